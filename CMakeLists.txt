@@ -1,0 +1,75 @@
+# Three extension modules with the same bindings (csrc/bindings/*.cpp) over different implementations:
+#   _cpu    csrc/<kernel>/*.cpp   always
+#   _cuda   kernels/*.cu          where nvcc is found
+#   _shim   kernels/*.cu, compiled as C++ against tests/shim; for the tests, so in editable installs only
+cmake_minimum_required(VERSION 3.24)
+project(insearch LANGUAGES CXX)
+
+set(INSEARCH_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
+set(INSEARCH_SANITIZE "" CACHE STRING "Sanitizers for the C++ code, such as address,undefined")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT SKBUILD_STATE STREQUAL "wheel")
+  set(shim_default ON)
+endif()
+option(INSEARCH_SHIM "Build the CUDA sources for the CPU, for the tests" ${shim_default})
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-math-errno;-fno-trapping-math>")
+if(INSEARCH_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${INSEARCH_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_link_options("$<HOST_LINK:-fsanitize=${INSEARCH_SANITIZE}>")
+endif()
+
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp csrc/*/host/*.cpp)
+file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*.cpp csrc/bindings/cpu/*.cpp)
+list(REMOVE_ITEM cpu_sources ${common_sources} ${binding_sources})
+file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/*.cu)
+file(GLOB cuda_binding_sources CONFIGURE_DEPENDS kernels/bindings/*.cpp)
+
+add_library(common OBJECT ${common_sources} ${binding_sources})
+target_link_libraries(common PUBLIC pybind11::module Threads::Threads)
+set_source_files_properties(${binding_sources} PROPERTIES COMPILE_OPTIONS -O1)
+
+function(add_native_module name)
+  Python_add_library(${name} MODULE WITH_SOABI csrc/module.cpp ${ARGN})
+  target_compile_definitions(${name} PRIVATE INSEARCH_MODULE=${name})
+  target_link_libraries(${name} PRIVATE common)
+  install(TARGETS ${name} DESTINATION insearch/native)
+endfunction()
+
+add_native_module(_cpu ${cpu_sources})
+
+if(INSEARCH_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(INSEARCH_CUDA STREQUAL "ON" OR (INSEARCH_CUDA AND CMAKE_CUDA_COMPILER))
+  # The int8 tensor-core instructions need compute capability 8.0; cards after 9.0 compile the embedded PTX.
+  set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
+  enable_language(CUDA)
+  add_native_module(_cuda ${cuda_sources} ${cuda_binding_sources})
+  target_include_directories(_cuda PRIVATE kernels kernels/ptx)
+  target_compile_options(_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-lineinfo>")
+  set_target_properties(_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+endif()
+
+if(INSEARCH_SHIM)
+  foreach(source ${cuda_sources})
+    get_filename_component(stem ${source} NAME_WE)
+    file(CONFIGURE OUTPUT shim/${stem}.cpp CONTENT "#include \"${source}\"\n")
+    list(APPEND shim_sources ${CMAKE_BINARY_DIR}/shim/${stem}.cpp)
+  endforeach()
+  add_native_module(_shim ${shim_sources} ${cuda_binding_sources} tests/shim/scheduler.cpp)
+  target_include_directories(_shim PRIVATE tests/shim kernels)
+  target_compile_options(_shim PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas -U_FORTIFY_SOURCE)
+endif()

@@ -1,0 +1,1 @@
+"""Benchmarks of the kernels beside their peers: `python -m insearch.bench`."""

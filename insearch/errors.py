@@ -1,0 +1,28 @@
+"""The errors that insearch raises. Each message is one line that names the cause."""
+
+
+class InsearchError(Exception):
+    """The base of them all."""
+
+
+class InputError(InsearchError, ValueError):
+    """An argument, a query or a file that the caller gave can't be used."""
+
+
+class MediaError(InputError):
+    """A picture or a video can't be read."""
+
+    def __init__(self, file: object, reason: str) -> None:
+        super().__init__(file, reason)
+        self.file, self.reason = str(file), reason
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.reason}"
+
+
+class StoreError(InsearchError):
+    """An index is missing, damaged, of a newer format, or held by another writer."""
+
+
+class DeviceError(InsearchError):
+    """A GPU was asked for and doesn't work."""

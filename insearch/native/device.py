@@ -1,0 +1,88 @@
+"""The choice between the CPU and a GPU, and the number of threads."""
+
+import functools
+import importlib
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+
+from insearch.errors import DeviceError, InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Device:
+    """A place to run kernels. `module` has the same functions whichever it is."""
+
+    name: str
+    description: str
+    module: ModuleType = field(repr=False)
+
+
+SelfCheck = Callable[[Device], None]
+"""Runs one kernel on a small input, on the given device and on the CPU; raises `DeviceError` if they differ."""
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_cpu = importlib.import_module("insearch.native._cpu")
+_cpu.set_threads(cores())
+CPU = Device("cpu", _cpu.simd(), _cpu)
+_modules = [_cpu]
+
+
+def threads() -> int:
+    """The number of threads that the kernels and the indexer use."""
+    return int(_cpu.threads())
+
+
+def set_threads(count: int) -> None:
+    """Use `count` threads from now on, in the whole process. The default is every core."""
+    for module in _modules:
+        module.set_threads(count)
+
+
+@functools.cache
+def gpu(module_name: str = "_cuda") -> Device:
+    """The first visible card, unchecked. Raises `DeviceError` with the reason if there is none."""
+    try:
+        module = importlib.import_module(f"insearch.native.{module_name}")
+    except ImportError as error:
+        raise DeviceError("this build has no CUDA module; install again with nvcc on the PATH") from error
+    device = Device("cuda", module.open_card(), module)
+    module.set_threads(threads())
+    _modules.append(module)
+    return device
+
+
+def choose(device: str | Device, *checks: SelfCheck) -> Device:
+    """The device for `auto`, `cpu` or `cuda`. A GPU passes each of `checks` once in a process before it is used."""
+    if isinstance(device, Device):
+        return device
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
+    return CPU if device == "cpu" else _choose_gpu(device == "cuda", checks)
+
+
+@functools.cache
+def _choose_gpu(required: bool, checks: tuple[SelfCheck, ...]) -> Device:
+    card = None
+    try:
+        card = gpu()
+        for check in checks:
+            check(card)
+    except DeviceError as error:
+        if required:
+            raise DeviceError(f"device cuda can't be used: {error}") from error
+        level = logging.WARNING if card else logging.INFO
+        log.log(level, "device auto chose cpu (%s): %s", CPU.description, error)
+        return CPU
+    if not required:
+        log.info("device auto chose cuda (%s)", card.description)
+    return card

@@ -1,0 +1,32 @@
+#include "card.h"
+#include "runtime.cuh"
+
+namespace insearch {
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next launch would report this error again
+  throw DeviceError(std::string("CUDA: ") + cudaGetErrorString(status));
+}
+
+int device_attribute(cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, 0));
+  return value;
+}
+
+std::string open_card() {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  if (driver == 0) throw DeviceError("no NVIDIA driver is installed");
+  cudaDeviceProp card;
+  check(cudaGetDeviceProperties(&card, 0));
+  if (card.major < 8) throw DeviceError(std::string(card.name) + " is older than compute capability 8.0");
+  cudaMemPool_t pool;
+  uint64_t kept = card.totalGlobalMem / 4;
+  check(cudaDeviceGetDefaultMemPool(&pool, 0));
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
+  return std::string(card.name) + ", " + std::to_string(card.totalGlobalMem >> 30) + " GiB";
+}
+
+}  // namespace insearch

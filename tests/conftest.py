@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import pytest
+
+from insearch import DeviceError
+from insearch.native.device import CPU, gpu, set_threads, threads
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail the CUDA cases where no GPU works")
+
+
+@pytest.fixture(params=[*CPU.module.simd_levels(), "shim", "cuda"])
+def device(request):
+    """Every back end of this machine: each SIMD level, the CUDA sources under the shim, and a card."""
+    if request.param in ("shim", "cuda"):
+        try:
+            card = gpu(f"_{request.param}")
+        except DeviceError as error:
+            if request.param == "cuda" and request.config.getoption("--require-gpu"):
+                raise
+            pytest.skip(str(error))
+        yield card
+    else:
+        CPU.module.set_simd(request.param)
+        yield CPU
+        CPU.module.set_simd(CPU.description)
+
+
+@pytest.fixture
+def use_threads():
+    """`set_threads`, undone after the test."""
+    before = threads()
+    yield set_threads
+    set_threads(before)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The labelled collections, which lie beside the checkout on some machines."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("the labelled collections aren't here")
+    return SHARED / "data"
