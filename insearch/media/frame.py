@@ -1,0 +1,108 @@
+"""A frame on its way through shot detection and keyframe selection, whichever decoder it came from."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from insearch.media.picture import Picture
+from insearch.native.device import CPU
+
+T = TypeVar("T")
+
+kernels = CPU.module.frames
+
+BLANK_RANGE = 12  # grey levels between the lightest and darkest pixels of a blank frame's thumbnail
+
+
+class Pixels(Protocol):
+    """A decoded frame, in whatever form was cheapest."""
+
+    def planes(self) -> list[np.ndarray]:
+        """Luma and the two chroma planes, of uint8 or uint16, as stored."""
+
+    @property
+    def bits(self) -> int:
+        """The depth of those planes."""
+
+    def compact(self) -> None:
+        """Gives up the memory that `picture` doesn't need."""
+
+    def picture(self) -> Picture: ...
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    number: int
+    time: float
+    end: float
+    """When the next frame replaces it."""
+    thumbnail: np.ndarray
+    """uint8 (3, 48, 64) YUV."""
+    pixels: Pixels | None
+    """Kept only while the frame may become a keyframe."""
+    step: float = 0.0
+    """The share of the picture that is new since the frame before."""
+    cut: bool = False
+    """It follows a cut."""
+    gradual: bool = False
+    """It is part of a gradual transition."""
+    blend: bool = False
+    """It is in a transition and shows nothing that the shots on either side don't."""
+    sample: "Sample | None" = None
+
+
+@dataclass(slots=True)
+class Sample:
+    """The stretch of frames that one of them, the sharpest, stands for."""
+
+    first_frame: int
+    start: float
+    end: float
+    sharpness: float
+
+
+class PicturePixels:
+    """The `Pixels` of a frame that is RGB already."""
+
+    bits = 8
+
+    def __init__(self, picture: Picture) -> None:
+        self._picture = picture
+
+    def planes(self) -> list[np.ndarray]:
+        import cv2
+
+        return list(cv2.split(cv2.cvtColor(self._picture.pixels, cv2.COLOR_RGB2YCrCb)))
+
+    def compact(self) -> None:
+        pass
+
+    def picture(self) -> Picture:
+        return self._picture
+
+
+def is_blank(thumbnail: np.ndarray) -> bool:
+    return bool(kernels.value_range(thumbnail) <= BLANK_RANGE)
+
+
+def thumbnail(pixels: Pixels) -> np.ndarray:
+    return kernels.shrink(pixels.planes(), pixels.bits, kernels.WIDTH, kernels.HEIGHT)
+
+
+def numbered(shown: Iterable[tuple[float, float, Pixels]]) -> Iterator[Frame]:
+    """Frames from the start, end and pixels of each."""
+    for number, (start, end, pixels) in enumerate(shown):
+        yield Frame(number, start, end, thumbnail(pixels), pixels)
+
+
+def with_ends(timed: Iterable[tuple[float, float, T]]) -> Iterator[tuple[float, float, T]]:
+    """Turns (time, duration, item) into (time, end, item): each lasts until the next, and the last for its duration."""
+    last = None
+    for current in timed:
+        if last is not None:
+            yield last[0], current[0], last[2]
+        last = current
+    if last is not None:
+        yield last[0], last[0] + last[1], last[2]

@@ -1,0 +1,76 @@
+"""What one frame of a take shows that another doesn't.
+
+The frames are compared at 160x120. The older is laid over the newer, by phase correlation and then optical flow, and
+given its exposure. What still differs over a window of the wanted area is new.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+WIDTH, HEIGHT = 160, 120
+
+_NOISE = 5.0  # grey levels of mean difference that are never news
+_MISALIGNED = 0.35  # what imperfect flow leaves, as a share of the local texture
+_UNRELATED = 0.8  # what two different things leave, however restless the place
+_GRID = np.dstack(np.meshgrid(np.arange(WIDTH), np.arange(HEIGHT))).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Difference:
+    residual: np.ndarray
+    """The mean difference around each pixel of the newer frame, where the older shows that place."""
+    texture: np.ndarray
+    outside: float
+    """The share of the newer frame that lies beyond the older's edges."""
+
+    def strength(self, restless: np.ndarray | float = 0.0) -> float:
+        """Over 1 if some part is new. `restless` is the residual that waves or leaves give from moment to moment."""
+        allowed = np.minimum(_MISALIGNED * self.texture + 2 * restless, _UNRELATED * self.texture)
+        return float((self.residual / (_NOISE + allowed)).max())
+
+
+class Comparer:
+    """Compares uint8 (height, width, 3) YUV frames. One thread uses it at a time."""
+
+    def __init__(self, min_area: float) -> None:
+        side = max(3, round(0.7 * math.sqrt(min_area * WIDTH * HEIGHT)))
+        self._window = side, side
+        self._flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+        self._flow.setFinestScale(1)
+        self._taper = cv2.createHanningWindow((WIDTH // 2, HEIGHT // 2), cv2.CV_32F)
+
+    def __call__(self, old: np.ndarray, new: np.ndarray) -> Difference:
+        texture = self._texture(new)
+        unmoved = Difference(self._residual(old, new, None), texture, 0.0)
+        if unmoved.strength() < 0.7:
+            return unmoved
+        source = self._align(old[..., 0].copy(), new[..., 0].copy())
+        inside = cv2.inRange(source, (-0.5, -0.5), (WIDTH - 0.5, HEIGHT - 0.5))
+        moved = cv2.remap(old, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        residual = np.minimum(unmoved.residual, self._residual(moved, new, inside))
+        return Difference(residual, texture, 1 - cv2.countNonZero(inside) / inside.size)
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        return cv2.boxFilter(values, cv2.CV_32F, self._window)
+
+    def _texture(self, frame: np.ndarray) -> np.ndarray:
+        luma = frame[..., 0].copy()
+        return self._mean(cv2.absdiff(luma, cv2.blur(luma, self._window)))
+
+    def _residual(self, old: np.ndarray, new: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
+        (level, contrast), (wanted_level, wanted_contrast) = (cv2.meanStdDev(one, mask=inside) for one in (old, new))
+        gain = float(np.clip((wanted_contrast[0, 0] + 1) / (contrast[0, 0] + 1), 0.5, 2))
+        exposed = cv2.transform(old, np.hstack([gain * np.eye(3), wanted_level - gain * level]))
+        difference = cv2.transform(cv2.absdiff(exposed, new), np.ones((1, 3)))
+        return self._mean(difference if inside is None else difference & inside)
+
+    def _align(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """For each pixel of `new`, its place in `old`."""
+        halves = [cv2.pyrDown(luma).astype(np.float32) for luma in (new, old)]
+        (dx, dy), response = cv2.phaseCorrelate(*(half - half.mean() for half in halves), self._taper)
+        shift = np.float32([2 * dx, 2 * dy] if response > 0.1 else [0, 0])
+        shifted = cv2.remap(old, _GRID + shift, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return _GRID + shift + self._flow.calc(new, shifted, None)

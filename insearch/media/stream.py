@@ -1,0 +1,151 @@
+"""Reading a photo or a video in one pass, as a stream of shots and keyframes."""
+
+import contextlib
+import itertools
+import logging
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from insearch.errors import InputError, MediaError
+from insearch.media.events import Damage, Event, Keyframe, Shot
+from insearch.media.frame import Frame, PicturePixels, Pixels, is_blank, numbered, thumbnail, with_ends
+from insearch.media.options import MediaOptions
+from insearch.media.picture import FilePath, as_picture, decode, describe, reading
+from insearch.media.shot_table import Span
+from insearch.media.shots import mark_boundaries, takes
+from insearch.media.video import Animation, Video, open_media
+
+__all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames", "read_media"]
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[float], None]
+
+_FRAMES_PER_REPORT = 25
+
+
+def read_media(
+    path: FilePath, options: MediaOptions, spans: Sequence[Span] | None = None, progress: Progress | None = None
+) -> Iterator[Event]:
+    """The shots of a file, each after its keyframes, and any damage. `spans` replace shot detection in a video.
+
+    `progress` is given the fraction of the file that is done. Raises `MediaError` if nothing in it can be read.
+    """
+    from insearch.media.takes import by_detection, by_table
+
+    with reading(path):
+        media = open_media(path, options.max_side)
+    with contextlib.closing(media):
+        if isinstance(media, Image.Image):
+            with reading(path):
+                yield from _read_pages(media, options)
+        else:
+            frames = _frames(path, media, progress)
+            yield from by_detection(frames, options) if spans is None else by_table(frames, spans, options)
+            if reason := media.damage():
+                yield Damage(reason)
+    if progress:
+        progress(1.0)
+
+
+def read_frames(frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions) -> Iterator[Event]:
+    """The same for (seconds, RGB array) pairs in order of time. The arrays are copied, so a buffer may be reused."""
+    from insearch.media.takes import by_detection
+
+    return by_detection(numbered(with_ends(_checked(frames, options))), options)
+
+
+def detect_shots(path: FilePath, options: MediaOptions, progress: Progress | None = None) -> list[Shot]:
+    """The shots between a video's cuts and gradual transitions. Damage is logged as a warning."""
+    with reading(path):
+        media = open_media(path, options.max_side, quick=True)
+    with contextlib.closing(media):
+        if isinstance(media, Image.Image):
+            raise MediaError(path, "a still picture has no shots to find; give a video")
+        shots = []
+        for number, take in enumerate(takes(mark_boundaries(_without_pixels(_frames(path, media, progress)), options))):
+            first = last = next(take)
+            for last in take:  # noqa: B007
+                pass
+            shots.append(Shot(number, first.number, last.number, first.time, round(last.end, 6), f"#{first.number}"))
+        if reason := media.damage():
+            log.warning("%s: %s", path, reason)
+    if progress:
+        progress(1.0)
+    return shots
+
+
+def _frames(path: FilePath, media: Video | Animation, progress: Progress | None) -> Iterator[Frame]:
+    frame = None
+    for frame in _guarded(path, media):
+        if progress and frame.number % _FRAMES_PER_REPORT == 0:
+            progress(media.fraction())
+        yield frame
+    if frame is None:
+        raise MediaError(path, "no frame of it can be decoded")
+
+
+def _guarded(path: FilePath, media: Video | Animation) -> Iterator[Frame]:
+    """A generator of its own, so that an error in the caller's `progress` isn't blamed on the file."""
+    with reading(path):
+        yield from numbered(media.frames())
+
+
+def _without_pixels(frames: Iterable[Frame]) -> Iterator[Frame]:
+    for frame in frames:
+        frame.pixels = None
+        yield frame
+
+
+def _read_pages(image: Image.Image, options: MediaOptions) -> Iterator[Event]:
+    pages = _pages(image)
+    for number, page in enumerate(pages):
+        try:
+            if len(pages) > 1 or image.format == "TIFF":
+                image.seek(page)
+            picture, whole = decode(image, options.max_side)
+        except Exception as error:
+            if not number:
+                raise
+            yield Damage(f"page {number} can't be read: {describe(error)}")
+            picture = None
+        if picture is not None and not is_blank(thumbnail(PicturePixels(picture))):
+            yield Keyframe(number, number, None, picture)
+        yield Shot(number, number, number, None, None, f"#{number}" if len(pages) > 1 else "")
+        if picture is not None and not whole:
+            yield Damage("the picture is cut short or damaged")
+
+
+def _pages(image: Image.Image) -> list[int]:
+    """Where a TIFF's pages are among its images, of which some may be previews or masks."""
+    pages = []
+    if image.format == "TIFF":
+        with contextlib.suppress(EOFError):
+            for index in itertools.count():
+                try:
+                    image.seek(index)
+                except (OSError, SyntaxError, TypeError, ValueError):
+                    return [*pages, index]  # reading it will report the damage
+                if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 0b101:
+                    pages.append(index)
+    return pages or [0]
+
+
+def _checked(
+    frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions
+) -> Iterator[tuple[float, float, Pixels]]:
+    before = None
+    for number, pair in enumerate(frames):
+        if not isinstance(pair, tuple | list) or len(pair) != 2 or not isinstance(pair[0], numbers.Real):
+            raise InputError(f"frame {number} must be a pair of a time in seconds and an array")
+        time = float(pair[0])
+        if not math.isfinite(time) or (before is not None and time <= before):
+            raise InputError(f"the times of frames must be finite and rise, but frame {number} has {time}")
+        yield time, 0.04 if before is None else time - before, PicturePixels(as_picture(pair[1], options.max_side))
+        before = time
+    if before is None:
+        raise InputError("there are no frames")

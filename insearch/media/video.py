@@ -1,0 +1,267 @@
+"""Decoding video: each frame with the time at which a player shows it, through whatever damage the file has."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from insearch.errors import InputError, MediaError
+from insearch.media.display import Display, VideoPixels
+from insearch.media.frame import PicturePixels, Pixels, with_ends
+from insearch.media.picture import MAX_PIXELS, FilePath, Picture, decode, describe, open_image, reading
+from insearch.native.checks import whole_number
+from insearch.native.device import threads
+
+if TYPE_CHECKING:
+    from av import Packet, VideoFrame
+
+# Formats that hold their own video. Playlists, scripts and image sequences would make FFmpeg open other files or URLs.
+_CONTAINERS = (
+    "asf,av1,avi,dhav,dnxhd,dv,flv,gxf,h261,h263,h264,hevc,ivf,jpeg_pipe,live_flv,m4v,matroska,mjpeg,mov,mpeg,mpegts,"
+    "mpegvideo,mpjpeg,mxf,nsv,nut,nuv,obu,ogg,rm,swf,vc1,vvc,wtv,yuv4mpegpipe"
+)
+_MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tells from one JPEG
+_ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
+_READ_ATTEMPTS = 100
+
+Shown = tuple[float, float, Pixels]
+"""When a frame appears, when it goes, and the frame."""
+
+
+class Video:
+    """The main video stream of a file. `quick` gives up some fidelity for speed, where only thumbnails are wanted."""
+
+    def __init__(self, path: FilePath, max_side: int | None, quick: bool = False) -> None:
+        import av
+
+        self._path, self._max_side = path, max_side
+        limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
+        try:
+            self._container = av.open(Path(path), container_options=limits)
+        except av.FFmpegError as error:
+            raise MediaError(path, _why_unreadable(path)) from error
+        try:
+            self._stream = self._main_stream()
+        except MediaError:
+            self.close()
+            raise
+        codec = self._stream.codec_context
+        codec.thread_type, codec.thread_count = "AUTO", min(threads() + (threads() > 1), 16 if quick else 4)
+        codec.options = {"max_pixels": str(MAX_PIXELS)} | ({"skip_loop_filter": "all"} if quick else {})
+        # The container's aspect ratio overrules the codec's, but only the codec's can change along the way.
+        aspect = self._stream.sample_aspect_ratio
+        self._fixed_aspect = aspect if aspect != codec.sample_aspect_ratio else None
+        self._origin = (self._container.start_time or 0) / av.time_base
+        self._may_restart = bool(self._container.format.flags & av.format.Flags.ts_discont.value)
+        self._period = 1 / float(self._stream.guessed_rate or 25)
+        self._errors = 0
+        self._position, self._bytes = 0, Path(path).stat().st_size
+        self._reached = 0.0
+
+    def close(self) -> None:
+        self._container.close()
+
+    def fraction(self) -> float:
+        """How much of the file has been read."""
+        return min(1.0, self._position / self._bytes)
+
+    def damage(self) -> str | None:
+        """What was wrong with the file, once all its frames have been read."""
+        promised = self._promised_end()
+        if promised - self._reached > max(0.5, 3 * self._period):
+            return f"the video stops at {self._reached:.1f} s of {promised:.1f} s"
+        return "part of the video is damaged" if self._errors else None
+
+    def frames(self, start: float = 0.0) -> Iterator[Shown]:
+        """The frames in order, from the one on screen at `start` or some before it."""
+        if start > 0 and self._can_seek():
+            for margin in (0, 1, 4, 16, 64, 256):  # a seek may land late, or on frames that lack their references
+                if margin < start and self._seek(start - margin):
+                    frames = with_ends(self._timed(from_key_frame=True))
+                    if (first := next(frames, None)) is not None and first[0] <= start:
+                        return itertools.chain([first], frames)
+            self._container.close()
+            self.__init__(self._path, self._max_side)  # type: ignore[misc]
+        return with_ends(self._timed())
+
+    def _main_stream(self) -> "av.VideoStream":
+        import av
+
+        still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
+        videos = [stream for stream in self._container.streams.video if not stream.disposition & still]
+        if not videos:
+            raise MediaError(self._path, "it has sound but no video" if self._container.streams.audio else "no video")
+        best = self._container.streams.best("video")
+        stream = next((video for video in videos if best is not None and video.index == best.index), videos[0])
+        if stream.codec_context is None:
+            raise MediaError(self._path, "there is no decoder for its video")
+        return stream
+
+    def _promised_end(self) -> float:
+        """Where the header says that the video ends. The file's own duration may be that of a longer sound track."""
+        stream, container = self._stream, self._container
+        if container.duration_estimation_method == "bitrate":
+            return 0.0
+        if stream.duration and stream.time_base:
+            return float(((stream.start_time or 0) + stream.duration) * stream.time_base) - self._origin
+        with contextlib.suppress(KeyError, ValueError):
+            hours, minutes, seconds = map(float, stream.metadata["DURATION"].split(":"))
+            return (hours * 60 + minutes) * 60 + seconds - self._origin
+        return (container.duration or 0) / 1e6 - self._origin if len(container.streams) == 1 else 0.0
+
+    def _can_seek(self) -> bool:
+        """Whether timestamps lead to the right place. In recordings that were joined, they start again."""
+        import av
+
+        if self._container.start_time is None:
+            return False
+        if not self._may_restart:
+            return True
+        stamps = []
+        with contextlib.suppress(av.FFmpegError):
+            for part in range(64):
+                self._container.seek(self._bytes * part // 64, unsupported_byte_offset=True)
+                stamps += itertools.islice((packet.dts for packet in self._packets() if packet.dts is not None), 1)
+        self._container.seek(0, unsupported_byte_offset=True)
+        return stamps == sorted(stamps)
+
+    def _seek(self, time: float) -> bool:
+        import av
+
+        try:
+            self._container.seek(int((time + self._origin) / float(self._stream.time_base or 1)), stream=self._stream)
+        except (av.FFmpegError, OverflowError):
+            return False
+        return True
+
+    def _packets(self) -> Iterator["Packet"]:
+        import av
+
+        for _ in range(_READ_ATTEMPTS):
+            try:
+                for packet in self._container.demux(self._stream):
+                    if packet.size:
+                        self._position = packet.pos or self._position
+                        self._errors += packet.is_corrupt
+                        yield packet
+                return
+            except av.FFmpegError:
+                self._errors += 1
+
+    def _decoded(self) -> Iterator["VideoFrame"]:
+        import av
+
+        codec = self._stream.codec_context
+        for packet in itertools.chain(self._packets(), [None]):
+            try:
+                yield from codec.decode(packet)
+            except av.FFmpegError:
+                self._errors += 1
+
+    def _timed(self, from_key_frame: bool = False) -> Iterator[Shown]:
+        """Each frame's time, duration and pixels. Times never go back."""
+        tick, codec = float(self._stream.time_base or 0), self._stream.codec_context
+        display, offset, last, expected = None, -self._origin, -math.inf, 0.0
+        frames = self._decoded()
+        for frame in itertools.dropwhile(lambda frame: not frame.key_frame, frames) if from_key_frame else frames:
+            stamp = frame.best_effort_timestamp
+            time = expected if stamp is None else stamp * tick + offset
+            if time < last - 0.5:
+                offset += expected - time
+            time = round(max(0.0, time if time > last else expected), 6)
+            duration = frame.duration * tick if frame.duration > 0 else self._period
+            last, expected = time, time + duration
+            self._reached = expected
+            self._errors += frame.is_corrupt or bool(frame.decode_error_flags)
+            display = display or Display.of(frame, self._max_side)
+            aspect = float(self._fixed_aspect or codec.sample_aspect_ratio or 1)
+            yield time, duration, VideoPixels(frame, aspect if 0.1 < aspect < 10 else 1, display)
+
+
+class Animation:
+    """An animated GIF, PNG, WebP or AVIF, with the verbs of `Video`."""
+
+    def __init__(self, image: Image.Image, max_side: int | None) -> None:
+        self._image, self._max_side = image, max_side
+        self._count, self._damage = 1, None
+
+    def close(self) -> None:
+        self._image.close()
+
+    def fraction(self) -> float:
+        return min(1.0, self._image.tell() / self._count)
+
+    def damage(self) -> str | None:
+        return self._damage
+
+    def frames(self, start: float = 0.0) -> Iterator[Shown]:
+        elapsed = 0.0
+        with contextlib.suppress(Exception):  # the same damage is met, and reported, below
+            self._count = getattr(self._image, "n_frames", 1)
+        for number in itertools.count(int(self._image.info.get("default_image", False))):
+            try:
+                self._image.seek(number)
+                picture, whole = decode(self._image, self._max_side)
+            except EOFError:
+                return
+            except Exception as error:
+                self._damage = f"the animation stops at frame {number}: {describe(error)}"
+                return
+            milliseconds = self._image.info.get("duration") or 0
+            milliseconds = milliseconds if milliseconds > 10 else 100  # as in browsers
+            yield elapsed / 1000, (elapsed + milliseconds) / 1000, PicturePixels(picture)
+            elapsed += milliseconds
+            if not whole:
+                self._damage = f"the animation stops at frame {number}"
+                return
+
+
+def open_media(path: FilePath, max_side: int | None, quick: bool = False) -> Video | Animation | Image.Image:
+    """Whichever the file holds, for the caller to close."""
+    image = None if Path(path).suffix.lower() in _MOTION_JPEG else open_image(path)
+    if image is None:
+        return Video(path, max_side, quick)
+    if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
+        return Animation(image, max_side)
+    return image
+
+
+def frames_at(
+    path: FilePath, start: float, end: float | None = None, max_side: int | None = None, most: int = 4
+) -> list[tuple[float, Picture]]:
+    """The frame on screen at `start` seconds, or up to `most` spread from there to `end`, each with its own time."""
+    whole_number("most", most, 1)
+    if not 0 <= start <= (start if end is None else end) < math.inf:
+        wanted = f"{start} s" if end is None else f"{start} s to {end} s"
+        raise InputError(f"{wanted} in {path}: times count from 0, and a range runs from the earlier to the later")
+    found: dict[float, Picture] = {}
+    frames: Iterator[Shown] = iter(())
+    shown = None
+    with reading(path), contextlib.ExitStack() as opened:
+        for time in [start] if end is None else [start + (end - start) * (k + 0.5) / most for k in range(most)]:
+            if shown is None or (isinstance(shown[2], VideoPixels) and time > shown[1] + 10):
+                opened.close()
+                media = opened.enter_context(contextlib.closing(open_media(path, max_side)))
+                if isinstance(media, Image.Image):
+                    raise MediaError(path, "a still picture has no times; give it without one")
+                frames = media.frames(time + _ROUNDING)
+            while (shown is None or shown[1] <= time + _ROUNDING) and (following := next(frames, None)):
+                shown = following
+            if shown is None:
+                raise MediaError(path, "no frame of it can be decoded")
+            if (last := start if end is None else end) > shown[1] + _ROUNDING and time > shown[1] + _ROUNDING:
+                raise MediaError(path, f"{last:g} s is past the end of the video, which lasts {shown[1]:.2f} s")
+            if shown[0] not in found:
+                found[shown[0]] = shown[2].picture()
+    return list(found.items())
+
+
+def _why_unreadable(path: FilePath) -> str:
+    with Path(path).open("rb") as file:
+        if file.read(8)[4:] == b"ftyp":
+            return "an MP4 or QuickTime file whose index is missing or damaged, as when a recording is cut short"
+    return "not a picture or a video in a known format"
