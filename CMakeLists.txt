@@ -39,6 +39,9 @@ file(GLOB cuda_binding_sources CONFIGURE_DEPENDS kernels/bindings/*.cpp)
 add_library(common OBJECT ${common_sources} ${binding_sources})
 target_link_libraries(common PUBLIC pybind11::module Threads::Threads)
 set_source_files_properties(${binding_sources} PROPERTIES COMPILE_OPTIONS -O1)
+# A fused multiply-add rounds differently, and a vocabulary must be the same on every processor.
+set_source_files_properties(csrc/vocabulary/search.cpp csrc/vocabulary/update.cpp
+                            PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 function(add_native_module name)
   Python_add_library(${name} MODULE WITH_SOABI csrc/module.cpp ${ARGN})
