@@ -92,15 +92,17 @@ Point overall_shift(const Image& a, const Image& b) {
 // Counts the blocks whose error is as large as their texture, and the others in proportion.
 class Votes {
  public:
+  explicit Votes(float forgiven) : forgiven_(forgiven) {}
+
   void add(float error, float texture) {
     const float weight = std::min(1.0f, std::max(error, texture) / clear);
-    wrong_ += weight * std::min(1.0f, error / (texture + noise));
+    wrong_ += weight * std::clamp((error / (texture + noise) - forgiven_) / (1 - forgiven_), 0.0f, 1.0f);
     all_ += weight;
   }
   double share() const { return wrong_ / std::max(all_, least_votes); }
 
  private:
-  float wrong_ = 0, all_ = 0;
+  float forgiven_, wrong_ = 0, all_ = 0;
 };
 
 // `a`'s luma with the brightness and contrast of `b`'s, as far as exposure could account for them.
@@ -116,7 +118,7 @@ void expose_like(const Image& a, const Image& b, Image& out) {
 double block_change(const Thumbnail& a, const Image& luma, const Thumbnail& b, int reach) {
   const Strips strips(luma);
   const Point shift = overall_shift(luma, b.planes[0]);
-  Votes votes;
+  Votes votes(0.35f);
   for (int y = 0; y < height; y += side)
     for (int x = 0; x < width; x += side) {
       const Point at{x, y};
@@ -151,7 +153,7 @@ Block mix(const Block& a, const Block& b, float share) {
 double block_misfit(const Thumbnail& a, const Thumbnail& middle, const Thumbnail& b, int reach) {
   const Image* ends[2] = {&a.planes[0], &b.planes[0]};
   const Strips strips[2] = {Strips(*ends[0]), Strips(*ends[1])};
-  Votes votes;
+  Votes votes(0);
   for (int y = 0; y < height; y += side)
     for (int x = 0; x < width; x += side) {
       const Point at{x, y};

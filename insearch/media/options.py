@@ -12,7 +12,7 @@ from insearch.native.checks import whole_number
 class MediaOptions:
     max_side: int = 1024
     """Pixels: the longer side of a keyframe is shrunk to this."""
-    cut_threshold: float = 0.3
+    cut_threshold: float = 0.2
     """The share of the picture that must change at a cut, beyond what motion explains."""
     gradual: bool = True
     """Whether to look for fades, dissolves and wipes."""

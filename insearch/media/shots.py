@@ -19,16 +19,20 @@ from insearch.media.frame import Frame, is_blank, kernels
 from insearch.media.options import MediaOptions
 
 _STILL = 1.5  # grey levels of mean difference under which two frames are the same picture
-_STEP_REACH, _END_REACH, _MIDDLE_REACH = 3, 5, 3  # thumbnail pixels that a block may move
-_CUT_RATIO = 2.0  # how far a cut stands out
-_FLASH = 0.4  # seconds
-_HALF_WINDOWS = (0.08, 0.16, 0.32, 0.64, 1.2, 2.0)  # seconds from the middle of a transition to the frames compared
-_ENDS_DIFFER = 0.55
-_MISFIT = 0.5
-_PURE_MISFIT = 0.3
-_FRAGMENT = 0.3  # seconds: anything shorter beside a gradual transition is part of it
-_PAUSE = 3.0  # seconds for which a fade may rest on a blank picture
-_MOST_FRAMES = 300  # in a window, however close their times
+_NEAR, _FAR = 3, 5  # thumbnail pixels that a block may move between near and between distant frames
+_MOST_FRAMES = 300  # held by a stage on either side of a frame, however close their times
+
+# Seconds.
+_FLASH = 0.4
+_HALF_WINDOWS = (0.08, 0.16, 0.32, 0.64, 1.2, 2.0)  # from the middle of a transition to the frames compared
+_LEAST_SHOT = (0.06, 0.3, 0.5)  # beside no, one and two gradual transitions
+_LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)
+
+# A gradual transition, in shares of the picture.
+_ENDS_DIFFER = 0.55  # the least change from end to end
+_BETWEEN = 0.27  # the least part of that change that lies between the middle and either end
+_MISFIT = 0.38  # the greatest part of it that a mixture may leave unexplained
+_PURE_MISFIT = 0.3  # the most that is unexplained, with no motion allowed, in a pure mixture
 
 
 def mark_boundaries(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Frame]:
@@ -98,7 +102,7 @@ def _measure_steps(frames: Iterable[Frame]) -> Iterator[Frame]:
     before = None
     for frame in frames:
         if before is not None and kernels.difference(before, frame.thumbnail) > _STILL:
-            frame.step = kernels.change(before, frame.thumbnail, _STEP_REACH)
+            frame.step = kernels.change(before, frame.thumbnail, _NEAR)
         before = frame.thumbnail
         yield frame
 
@@ -109,29 +113,43 @@ def _mark_cut(window: list[Frame], at: int, threshold: float) -> None:
         return
     near = [k for k, other in enumerate(window) if abs(other.time - frame.time) <= _FLASH and k != at]
     for after in (k for k in near if k > at):
-        if _change(window[at - 1], window[after], _END_REACH) < frame.step / 2:
+        if _change(window[at - 1], window[after], _FAR) < frame.step / 2:
             for flash in window[at : after + 1]:
                 flash.step = 0.0
             return
-    # The steps around it tell how lively the shots are; the greatest two may be cuts themselves.
+    # The steps around it tell how lively the shots are. The greatest may be cuts too, and the least repeated frames.
     steps = sorted((window[k].step for k in near if not window[k].cut), reverse=True)
     usual = steps[len(steps) // 5] if len(steps) > 2 else 0.0
-    frame.cut = frame.step > min(_CUT_RATIO * usual, usual + threshold)
+    if frame.step < 0.5:  # a small step must also be no part of a burst of motion
+        usual = max([usual, *(window[k].step for k in near if abs(k - at) <= 2)])
+    stands_out = frame.step > usual + min(usual + threshold / 2, 0.45)
+    frame.cut = stands_out or (frame.step > 0.8 and _colours_jump(window, at))
+
+
+def _colours_jump(window: list[Frame], at: int) -> bool:
+    """Amid wild motion every frame is new, but only a cut changes the colours all at once."""
+    low = max(0, at - 2)
+    jumps = [np.abs(a - b).sum() / 2 for a, b in itertools.pairwise(map(_colours, window[low : at + 2]))]
+    jump = jumps.pop(at - low - 1)
+    return bool(jump > max(0.3, 1.5 * max(jumps, default=0)))
+
+
+def _colours(frame: Frame) -> np.ndarray:
+    """The share of the pixels in each of 8 x 16 x 16 cells of YUV."""
+    y, u, v = frame.thumbnail.reshape(3, -1).astype(np.intp)
+    return np.bincount(y >> 5 << 8 | u >> 4 << 4 | v >> 4, minlength=2048) / len(y)
 
 
 def _mark_gradual(window: list[Frame], at: int) -> None:
     middle = window[at]
-    if middle.gradual or not 0 < at < len(window) - 1:
-        return
     for scale, half in enumerate(_HALF_WINDOWS):
-        if middle.number % (1 << max(0, scale - 1)):
+        if middle.gradual or middle.number % (1 << max(0, scale - 1)):  # wide windows are tried at fewer frames
             return
         first, last = _within_shot(window, at, half)
         if first < at < last and _is_mixture(window[first], middle, window[last]):
             blend = kernels.misfit(window[first].thumbnail, middle.thumbnail, window[last].thumbnail, 0) < _PURE_MISFIT
             for frame in _transition(window, first, at, last):
                 frame.gradual, frame.blend = True, blend or frame.blend
-            return
 
 
 def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int]:
@@ -147,50 +165,64 @@ def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
     parts = kernels.difference(a.thumbnail, middle.thumbnail), kernels.difference(middle.thumbnail, b.thumbnail)
     if whole < 4 * _STILL or min(parts) < 0.3 * whole or sum(parts) > 1.5 * whole:
         return False
-    ends = _change(a, b, _END_REACH)
-    if ends < _ENDS_DIFFER or _change(b, a, _END_REACH) < _ENDS_DIFFER:
+    ends = _change(a, b, _FAR)
+    if ends < _ENDS_DIFFER or (ends := min(ends, _change(b, a, _FAR))) < _ENDS_DIFFER:
         return False
-    return kernels.misfit(a.thumbnail, middle.thumbnail, b.thumbnail, _MIDDLE_REACH) < _MISFIT * ends
+    unlike = min(_change(a, middle, _NEAR), _change(b, middle, _NEAR))
+    if unlike < _BETWEEN * ends:
+        return False
+    if kernels.misfit(a.thumbnail, middle.thumbnail, b.thumbnail, _NEAR) < _MISFIT * ends:
+        return True
+    # Between shots that move too much to follow, the middle is like neither end and yet near the line between them.
+    first, between, last = (frame.thumbnail[0].astype(np.float32) for frame in (a, middle, b))
+    share = parts[0] / sum(parts)
+    if np.abs(between - first - share * (last - first)).mean() > 0.45 * whole:
+        return False
+    return unlike > 0.7
 
 
 def _transition(window: list[Frame], first: int, at: int, last: int) -> list[Frame]:
     """The frames around `at` over which the picture keeps moving from that of `first` towards that of `last`."""
     low, high = _within_shot(window, at, 4 * (window[last].time - window[first].time))
     pictures = np.array([frame.thumbnail.ravel() for frame in window[low : high + 1]], np.float32)
-    progress = np.einsum("ij,j->i", pictures, pictures[last - low] - pictures[first - low])
-    # Less half the mean pace, progress is lowest where the transition starts and highest where it ends.
-    pace = (progress[last - low] - progress[first - low]) / (last - first)
-    lead = progress - 0.4 * pace * np.arange(len(progress))
-    start, end = low + int(lead[: at - low].argmin()), at + 1 + int(lead[at - low + 1 :].argmax())
-    return window[start + 1 : end]
+    first, at, last = first - low, at - low, last - low
+    for _ in range(2):
+        progress = np.einsum("ij,j->i", pictures, pictures[last] - pictures[first])
+        # Less a part of the mean pace, progress is lowest where the transition starts and highest where it ends.
+        lead = progress - 0.4 * (progress[last] - progress[first]) / (last - first) * np.arange(len(progress))
+        first, last = int(lead[:at].argmin()), at + 1 + int(lead[at + 1 :].argmax())
+    sixths = np.diff(np.interp(np.linspace(first, last, 7), np.arange(len(progress)), progress))
+    if sixths.min() < 0.35 * sixths.mean():  # a pause on the way is a shot between two other changes
+        return []
+    return window[low + first + 1 : low + last]
 
 
 def _absorb_fragments(frames: Iterable[Frame]) -> Iterator[Frame]:
-    """Adds to a transition what is too short to be a shot beside it, and the blank pause within a fade."""
+    """Adds to the transitions what is too short to be a shot, such as the blank pause within a fade."""
     held: list[Frame] = []
-    proven, blank, after_gradual, before = False, True, False, None
+    proven, blank, after_gradual = False, True, False
     for frame in frames:
         if frame.gradual or frame.cut:
-            if held and (frame.gradual or after_gradual or (blank and held[-1].end - held[0].time < _FRAGMENT)):
-                _absorb(held, blank)
-            yield from held
+            yield from _judged(held, blank, after_gradual + frame.gradual)
+            after_gradual = frame.gradual or (not proven and (held[0].gradual if held else after_gradual))
             held, proven, blank = [], False, True
         if frame.gradual or proven:
             yield frame
-        else:
-            if not held:
-                after_gradual = before is not None and before.gradual
-            held.append(frame)
-            blank = blank and is_blank(frame.thumbnail)
-            if frame.end - held[0].time > (_PAUSE if blank else _FRAGMENT) or len(held) > _MOST_FRAMES:
-                yield from held
-                held, proven = [], True
-        before = frame
-    if after_gradual and blank:
-        _absorb(held, blank)
-    yield from held
+            continue
+        held.append(frame)
+        blank = blank and is_blank(frame.thumbnail)
+        if not _is_fragment(held, blank, 2) or len(held) > _MOST_FRAMES:
+            yield from held
+            held, proven = [], True
+    yield from _judged(held, blank, 1) if after_gradual and blank else held
 
 
-def _absorb(frames: list[Frame], blank: bool) -> None:
-    for frame in frames:
-        frame.gradual, frame.blend = True, blank
+def _is_fragment(frames: list[Frame], blank: bool, transitions: int) -> bool:
+    return frames[-1].end - frames[0].time < (_LEAST_BLANK_SHOT if blank else _LEAST_SHOT)[transitions]
+
+
+def _judged(frames: list[Frame], blank: bool, transitions: int) -> list[Frame]:
+    if frames and _is_fragment(frames, blank, transitions):
+        for frame in frames:
+            frame.gradual, frame.blend = True, blank
+    return frames
