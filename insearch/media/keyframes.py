@@ -25,6 +25,7 @@ _MARGIN = 0.1  # the share that needs a keyframe once the camera stops
 _SHARPER = 1.3
 _CLUSTERS = 3
 _LINK = 8.0  # grey levels, root mean square, within which two pictures are linked
+_LARGE = 0.25  # the share that gets an edited shot a keyframe beyond those
 _HISTORY = 8  # candidates
 
 
@@ -41,7 +42,7 @@ def choose_candidates(frames: Iterable[Frame], options: MediaOptions) -> Iterato
         if stretch:
             step = kernels.difference(stretch[-1].thumbnail, frame.thumbnail)
             jump = step > _JUMP and step > 1.5 * max(steps)
-            steps.append(step)
+            steps.append(min(step, 1.5 * max(steps) + _JUMP))  # so that one cut doesn't hide the next
             if frame.cut or jump or frame.time // period != stretch[0].time // period or len(stretch) > 1000:
                 yield from _close_stretch(stretch, best, sharpness)
                 stretch, best = [], None
@@ -125,23 +126,28 @@ class ViewFinder:
         ended = self._start_view() if self._waiting and self._view is None else self._settle()
         return ended if self._view is None else [*ended, self._view]
 
-    def thin(self, views: list[View]) -> list[View]:
-        """The longest view of each cluster, and the others that show something more, in order of time."""
+    def thin(self, views: list[View], edited: bool) -> list[View]:
+        """The longest view of each cluster, and the others that show something more, in order of time.
+
+        In `edited` video, where captions and gestures never rest, only something large gets a fourth keyframe.
+        """
         if len(views) < 2:
             return views
-        views = sorted(views, key=lambda view: -view.seconds)
         signatures = np.array([view.key.signature for view in views])
         distances = np.linalg.norm(signatures[:, None] - signatures, axis=2)
         clusters = single_link(distances, _LINK, _CLUSTERS)
-        kept: list[int] = []
-        for index, view in enumerate(views):
-            peers = sorted((k for k in kept if clusters[k] == clusters[index]), key=distances[index].__getitem__)
-            if not any(self._shows(views[k].key, view.key) for k in peers[:3]):
+        kept = [max(np.flatnonzero(clusters == one), key=lambda k: views[k].seconds) for one in np.unique(clusters)]
+        for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.news):
+            nearest = sorted(kept, key=distances[index].__getitem__)[:3]
+            coarse = edited and len(kept) >= _CLUSTERS
+            if not any(self._shows(views[k].key, views[index].key, coarse) for k in nearest):
                 kept.append(index)
-        return sorted((views[k] for k in kept), key=lambda view: view.start)
+        return [views[k] for k in sorted(kept)]
 
-    def _shows(self, key: Candidate, other: Candidate) -> bool:
+    def _shows(self, key: Candidate, other: Candidate, coarse: bool) -> bool:
         difference = self._compare(key.detail, other.detail)
+        if coarse:
+            return difference.area() <= _LARGE
         return difference.outside <= _MARGIN and difference.strength(other.restless) <= 1
 
     def _is_news(self, candidate: Candidate, view: View) -> bool:

@@ -31,6 +31,10 @@ class Difference:
         allowed = np.minimum(_MISALIGNED * self.texture + 2 * restless, _UNRELATED * self.texture)
         return float((self.residual / (_NOISE + allowed)).max())
 
+    def area(self) -> float:
+        """The share of the newer frame that is plainly new."""
+        return self.outside + float(np.mean(self.residual > _NOISE + _UNRELATED * self.texture))
+
 
 class Comparer:
     """Compares uint8 (height, width, 3) YUV frames. One thread uses it at a time."""

@@ -15,11 +15,16 @@ from insearch.media.shots import keep_long_effects, mark_boundaries, takes
 def by_detection(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Event]:
     numbers = itertools.count()
     marked = keep_long_effects(mark_boundaries(choose_candidates(frames, options), options), options.min_seconds)
+    take, edited = None, False
     for run in takes(marked):
+        if take is not None:
+            edited = True
+            yield from take.finish(edited)
         take = _Take(numbers, options)
         for frame in run:
             yield from take.add(frame)
-        yield from take.finish()
+    if take is not None:
+        yield from take.finish(edited)
 
 
 def by_table(frames: Iterable[Frame], spans: Sequence[Span], options: MediaOptions) -> Iterator[Event]:
@@ -78,10 +83,10 @@ class _Take:
             if self._is_long():
                 yield from self._release()
 
-    def finish(self) -> Iterator[Event]:
+    def finish(self, edited: bool = True) -> Iterator[Event]:
         self._views += self._finder.finish()
         if not self._is_long():
-            self._views = self._finder.thin(self._views)
+            self._views = self._finder.thin(self._views, edited)
         yield from self._release()
         yield self._shot(self._last_frame, self._end)
 
