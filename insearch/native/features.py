@@ -1,0 +1,167 @@
+"""Local features: Hessian-Affine, Harris-Laplace or MSER regions, with RootSIFT or colour SIFT."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from insearch.errors import DeviceError, InputError
+from insearch.native.checks import finite, numeric, whole_number
+from insearch.native.device import CPU, Device, choose
+
+MAX_PIXELS = 1 << 27
+MAX_SIDE = 1 << 20
+DIMENSIONS = {"sift": 128, "colour": 192}
+
+
+@dataclass(frozen=True)
+class FeatureOptions:
+    """Which regions to find, and how to describe them."""
+
+    detector: str = "hessian"
+    """`hessian` (blobs and saddles), `harris` (Harris-Laplace corners) or `mser` (OpenCV's stable regions)."""
+    affine: bool = False
+    """Fit each region's ellipse to the picture, for strong changes of viewpoint. Otherwise regions are circles."""
+    upright: bool = False
+    """Take "down" from the picture and not from the region's gradients: more distinctive, but blind to rotation."""
+    descriptor: str = "sift"
+    """`sift` (128-D RootSIFT) or `colour` (192-D, with two opponent colour channels)."""
+    count: int = 1500
+    """The most features that a picture gives; the strongest are kept."""
+    threshold: float = 2.5
+    """The least contrast of a feature, in grey levels."""
+    magnification: float = 3.0
+    """The width of each of the descriptor's 4 x 4 cells, in multiples of the detection scale."""
+    spread: float = 0.6
+    """From 0 to 1: how far a feature's strength is judged against its surroundings and not the whole picture."""
+    enlarge_below: int = 100_000
+    """A picture with fewer pixels is searched at twice its resolution, for features half as large."""
+
+    def __post_init__(self) -> None:
+        for name, choices in (
+            ("detector", ("hessian", "harris", "mser")),
+            ("descriptor", tuple(DIMENSIONS)),
+            ("affine", (True, False)),
+            ("upright", (True, False)),
+        ):
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {getattr(self, name)!r}")
+        for name, least, most in (("threshold", 0.1, 255), ("magnification", 0.5, 20), ("spread", 0, 1)):
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Real) and least <= float(value) <= most):
+                raise InputError(f"{name} must be a number from {least} to {most}, not {value!r}")
+        whole_number("count", self.count, 1, 10_000_000)
+        whole_number("enlarge_below", self.enlarge_below, 0, MAX_PIXELS // 4)
+
+    @property
+    def dimensions(self) -> int:
+        """The length of a descriptor."""
+        return DIMENSIONS[self.descriptor]
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The features of one picture, strongest first."""
+
+    frames: np.ndarray
+    """float32 (n, 6): x, y, a11, a12, a21, a22. Pixel centres are at integers. A maps the descriptor's axes to the
+    picture, and sqrt(det A) is the detection scale."""
+    descriptors: np.ndarray
+    """uint8 (n, 128 or 192): RootSIFT times 512. Bin 32 * row + 8 * column + k holds the gradients that point
+    k * 45 degrees from A's first column towards its second."""
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+
+class Extractor:
+    """Finds and describes local features. Any number of threads may use one extractor at once."""
+
+    def __init__(self, options: FeatureOptions | None = None, device: str | Device = "auto") -> None:
+        self.options = options = options or FeatureOptions()
+        self.device = choose(device, self_check)
+        self._native = self.device.module.FeatureOptions(
+            harris=options.detector == "harris",
+            affine=options.affine,
+            upright=options.upright,
+            colour=options.descriptor == "colour",
+            count=options.count,
+            threshold=options.threshold,
+            magnification=options.magnification,
+            spread=options.spread,
+            enlarge_below=options.enlarge_below,
+        )
+
+    def extract(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+        """The features of each uint8 picture, grey (height, width) or RGB (height, width, 3)."""
+        checked = [_picture(f"pictures[{i}]", picture) for i, picture in enumerate(pictures)]
+        module = self.device.module
+        if self.options.detector == "mser":
+            found = [module.describe_frames(p, _stable_regions(p, self.options), True, self._native) for p in checked]
+        else:
+            found = module.extract_features(checked, self._native)
+        return [Features(*arrays) for arrays in found]
+
+    def describe(self, picture: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """A descriptor for each row of `frames`, which are laid out as `Features.frames` and used as they are."""
+        frames = finite("frames", numeric("frames", frames, None, 6)).astype(np.float32)
+        return self.device.module.describe_frames(_picture("picture", picture), frames, False, self._native)[1]
+
+
+def _picture(name: str, picture: Any) -> np.ndarray:
+    array = np.asarray(picture)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)) or not array.size:
+        raise InputError(
+            f"{name} must be uint8 with shape (height, width) or (height, width, 3), not {array.dtype} {array.shape}"
+        )
+    height, width = array.shape[:2]
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise InputError(f"{name} is {width}x{height}; reduce it to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side")
+    return array
+
+
+def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:
+    """Frames for OpenCV's MSERs, those with the most contrast to their surroundings first."""
+    import cv2
+
+    grey = picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
+    if min(grey.shape) < 3:
+        return np.empty((0, 6), np.float32)
+    mser = cv2.MSER.create(delta=3, min_area=24, max_area=max(grey.size // 20, 1000), max_variation=0.5)
+    contrasts, frames = [], []
+    for pixels, (left, top, width, height) in zip(*mser.detectRegions(grey), strict=True):
+        x, y = np.asarray(pixels).T
+        around = grey[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2]
+        contrasts.append(abs(cv2.mean(around)[0] - grey[y, x].mean()))
+        frames.append(_ellipse(x, y, options.affine))
+    order = np.argsort(np.negative(contrasts), kind="stable")[
+        : np.count_nonzero(np.array(contrasts) >= options.threshold)
+    ]
+    ranked = np.array(frames, np.float32).reshape(-1, 6)[order]
+    # Nested regions that hardly differ would be described many times over.
+    cells = np.column_stack([ranked[:, :2] / 3, 2 * np.log2(ranked[:, 2] * ranked[:, 5])]).round()
+    return ranked[np.sort(np.unique(cells, axis=0, return_index=True)[1])[: options.count]]
+
+
+def _ellipse(x: np.ndarray, y: np.ndarray, affine: bool) -> tuple[float, ...]:
+    """The upright frame of a set of pixels. A disc gets the scale that the Hessian detector would give it."""
+    centre_x, centre_y = x.mean(), y.mean()
+    dx, dy, scale = x - centre_x, y - centre_y, 2 / len(x)
+    xx, xy, yy = scale * (dx @ dx) + 1 / 6, scale * (dx @ dy), scale * (dy @ dy) + 1 / 6  # a pixel has a width too
+    area = math.sqrt(xx * yy - xy * xy)
+    width = math.sqrt(xx if affine else area)
+    return centre_x, centre_y, width, 0, xy / width if affine else 0, area / width
+
+
+def self_check(card: Device) -> None:
+    """Raise `DeviceError` unless `card` finds the same features as the CPU in a small picture."""
+    picture = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(5, 0).repeat(5, 1)
+    options = FeatureOptions(affine=True, count=40, enlarge_below=0)
+    ours, theirs = (Extractor(options, device).extract([picture])[0] for device in (CPU, card))
+    same_frame = np.abs(ours.frames[:, None] - theirs.frames).max(2) < 0.05
+    same_descriptor = np.abs(ours.descriptors[:, None].astype(int) - theirs.descriptors).max(2) <= 4
+    if (same_frame & same_descriptor).any(1).mean() < 0.9:
+        raise DeviceError(f"{card.description} extracts other features than the CPU")
