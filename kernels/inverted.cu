@@ -20,8 +20,6 @@ constexpr int kBytesPerDocument = 5;  // of shared memory: a sum and an exponent
 constexpr float kOne = 2147483648.f;
 constexpr int64_t kScratchBytes = 512 << 20;
 
-using Located = unsigned long long;  // the offset of a run's fields << Run::kBits | the run
-
 struct Span {
   int64_t first, size;
 };
@@ -40,22 +38,17 @@ __global__ void locate_runs(Lists lists, Batch batch, int* damaged) {
   const Span span = batch.spans[blockIdx.x];
   const uint32_t tiles = lists.tiles();
   for (int64_t term = threadIdx.x; term < span.size; term += blockDim.x) {
-    Cursor cursor = lists.cursor(batch.terms[span.first + term].slot);
     Located* out = batch.table + span.first * tiles + term;
-    for (uint32_t tile = 0; tile < tiles; ++tile, out += span.size) {
-      while (cursor.tile() < tile) cursor.advance();
-      *out = cursor.tile() == tile ? Located(cursor.fields() - lists.bytes) << Run::kBits | cursor.run().bits : 0;
-    }
-    if (cursor.tile() == Cursor::kDamaged) *damaged = 1;
+    if (!lists.locate(batch.terms[span.first + term].slot, tiles, out, span.size)) *damaged = 1;
   }
 }
 
 class Fields {
  public:
   __device__ Fields(const uint8_t* bytes, Located located)
-      : run{uint32_t(located) & ((1u << Run::kBits) - 1)},
-        words_(reinterpret_cast<const uint32_t*>(bytes) + (located >> Run::kBits) / 4),
-        skipped_((located >> Run::kBits) % 4 * 8),
+      : run(located.run()),
+        words_(reinterpret_cast<const uint32_t*>(bytes) + located.offset() / 4),
+        skipped_(located.offset() % 4 * 8),
         width_(run.width()) {}
 
   // kFieldsPerLane fields from `first` on.
@@ -139,16 +132,16 @@ __device__ void add_runs(const uint8_t* bytes, const Located* table, const Term*
   const int lane = threadIdx.x % kWarp;
   for (int64_t first = threadIdx.x / kWarp; first < size; first += kThreads) {
     const int64_t term = first + lane * kWarps;
-    const Located located = term < size ? table[term] : 0;
+    const Located located = term < size ? table[term] : Located{};
     const float weight = term < size ? terms[term].weight * kOne : 0;
-    const bool brief = is_short(Fields(bytes, located).run);
+    const bool brief = is_short(located.run());
     for (int from = 0; from < kWarp && first + from * kWarps < size; from += kGroups) {
       const int owner = from + lane / kShortLanes;
-      const Fields source(bytes, __shfl_sync(kAllLanes, brief ? located : 0, owner));
+      const Fields source(bytes, {__shfl_sync(kAllLanes, brief ? located.bits : 0, owner)});
       add_sparse<kShortLanes>(source, __shfl_sync(kAllLanes, weight, owner), window);
     }
     for (uint32_t owners = __ballot_sync(kAllLanes, !brief); owners; owners &= owners - 1) {
-      const Fields source(bytes, __shfl_sync(kAllLanes, located, __ffs(owners) - 1));
+      const Fields source(bytes, {__shfl_sync(kAllLanes, located.bits, __ffs(owners) - 1)});
       const float shared_weight = __shfl_sync(kAllLanes, weight, __ffs(owners) - 1);
       source.run.dense() ? add_dense(source, shared_weight, window) : add_sparse<kWarp>(source, shared_weight, window);
     }

@@ -27,6 +27,14 @@ struct Rows {
   const float* counts;
 };
 
+// A run and where its fields lie. Zero is an empty run.
+struct Located {
+  uint64_t bits;
+
+  INSEARCH_HD Run run() const { return {uint32_t(bits) & ((1u << Run::kBits) - 1)}; }
+  INSEARCH_HD uint64_t offset() const { return bits >> Run::kBits; }
+};
+
 // One list for each word that occurs. Its place among them is its slot.
 struct Lists {
   int64_t documents, vocabulary, tile, slots;
@@ -36,6 +44,18 @@ struct Lists {
 
   INSEARCH_HD int64_t tiles() const { return ceil_div(documents, tile); }
   INSEARCH_HD Cursor cursor(uint32_t slot) const { return {bytes + offsets[slot], bytes + offsets[slot + 1]}; }
+
+  // Writes a list's run in each tile to out[tile * stride]. Returns whether the list is sound.
+  INSEARCH_HD bool locate(uint32_t slot, uint32_t tiles, Located* out, int64_t stride) const {
+    Cursor at = cursor(slot);
+    for (uint32_t t = 0; t < tiles; ++t, out += stride) {
+      *out = {};
+      if (at.tile() != t) continue;
+      *out = {uint64_t(at.fields() - bytes) << Run::kBits | at.run().bits};
+      at.advance();
+    }
+    return at.tile() == Cursor::kEnd;
+  }
 };
 
 // What idf is made from: frequencies by word, or null for the lists' own.

@@ -1,149 +1,139 @@
 // Exact top-k on the CPU, one tile of documents at a time.
 //
-// A tile's sums stay in the core's own cache while each of the query's runs is decoded into them, and the runs to come
-// are prefetched. The sums are then scanned a cache line at a time against a bound on the line's norms, so few norms
-// are read. Threads share one query by tiles, and a batch by queries. A sum is added up in word order either way.
-#include <algorithm>
-#include <atomic>
-#include <limits>
-#include <mutex>
-
+// A tile's sums stay in the core's own cache while each of the query's runs is decoded into them. Every run lies on a
+// page of its own, so runs are prefetched in bursts, whose page walks overlap. The sums are then scanned a cache line
+// at a time against a bound on the line's norms, and few norms are read. Threads share one query by tiles, and a batch
+// by queries. A sum is added up in word order either way.
 #include "common/parallel.h"
 #include "inverted/index.h"
 #include "inverted/lanes.h"
+#include "inverted/shortlist.h"
 
 namespace insearch::inverted {
 namespace {
 
-// Candidates for the k best. A histogram of their scores raises the bar for the next one in constant time.
-class Shortlist {
- public:
-  explicit Shortlist(size_t k) : k_(k) {}
-
-  float least() const { return least_; }
-
-  void add(float score, uint32_t document) {
-    keys_.push_back(rank_key(score, document));
-    const int bin = bin_of(score);
-    ++bins_[bin], above_ += bin >= bin_;
-  }
-
-  // Documents arrive in order, so one that only equals the k-th best has lost.
-  void raise_bar() {
-    while (above_ - bins_[bin_] >= k_) above_ -= bins_[bin_++];
-    if (bin_) least_ = std::max(least_, same_bits<float>(uint32_t(bin_ + kFirstBin) << kShift));
-    if (keys_.size() < 16 * k_ + 1024) return;
-    drop_losers();
-    if (keys_.size() < 2 * k_) return;
-    std::nth_element(keys_.begin(), keys_.begin() + (k_ - 1), keys_.end(), std::greater<>());
-    keys_.resize(k_);
-    least_ = same_bits<float>(same_bits<uint32_t>(score_of(keys_.back())) + 1);
-  }
-
-  // The k best are among these.
-  const std::vector<RankKey>& drop_losers() {
-    size_t kept = 0;
-    for (const RankKey key : keys_) keys_[kept] = key, kept += bin_of(score_of(key)) >= bin_;
-    keys_.resize(kept);
-    return keys_;
-  }
-
- private:
-  // 128 bins an octave, from 2^-16 to 1.
-  static constexpr int kShift = 16, kBins = 2048, kFirstBin = (127 - 16) << 7;
-  static int bin_of(float score) {
-    return std::clamp(int(same_bits<uint32_t>(score) >> kShift) - kFirstBin, 0, kBins - 1);
-  }
-
-  size_t k_, above_ = 0;  // candidates in bin_ and higher
-  int bin_ = 0;
-  float least_ = std::numeric_limits<float>::min();
-  uint32_t bins_[kBins] = {};
-  std::vector<RankKey> keys_;
-};
+constexpr int kBurst = 64;         // lists or runs whose pages are touched together
+constexpr int kAhead = 6;          // runs between a prefetch and its use
+constexpr int kFirstStretch = 64;  // lines scanned against the first bar; each later stretch is half as long again
 
 struct alignas(64) Line {
   float values[kLine];
 };
+
+void prefetch_start(const uint8_t* bytes) {
+  for (int line = 0; line < 3; ++line) __builtin_prefetch(bytes + sizeof(Line) * line);
+}
 
 struct Norms {
   std::vector<Line> inverses;  // filled up with zeros to whole lines
   std::vector<float> bounds;   // the largest of each line
 };
 
-// One thread's share of one query. It is given tiles in rising order.
+// What the threads of one query share.
+struct Search {
+  std::vector<Term> terms;
+  std::unique_ptr<Located[]> runs;  // [tile][term], then room for prefetching to read
+  Shortlist shortlist;
+  std::atomic<int64_t> next_tile{0};
+
+  Search(const Postings& postings, const Rows& queries, int64_t row, int64_t k, bool threaded)
+      : terms(queries.starts[row + 1] - queries.starts[row]), shortlist(k) {
+    terms.resize(postings.weigh(queries, row, terms.data()));
+    const Lists& lists = postings.lists();
+    const int64_t size = terms.size(), tiles = lists.tiles();
+    runs.reset(new Located[size * tiles + kAhead + kBurst]);
+    std::fill_n(&runs[size * tiles], kAhead + kBurst, Located{});
+    const auto locate = [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) __builtin_prefetch(lists.offsets + terms[i].slot);
+      for (int64_t i = begin; i < end; ++i) __builtin_prefetch(lists.bytes + lists.offsets[terms[i].slot]);
+      for (int64_t i = begin; i < end; ++i) prefetch_start(lists.bytes + lists.offsets[terms[i].slot]);
+      for (int64_t i = begin; i < end; ++i)
+        require(lists.locate(terms[i].slot, tiles, &runs[i], size), kDamagedMessage);
+    };
+    parallel_for(size, threaded ? kBurst : size, [&](int64_t begin, int64_t end) {
+      for (; begin < end; begin += kBurst) locate(begin, std::min(begin + kBurst, end));
+    });
+  }
+};
+
+// One thread's share of one query.
 template <class Lanes>
 class Worker {
  public:
-  Worker(const Lists& lists, const Norms& norms, const std::vector<Term>& terms, Shortlist& shortlist)
-      : lists_(lists), norms_(norms), terms_(terms), shortlist_(shortlist), pending_(terms.size() + kAhead) {
+  Worker(const Lists& lists, const Norms& norms, Search& search) : lists_(lists), norms_(norms), search_(search) {
     thread_local std::vector<Line> sums(kMostTile / kLine);
     sums_ = sums.data();
     std::fill_n(sums_, ceil_div(std::min(lists.tile, lists.documents), kLine), Line{});
-    for (const Term& term : terms) __builtin_prefetch(lists.offsets + term.slot);
-    for (const Term& term : terms) __builtin_prefetch(lists.bytes + lists.offsets[term.slot]);
-    cursors_.reserve(terms.size());
-    for (const Term& term : terms) cursors_.push_back(lists.cursor(term.slot));
   }
 
-  void score(int64_t tile) {
-    size_t runs = 0;
-    for (size_t i = 0; i < cursors_.size(); ++i) {
-      const bool found = seek(cursors_[i], tile);
-      pending_[runs] = {cursors_[i].fields(), cursors_[i].run(), terms_[i].weight};
-      runs += found;
-    }
-    if (runs == 0) return;
-    for (size_t i = 0; i < runs; ++i) {
-      for (int line = 0; line < 3; ++line) __builtin_prefetch(pending_[i + kAhead].fields + 64 * line);
-      Lanes::add(pending_[i].run, pending_[i].fields, pending_[i].weight, sums_->values);
-    }
-    const int64_t first = tile * lists_.tile / kLine;
-    const int lines = std::min<int64_t>(lists_.tile / kLine, norms_.bounds.size() - first);
-    for (int line = 0; line < lines; line += kStretch) {
-      collect(sums_ + line, first + line, std::min(kStretch, lines - line));
+  void run() {
+    int stretch = kFirstStretch;
+    for (int64_t tile; (tile = search_.next_tile++) < lists_.tiles(); check_interrupt()) {
+      if (!add_runs(tile)) continue;
+      const int64_t first = tile * lists_.tile / kLine;
+      const int lines = std::min<int64_t>(lists_.tile / kLine, norms_.bounds.size() - first);
+      for (int line = 0; line < lines; line += stretch, stretch = std::min(stretch * 3 / 2, kMostTile / kLine)) {
+        collect(sums_ + line, first + line, std::min(stretch, lines - line));
+      }
     }
   }
 
  private:
-  static constexpr int kAhead = 6;      // runs
-  static constexpr int kStretch = 128;  // lines
-
-  struct Pending {
-    const uint8_t* fields;
-    Run run;
-    float weight;
-  };
+  // Returns whether the tile has any.
+  bool add_runs(int64_t tile) {
+    const size_t size = search_.terms.size();
+    const Term* terms = search_.terms.data();
+    const Located* runs = &search_.runs[tile * size];
+    const uint8_t* bytes = lists_.bytes;
+    Lanes lanes(sums_->values);
+    uint64_t any = 0;
+    for (size_t first = 0; first < size; first += kBurst) {
+      const size_t end = std::min(first + kBurst, size);
+      for (size_t i = first; i < end; ++i) __builtin_prefetch(bytes + runs[i + kAhead].offset() + sizeof(Line));
+      for (size_t i = first; i < end; ++i) {
+        prefetch_start(bytes + runs[i + kAhead].offset());
+        lanes.add(runs[i].run(), bytes + runs[i].offset(), terms[i].weight);
+        any |= runs[i].bits;
+      }
+    }
+    lanes.flush();
+    return any;
+  }
 
   // Moves the candidates among these sums to the shortlist, and clears the sums.
   void collect(Line* sums, int64_t first, int lines) {
-    const float least = shortlist_.least();
+    const RankKey bar = search_.shortlist.bar();
+    const float least = score_of(bar);
     const float* bounds = &norms_.bounds[first];
     const Line* inverses = &norms_.inverses[first];
-    int hopeful[kStretch], size = 0;
+    uint16_t hopeful[kMostTile / kLine];
+    size_t size = 0;
+#pragma GCC unroll 4
     for (int line = 0; line < lines; ++line) {
       hopeful[size] = line;
-      size += Lanes::any_reaches(sums[line].values, bounds[line], least);
+      size += Lanes::clear_unless_reaching(sums[line].values, bounds[line], least);
     }
-    for (int i = 0; i < size; ++i) __builtin_prefetch(inverses + hopeful[i]);
-    for (int i = 0; i < size; ++i) {
+    found_.clear();
+    for (size_t i = 0; i < size; ++i) {
+      if (i % kBurst == 0) {
+        for (size_t j = i; j < std::min(i + kBurst, size); ++j) __builtin_prefetch(inverses + hopeful[j]);
+      }
       const float *sum = sums[hopeful[i]].values, *inverse = inverses[hopeful[i]].values;
       for (uint32_t bits = Lanes::reaching(sum, inverse, least); bits; bits &= bits - 1) {
         const int lane = __builtin_ctz(bits);
-        shortlist_.add(std::min(sum[lane] * inverse[lane], 1.f), (first + hopeful[i]) * kLine + lane);
+        const RankKey key = rank_key(std::min(sum[lane] * inverse[lane], 1.f), (first + hopeful[i]) * kLine + lane);
+        if (key >= bar) found_.push_back(key);
       }
+      sums[hopeful[i]] = {};
     }
-    std::fill_n(sums, lines, Line{});
-    shortlist_.raise_bar();
+    if (!found_.empty()) search_.shortlist.add(found_);
   }
 
   const Lists& lists_;
   const Norms& norms_;
-  const std::vector<Term>& terms_;
-  Shortlist& shortlist_;
-  std::vector<Cursor> cursors_;
-  std::vector<Pending> pending_;
+  Search& search_;
   Line* sums_;
+  std::vector<RankKey> found_;
 };
 
 class CpuScorer : public Scorer {
@@ -151,8 +141,9 @@ class CpuScorer : public Scorer {
   CpuScorer(const Postings& postings, const float* inverse_norms) : postings_(postings), lists_(postings.lists()) {
     norms_.inverses.resize(ceil_div(lists_.documents, kLine));
     std::copy_n(inverse_norms, lists_.documents, reinterpret_cast<float*>(norms_.inverses.data()));
-    for (const Line& line : norms_.inverses)
+    for (const Line& line : norms_.inverses) {
       norms_.bounds.push_back(*std::max_element(line.values, line.values + kLine));
+    }
   }
 
   void search(const Rows& queries, const Results& results) const override {
@@ -165,34 +156,23 @@ class CpuScorer : public Scorer {
 
  private:
   void search_one(const Rows& queries, int64_t row, int64_t threads, const Results& results) const {
-    std::vector<Term> terms(queries.starts[row + 1] - queries.starts[row]);
-    terms.resize(postings_.weigh(queries, row, terms.data()));
-    std::atomic<int64_t> next_tile{0};
-    std::mutex mutex;
-    std::vector<RankKey> keys;
+    Search search(postings_, queries, row, results.k, threads > 1);
     parallel_for(threads, 1, [&](int64_t, int64_t) {
-      if (next_tile >= lists_.tiles()) return;
-      Shortlist shortlist(results.k);
-      score_tiles(terms, next_tile, shortlist);
-      const std::vector<RankKey>& best = shortlist.drop_losers();
-      std::lock_guard lock(mutex);
-      keys.insert(keys.end(), best.begin(), best.end());
+      if (search.next_tile < lists_.tiles()) work(search);
     });
-    results.write(row, keys.data(), keys.size());
+    const std::vector<RankKey>& best = search.shortlist.drop_losers();
+    results.write(row, best.data(), best.size());
   }
 
-  void score_tiles(const std::vector<Term>& terms, std::atomic<int64_t>& next_tile, Shortlist& shortlist) const {
-    const auto work = [&](auto lanes) {
-      Worker<decltype(lanes)> worker(lists_, norms_, terms, shortlist);
-      for (int64_t tile; (tile = next_tile++) < lists_.tiles();) worker.score(tile);
-    };
+  // The sums wait on the cache, not on arithmetic, so AVX-512 would add nothing to AVX2.
+  void work(Search& search) const {
 #if defined(__x86_64__)
-    auto body = [&] { work(Avx2Lanes()); };
+    auto body = [&] { Worker<VectorLanes<Avx2Decoder>>(lists_, norms_, search).run(); };
     if (simd_level() != Simd::portable) return run_avx2(body);
 #elif defined(__aarch64__)
-    if (simd_level() == Simd::neon) return work(NeonLanes());
+    if (simd_level() == Simd::neon) return Worker<VectorLanes<NeonDecoder>>(lists_, norms_, search).run();
 #endif
-    work(PortableLanes());
+    Worker<PortableLanes>(lists_, norms_, search).run();
   }
 
   const Postings& postings_;

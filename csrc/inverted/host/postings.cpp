@@ -38,27 +38,23 @@ std::vector<Weighted> canonical_row(const Rows& rows, int64_t row, int64_t vocab
   return entries;
 }
 
-// Deals the keys into about as many bins as there are keys, which leaves little for comparisons to do.
-std::vector<RankKey> best_first(const RankKey* keys, int64_t count) {
-  std::vector<RankKey> sorted(count);
-  if (count == 0) return sorted;
-  RankKey least = keys[0], most = keys[0];
-  for (int64_t i = 0; i < count; ++i) least = std::min(least, keys[i]), most = std::max(most, keys[i]);
-  int shift = 0;
-  while ((most - least) >> shift > RankKey(4 * count)) ++shift;
-  std::vector<uint32_t> starts(((most - least) >> shift) + 2);
-  for (int64_t i = 0; i < count; ++i) ++starts[((most - keys[i]) >> shift) + 1];
-  const uint32_t fullest = *std::max_element(starts.begin(), starts.end());
-  std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (int64_t i = 0; i < count; ++i) sorted[starts[(most - keys[i]) >> shift]++] = keys[i];
-  if (fullest > 64) {
-    std::sort(sorted.begin(), sorted.end(), std::greater<>());
-    return sorted;
+// A radix sort by score, a byte at a time, and then each stretch of equal scores by document.
+std::vector<RankKey> best_first(const RankKey* unordered, int64_t count) {
+  std::vector<RankKey> keys(unordered, unordered + count), dealt(count);
+  uint32_t starts[4][257] = {};
+  const auto digit = [](RankKey key, int pass) { return uint8_t(~key >> (32 + 8 * pass)); };
+  for (const RankKey key : keys) {
+    for (int pass = 0; pass < 4; ++pass) ++starts[pass][digit(key, pass) + 1];
   }
-  for (int64_t i = 1; i < count; ++i) {
-    for (int64_t j = i; j > 0 && sorted[j - 1] < sorted[j]; --j) std::swap(sorted[j - 1], sorted[j]);
+  for (int pass = 0; pass < 4; ++pass, keys.swap(dealt)) {
+    std::partial_sum(starts[pass], std::end(starts[pass]), starts[pass]);
+    for (const RankKey key : keys) dealt[starts[pass][digit(key, pass)]++] = key;
   }
-  return sorted;
+  for (int64_t first = 0, end = 1; first < count; first = end++) {
+    while (end < count && keys[end] >> 32 == keys[first] >> 32) ++end;
+    if (end - first > 1) std::sort(keys.begin() + first, keys.begin() + end, std::greater<>());
+  }
+  return keys;
 }
 
 }  // namespace
