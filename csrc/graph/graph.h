@@ -1,0 +1,47 @@
+// The kNN graph of the 2018 paper (equations 7 and 8): W_ij is the cosine of vectors i and j, if it is positive and
+// either is among the other's k nearest. Of equally near vectors, those that come first count as nearer.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "common/rank_key.h"
+
+namespace insearch::graph {
+
+// Vectors of length 1 or 0, filled up with zeros to `stride` values.
+struct Units {
+  static constexpr int kLanes = 16;  // divides the stride
+  int64_t size, stride;
+  float* values;
+
+  INSEARCH_HD float* row(int64_t i) const { return values + i * stride; }
+};
+
+template <class T>
+void normalise(const T* vectors, int64_t dimensions, const Units& units);
+
+// Writes each vector's k neighbours in no order, and 0 for those that it lacks. A pair's cosine has the same bits from
+// both sides. The CPU and the GPU each implement this.
+void find_neighbours(const Units& units, int64_t k, RankKey* neighbours);
+
+// W as a CSR matrix with unsorted rows.
+struct Edges {
+  std::vector<int64_t> starts;
+  std::vector<int32_t> columns;
+  std::vector<float> weights;
+
+  Edges(const RankKey* neighbours, int64_t nodes, int64_t k);
+  int64_t nodes() const { return starts.size() - 1; }
+};
+
+// Multiplies vectors by W. The CPU and the GPU each implement this.
+class Multiplier {
+ public:
+  virtual ~Multiplier() = default;
+  virtual void multiply(const double* in, double* out) const = 0;
+};
+
+std::unique_ptr<Multiplier> make_multiplier(const Edges& edges);
+
+}  // namespace insearch::graph
