@@ -15,6 +15,8 @@ constexpr float clear = 6;          // a block whose texture or difference reach
 constexpr float least_votes = 12;   // of 48, so that a small thing on a plain ground isn't the whole picture
 constexpr float greatest_gain = 2;  // of a change of exposure
 
+constexpr float forgiven = 0.35f;  // the error, as a share of the texture, that motion by part of a pixel leaves
+
 using Image = uint8_t[height][width];
 
 struct Point {
@@ -118,17 +120,19 @@ void expose_like(const Image& a, const Image& b, Image& out) {
 double block_change(const Thumbnail& a, const Image& luma, const Thumbnail& b, int reach) {
   const Strips strips(luma);
   const Point shift = overall_shift(luma, b.planes[0]);
-  Votes votes(0.35f);
+  Votes votes(forgiven);
   for (int y = 0; y < height; y += side)
     for (int x = 0; x < width; x += side) {
       const Point at{x, y};
       const Block block(b.planes[0], at);
       Point from = at;
-      strips.search(block, at, reach, from);
-      if (shift.x || shift.y) strips.search(block, {x + shift.x, y + shift.y}, reach, from);
+      const float both_textures = (texture(block) + texture(Block(luma, at))) / 2;
+      const auto unmatched = [&] { return float(strips.cost(block, from)) > area * forgiven * both_textures; };
+      if (unmatched()) strips.search(block, at, reach, from);
+      if ((shift.x || shift.y) && unmatched()) strips.search(block, {x + shift.x, y + shift.y}, reach, from);
       float error = distance(block, Block(luma, from));
       for (int plane : {1, 2}) error += distance(Block(b.planes[plane], at), Block(a.planes[plane], from)) / 2;
-      votes.add(error, (texture(block) + texture(Block(luma, at))) / 2);
+      votes.add(error, both_textures);
     }
   return votes.share();
 }
@@ -188,11 +192,11 @@ double difference(const Thumbnail& a, const Thumbnail& b) {
   return double(absolute_difference(a.planes[0][0], b.planes[0][0], width * height)) / (width * height);
 }
 
-double change(const Thumbnail& a, const Thumbnail& b, int reach) {
+double change(const Thumbnail& a, const Thumbnail& b, int reach, double least) {
   double result = 0;
   vectorised([&] {
     result = block_change(a, a.planes[0], b, reach);
-    if (result < 0.1) return;
+    if (result < least) return;
     Image exposed;
     expose_like(a.planes[0], b.planes[0], exposed);
     result = std::min(result, block_change(a, exposed, b, reach));

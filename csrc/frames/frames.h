@@ -38,8 +38,8 @@ double difference(const Thumbnail& a, const Thumbnail& b);
 
 // The share of the picture, from 0 to 1, in which `b` shows something that `a` doesn't. A change of exposure, a shift
 // of the whole picture and a further shift of each block by up to `reach` pixels don't count, and neither do blocks
-// that are flat and alike in both, such as black bars.
-double change(const Thumbnail& a, const Thumbnail& b, int reach);
+// that are flat and alike in both, such as black bars. A result under `least` is only an upper bound.
+double change(const Thumbnail& a, const Thumbnail& b, int reach, double least);
 
 // The share of `middle` that is no mixture of `a` and `b`. Each block has its own proportions, as in a wipe, and may
 // have moved by up to `reach` pixels in each of the two.

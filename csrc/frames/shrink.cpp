@@ -7,7 +7,7 @@
 namespace insearch::frames {
 namespace {
 
-constexpr int rows_per_cell = 8;  // so that sums of 12-bit samples fit 16 bits
+constexpr int rows_per_cell = 4;  // more would cost memory traffic and change little
 
 template <class Sample>
 const Sample* row(const Plane& plane, int y) {
@@ -20,31 +20,44 @@ std::pair<int, int> cell(int index, int cells, int length) {
   return {first, std::max(first + 1, int(int64_t(index + 1) * length / cells))};
 }
 
+template <int count>
+int dot(const int16_t* a, const int16_t* b) {
+  int sum = 0;
+#pragma GCC unroll 1  // unrolled first, it would not be vectorised
+  for (int k = 0; k < count; ++k) sum += a[k] * b[k];
+  return sum;
+}
+
 template <class Sample>
 void shrink_samples(const Plane& plane, int width, int height, uint8_t* out) {
-  std::vector<uint16_t> sums(plane.width);
-  std::vector<std::pair<int, int>> columns(width);
+  // A cell's columns are summed `lanes` at a time, under weights that are zero beyond its end.
+  constexpr int lanes = 16;
+  const int length = plane.width, span = (length / width + lanes) / lanes * lanes;
+  std::vector<int16_t> sums(length + span), weights(width * span);
+  std::vector<int> firsts(width), totals(width);
   std::vector<float> scales(width);
   for (int x = 0; x < width; ++x) {
-    columns[x] = cell(x, width, plane.width);
-    scales[x] = 1.0f / float((columns[x].second - columns[x].first) << (plane.bits - 8));
+    const auto [first, end] = cell(x, width, length);
+    firsts[x] = first;
+    std::fill_n(&weights[x * span], end - first, 1);
+    scales[x] = 1.0f / float(end - first) / float(1 << (plane.bits - 8));
   }
-  const int length = plane.width;
-  for (int y = 0; y < height; ++y) {
+  for (int y = 0; y < height; ++y, out += width) {
     const auto [top, bottom] = cell(y, height, plane.height);
     const int rows = std::min(bottom - top, rows_per_cell);
-    uint16_t* __restrict sum = sums.data();
+    int16_t* __restrict sum = sums.data();
     std::fill_n(sum, length, 0);
     for (int k = 0; k < rows; ++k) {
       const Sample* __restrict samples = row<Sample>(plane, top + (2 * k + 1) * (bottom - top) / (2 * rows));
-      for (int x = 0; x < length; ++x) sum[x] += samples[x];
+      for (int x = 0; x < length; ++x) sum[x] = int16_t(sum[x] + samples[x]);
     }
+    std::fill(totals.begin(), totals.end(), 0);
+    for (int part = 0; part < span; part += lanes)
+      for (int x = 0; x < width; ++x) totals[x] += dot<lanes>(sum + firsts[x] + part, &weights[x * span + part]);
     const float per_row = 1.0f / float(rows);
-    for (int x = 0; x < width; ++x) {
-      int total = 0;
-      for (int k = columns[x].first; k < columns[x].second; ++k) total += sum[k];
-      *out++ = uint8_t(std::min(255, int(float(total) * scales[x] * per_row + 0.5f)));
-    }
+    const int* __restrict total = totals.data();
+    const float* __restrict scale = scales.data();
+    for (int x = 0; x < width; ++x) out[x] = uint8_t(std::min(255, int(float(total[x]) * scale[x] * per_row + 0.5f)));
   }
 }
 

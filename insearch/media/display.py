@@ -108,7 +108,7 @@ def _tone_map(pixels: np.ndarray, transfer: int) -> np.ndarray:
     import cv2
 
     light = cv2.transform(_light_table(transfer)[pixels], _BT709_FROM_BT2020)
-    return _code_table()[light]
+    return _code_table()[np.asarray(light, np.uint16)]
 
 
 @functools.cache

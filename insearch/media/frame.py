@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
 from insearch.media.picture import Picture
 from insearch.native.device import CPU
-
-T = TypeVar("T")
 
 kernels = CPU.module.frames
 
@@ -95,14 +93,3 @@ def numbered(shown: Iterable[tuple[float, float, Pixels]]) -> Iterator[Frame]:
     """Frames from the start, end and pixels of each."""
     for number, (start, end, pixels) in enumerate(shown):
         yield Frame(number, start, end, thumbnail(pixels), pixels)
-
-
-def with_ends(timed: Iterable[tuple[float, float, T]]) -> Iterator[tuple[float, float, T]]:
-    """Turns (time, duration, item) into (time, end, item): each lasts until the next, and the last for its duration."""
-    last = None
-    for current in timed:
-        if last is not None:
-            yield last[0], current[0], last[2]
-        last = current
-    if last is not None:
-        yield last[0], last[0] + last[1], last[2]

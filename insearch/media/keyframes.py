@@ -43,7 +43,8 @@ def choose_candidates(frames: Iterable[Frame], options: MediaOptions) -> Iterato
             step = kernels.difference(stretch[-1].thumbnail, frame.thumbnail)
             jump = step > _JUMP and step > 1.5 * max(steps)
             steps.append(min(step, 1.5 * max(steps) + _JUMP))  # so that one cut doesn't hide the next
-            if frame.cut or jump or frame.time // period != stretch[0].time // period or len(stretch) > 1000:
+            due = frame.time // period != stretch[0].time // period or frame.end - frame.time >= period
+            if frame.cut or jump or due or len(stretch) > 1000:
                 yield from _close_stretch(stretch, best, sharpness)
                 stretch, best = [], None
         stretch.append(frame)
@@ -136,7 +137,8 @@ class ViewFinder:
         signatures = np.array([view.key.signature for view in views])
         distances = np.linalg.norm(signatures[:, None] - signatures, axis=2)
         clusters = single_link(distances, _LINK, _CLUSTERS)
-        kept = [max(np.flatnonzero(clusters == one), key=lambda k: views[k].seconds) for one in np.unique(clusters)]
+        members = [np.flatnonzero(clusters == cluster).tolist() for cluster in np.unique(clusters)]
+        kept = [max(cluster, key=lambda k: views[k].seconds) for cluster in members]
         for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.news):
             nearest = sorted(kept, key=distances[index].__getitem__)[:3]
             coarse = edited and len(kept) >= _CLUSTERS

@@ -73,8 +73,8 @@ class Comparer:
 
     def _align(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         """For each pixel of `new`, its place in `old`."""
-        halves = [cv2.pyrDown(luma).astype(np.float32) for luma in (new, old)]
-        (dx, dy), response = cv2.phaseCorrelate(*(half - half.mean() for half in halves), self._taper)
-        shift = np.float32([2 * dx, 2 * dy] if response > 0.1 else [0, 0])
+        small_new, small_old = (cv2.pyrDown(luma).astype(np.float32) for luma in (new, old))
+        (dx, dy), response = cv2.phaseCorrelate(small_new - small_new.mean(), small_old - small_old.mean(), self._taper)
+        shift = np.array([2 * dx, 2 * dy] if response > 0.1 else [0, 0], np.float32)
         shifted = cv2.remap(old, _GRID + shift, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        return _GRID + shift + self._flow.calc(new, shifted, None)
+        return _GRID + shift + self._flow.calc(new, shifted, None)  # type: ignore[call-overload]

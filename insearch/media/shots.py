@@ -11,6 +11,7 @@ Each stage marks the frames and hands them on after a bounded delay.
 
 import bisect
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -20,6 +21,7 @@ from insearch.media.options import MediaOptions
 
 _STILL = 1.5  # grey levels of mean difference under which two frames are the same picture
 _NEAR, _FAR = 3, 5  # thumbnail pixels that a block may move between near and between distant frames
+_TIME = operator.attrgetter("time")
 _MOST_FRAMES = 300  # held by a stage on either side of a frame, however close their times
 
 # Seconds.
@@ -94,15 +96,15 @@ def _scan(frames: Iterable[Frame], seconds: float, visit: Callable[[list[Frame],
     yield from window
 
 
-def _change(a: Frame, b: Frame, reach: int) -> float:
-    return kernels.change(a.thumbnail, b.thumbnail, reach)
+def _change(a: Frame, b: Frame, reach: int, least: float = 0.1) -> float:
+    return kernels.change(a.thumbnail, b.thumbnail, reach, least)
 
 
 def _measure_steps(frames: Iterable[Frame]) -> Iterator[Frame]:
     before = None
     for frame in frames:
         if before is not None and kernels.difference(before, frame.thumbnail) > _STILL:
-            frame.step = kernels.change(before, frame.thumbnail, _NEAR)
+            frame.step = kernels.change(before, frame.thumbnail, _NEAR, 0.1)
         before = frame.thumbnail
         yield frame
 
@@ -154,19 +156,21 @@ def _mark_gradual(window: list[Frame], at: int) -> None:
 
 def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int]:
     """The first and last frames within `seconds` that no cut parts from this one."""
-    first = bisect.bisect_left(window, window[at].time - seconds - 1e-3, key=lambda frame: frame.time)
-    last = bisect.bisect_right(window, window[at].time + seconds + 1e-3, key=lambda frame: frame.time) - 1
+    first = bisect.bisect_left(window, window[at].time - seconds - 1e-3, key=_TIME)
+    last = bisect.bisect_right(window, window[at].time + seconds + 1e-3, key=_TIME) - 1
     first = next((k for k in range(at, first, -1) if window[k].cut), first)
     return first, next((k for k in range(at, last) if window[k + 1].cut), last)
 
 
 def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
     whole = kernels.difference(a.thumbnail, b.thumbnail)
-    parts = kernels.difference(a.thumbnail, middle.thumbnail), kernels.difference(middle.thumbnail, b.thumbnail)
-    if whole < 4 * _STILL or min(parts) < 0.3 * whole or sum(parts) > 1.5 * whole:
+    if whole < 4 * _STILL:
         return False
-    ends = _change(a, b, _FAR)
-    if ends < _ENDS_DIFFER or (ends := min(ends, _change(b, a, _FAR))) < _ENDS_DIFFER:
+    parts = kernels.difference(a.thumbnail, middle.thumbnail), kernels.difference(middle.thumbnail, b.thumbnail)
+    if min(parts) < 0.3 * whole or sum(parts) > 1.5 * whole:
+        return False
+    ends = _change(a, b, _FAR, _ENDS_DIFFER)
+    if ends < _ENDS_DIFFER or (ends := min(ends, _change(b, a, _FAR, _ENDS_DIFFER))) < _ENDS_DIFFER:
         return False
     unlike = min(_change(a, middle, _NEAR), _change(b, middle, _NEAR))
     if unlike < _BETWEEN * ends:

@@ -12,11 +12,12 @@ from PIL import ExifTags, Image
 
 from insearch.errors import InputError, MediaError
 from insearch.media.events import Damage, Event, Keyframe, Shot
-from insearch.media.frame import Frame, PicturePixels, Pixels, is_blank, numbered, thumbnail, with_ends
+from insearch.media.frame import Frame, PicturePixels, Pixels, is_blank, numbered, thumbnail
 from insearch.media.options import MediaOptions
 from insearch.media.picture import FilePath, as_picture, decode, describe, reading
 from insearch.media.shot_table import Span
 from insearch.media.shots import mark_boundaries, takes
+from insearch.media.timeline import with_ends
 from insearch.media.video import Animation, Video, open_media
 
 __all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames", "read_media"]
@@ -71,7 +72,7 @@ def detect_shots(path: FilePath, options: MediaOptions, progress: Progress | Non
             first = last = next(take)
             for last in take:  # noqa: B007
                 pass
-            shots.append(Shot(number, first.number, last.number, first.time, round(last.end, 6), f"#{first.number}"))
+            shots.append(Shot(number, first.number, last.number, first.time, last.end, f"#{first.number}"))
         if reason := media.damage():
             log.warning("%s: %s", path, reason)
     if progress:
@@ -122,7 +123,7 @@ def _read_pages(image: Image.Image, options: MediaOptions) -> Iterator[Event]:
 
 def _pages(image: Image.Image) -> list[int]:
     """Where a TIFF's pages are among its images, of which some may be previews or masks."""
-    pages = []
+    pages: list[int] = []
     if image.format == "TIFF":
         with contextlib.suppress(EOFError):
             for index in itertools.count():

@@ -109,4 +109,4 @@ class _Take:
         name = None
         if self._span is not None:  # one frame of a still screen may outlast the span
             name, start, end = self._span.name, max(start, self._span.start), min(end, self._span.end)
-        return Shot(self._number, first_frame, last_frame, start, round(end, 6), f"#{first_frame}", name)
+        return Shot(self._number, first_frame, last_frame, start, end, f"#{first_frame}", name)

@@ -11,13 +11,14 @@ from PIL import Image
 
 from insearch.errors import InputError, MediaError
 from insearch.media.display import Display, VideoPixels
-from insearch.media.frame import PicturePixels, Pixels, with_ends
+from insearch.media.frame import PicturePixels, Pixels
 from insearch.media.picture import MAX_PIXELS, FilePath, Picture, decode, describe, open_image, reading
+from insearch.media.timeline import timeline
 from insearch.native.checks import whole_number
 from insearch.native.device import threads
 
 if TYPE_CHECKING:
-    from av import Packet, VideoFrame
+    from av import Packet, VideoFrame, VideoStream
 
 # Formats that hold their own video. Playlists, scripts and image sequences would make FFmpeg open other files or URLs.
 _CONTAINERS = (
@@ -36,31 +37,33 @@ class Video:
     """The main video stream of a file. `quick` gives up some fidelity for speed, where only thumbnails are wanted."""
 
     def __init__(self, path: FilePath, max_side: int | None, quick: bool = False) -> None:
+        self._path, self._max_side, self._quick = path, max_side, quick
+        self._bytes = Path(path).stat().st_size
+        self._open()
+
+    def _open(self) -> None:
         import av
 
-        self._path, self._max_side = path, max_side
         limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
         try:
-            self._container = av.open(Path(path), container_options=limits)
+            self._container = av.open(Path(self._path), container_options=limits)
         except av.FFmpegError as error:
-            raise MediaError(path, _why_unreadable(path)) from error
+            raise MediaError(self._path, _why_unreadable(self._path)) from error
         try:
             self._stream = self._main_stream()
         except MediaError:
             self.close()
             raise
         codec = self._stream.codec_context
-        codec.thread_type, codec.thread_count = "AUTO", min(threads() + (threads() > 1), 16 if quick else 4)
-        codec.options = {"max_pixels": str(MAX_PIXELS)} | ({"skip_loop_filter": "all"} if quick else {})
+        codec.thread_type = "AUTO"
+        codec.thread_count = 1 if threads() == 1 else min(threads() + 1, 16 if self._quick else 4)
+        codec.options = {"max_pixels": str(MAX_PIXELS), "skip_loop_filter": "all" if self._quick else "default"}
         # The container's aspect ratio overrules the codec's, but only the codec's can change along the way.
         aspect = self._stream.sample_aspect_ratio
         self._fixed_aspect = aspect if aspect != codec.sample_aspect_ratio else None
         self._origin = (self._container.start_time or 0) / av.time_base
-        self._may_restart = bool(self._container.format.flags & av.format.Flags.ts_discont.value)
         self._period = 1 / float(self._stream.guessed_rate or 25)
-        self._errors = 0
-        self._position, self._bytes = 0, Path(path).stat().st_size
-        self._reached = 0.0
+        self._errors, self._position, self._reached = 0, 0, 0.0
 
     def close(self) -> None:
         self._container.close()
@@ -78,17 +81,18 @@ class Video:
 
     def frames(self, start: float = 0.0) -> Iterator[Shown]:
         """The frames in order, from the one on screen at `start` or some before it."""
-        if start > 0 and self._can_seek():
-            for margin in (0, 1, 4, 16, 64, 256):  # a seek may land late, or on frames that lack their references
+        if start > 0:
+            # A seek may land late, or on frames that lack their references.
+            for margin in (0, 1, 4, 16, 64, 256) if self._can_seek() else ():
                 if margin < start and self._seek(start - margin):
-                    frames = with_ends(self._timed(from_key_frame=True))
+                    frames = timeline(self._stamped(from_key_frame=True))
                     if (first := next(frames, None)) is not None and first[0] <= start:
                         return itertools.chain([first], frames)
-            self._container.close()
-            self.__init__(self._path, self._max_side)  # type: ignore[misc]
-        return with_ends(self._timed())
+            self.close()
+            self._open()
+        return timeline(self._stamped())
 
-    def _main_stream(self) -> "av.VideoStream":
+    def _main_stream(self) -> "VideoStream":
         import av
 
         still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
@@ -119,14 +123,13 @@ class Video:
 
         if self._container.start_time is None:
             return False
-        if not self._may_restart:
+        if not self._container.format.flags & av.format.Flags.ts_discont.value:
             return True
-        stamps = []
+        stamps: list[int] = []
         with contextlib.suppress(av.FFmpegError):
             for part in range(64):
                 self._container.seek(self._bytes * part // 64, unsupported_byte_offset=True)
                 stamps += itertools.islice((packet.dts for packet in self._packets() if packet.dts is not None), 1)
-        self._container.seek(0, unsupported_byte_offset=True)
         return stamps == sorted(stamps)
 
     def _seek(self, time: float) -> bool:
@@ -162,20 +165,16 @@ class Video:
             except av.FFmpegError:
                 self._errors += 1
 
-    def _timed(self, from_key_frame: bool = False) -> Iterator[Shown]:
-        """Each frame's time, duration and pixels. Times never go back."""
+    def _stamped(self, from_key_frame: bool = False) -> Iterator[tuple[float | None, float, Pixels]]:
+        """Each frame's timestamp and duration in seconds, and its pixels."""
         tick, codec = float(self._stream.time_base or 0), self._stream.codec_context
-        display, offset, last, expected = None, -self._origin, -math.inf, 0.0
+        display = None
         frames = self._decoded()
         for frame in itertools.dropwhile(lambda frame: not frame.key_frame, frames) if from_key_frame else frames:
             stamp = frame.best_effort_timestamp
-            time = expected if stamp is None else stamp * tick + offset
-            if time < last - 0.5:
-                offset += expected - time
-            time = round(max(0.0, time if time > last else expected), 6)
+            time = None if stamp is None else stamp * tick - self._origin
             duration = frame.duration * tick if frame.duration > 0 else self._period
-            last, expected = time, time + duration
-            self._reached = expected
+            self._reached = (self._reached if time is None else time) + duration
             self._errors += frame.is_corrupt or bool(frame.decode_error_flags)
             display = display or Display.of(frame, self._max_side)
             aspect = float(self._fixed_aspect or codec.sample_aspect_ratio or 1)
@@ -187,7 +186,8 @@ class Animation:
 
     def __init__(self, image: Image.Image, max_side: int | None) -> None:
         self._image, self._max_side = image, max_side
-        self._count, self._damage = 1, None
+        self._count = 1
+        self._damage: str | None = None
 
     def close(self) -> None:
         self._image.close()
@@ -253,8 +253,8 @@ def frames_at(
                 shown = following
             if shown is None:
                 raise MediaError(path, "no frame of it can be decoded")
-            if (last := start if end is None else end) > shown[1] + _ROUNDING and time > shown[1] + _ROUNDING:
-                raise MediaError(path, f"{last:g} s is past the end of the video, which lasts {shown[1]:.2f} s")
+            if time > shown[1] + _ROUNDING:
+                raise MediaError(path, f"{end or start:g} s is past the end of the video, which lasts {shown[1]:.2f} s")
             if shown[0] not in found:
                 found[shown[0]] = shown[2].picture()
     return list(found.items())

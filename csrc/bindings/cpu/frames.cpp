@@ -51,8 +51,8 @@ const Binding binding([](py::module_& parent) {
   module.def("sharpness", [](const py::array& plane, int bits) { return frames::sharpness(as_plane(plane, bits)); });
   module.def("value_range", [](Bytes thumbnail) { return frames::value_range(as_thumbnail(thumbnail)); });
   module.def("difference", [](Bytes a, Bytes b) { return frames::difference(as_thumbnail(a), as_thumbnail(b)); });
-  module.def("change", [](Bytes a, Bytes b, int reach) {
-    return frames::change(as_thumbnail(a), as_thumbnail(b), as_reach(reach));
+  module.def("change", [](Bytes a, Bytes b, int reach, double least) {
+    return frames::change(as_thumbnail(a), as_thumbnail(b), as_reach(reach), least);
   });
   module.def("misfit", [](Bytes a, Bytes middle, Bytes b, int reach) {
     return frames::misfit(as_thumbnail(a), as_thumbnail(middle), as_thumbnail(b), as_reach(reach));
