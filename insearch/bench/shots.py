@@ -107,7 +107,7 @@ def _write(path: Path, frames: Iterable[np.ndarray]) -> None:
 
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", _RATE, {"preset": "veryfast"})
-        stream.width, stream.height = _WIDTH, _HEIGHT
+        stream.codec_context.width, stream.codec_context.height = _WIDTH, _HEIGHT
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         container.mux(stream.encode())

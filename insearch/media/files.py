@@ -14,7 +14,7 @@ _VIDEOS = (
     "264 265 3g2 3gp asf avi dav divx dv f4v flv h264 h265 hevc ivf m1v m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 "
     "mpe mpeg mpg mts mxf nut ogm ogv qt rm rmvb tod ts vob webm wmv wtv y4m"
 )
-EXTENSIONS = frozenset(f"{_PICTURES} {_VIDEOS}".split())
+EXTENSIONS = frozenset(f".{extension}" for extension in f"{_PICTURES} {_VIDEOS}".split())
 CATALOGUE = "insearch.sqlite"
 
 
@@ -67,7 +67,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
             name = entry.name
             if name == CATALOGUE:
                 return []
-            if name[0] != "." and (name.rpartition(".")[2].lower() in EXTENSIONS or _may_be_folder(entry)):
+            if name[0] != "." and (name[name.rfind(".") :].lower() in EXTENSIONS or _may_be_folder(entry)):
                 entries.append(entry)
     return sorted(entries, key=operator.attrgetter("name"))
 

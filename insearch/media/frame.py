@@ -46,8 +46,6 @@ class Frame:
     """It follows a cut."""
     gradual: bool = False
     """It is part of a gradual transition."""
-    blend: bool = False
-    """It is in a transition and shows nothing that the shots on either side don't."""
     sample: "Sample | None" = None
 
 

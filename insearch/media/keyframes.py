@@ -77,9 +77,9 @@ class Candidate:
 
     @functools.cached_property
     def signature(self) -> np.ndarray:
-        """The 64 lowest frequencies, scaled so that distances are in grey levels."""
+        """The 64 lowest frequencies, at a standard exposure, scaled so that distances are in grey levels."""
         grey = cv2.resize(self.detail[..., 0], (100, 100), interpolation=cv2.INTER_AREA)
-        return cv2.dct(grey.astype(np.float32))[:8, :8].ravel() / 100
+        return cv2.dct((grey - grey.mean()) * (50 / (grey.std() + 1)))[:8, :8].ravel() / 100
 
 
 @dataclass

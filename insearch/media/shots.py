@@ -27,6 +27,7 @@ _MOST_FRAMES = 300  # held by a stage on either side of a frame, however close t
 # Seconds.
 _FLASH = 0.4
 _HALF_WINDOWS = (0.08, 0.16, 0.32, 0.64, 1.2, 2.0)  # from the middle of a transition to the frames compared
+_LONGEST_MIXTURE = 5.0
 _LEAST_SHOT = (0.06, 0.3, 0.5)  # beside no, one and two gradual transitions
 _LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)
 
@@ -34,7 +35,6 @@ _LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)
 _ENDS_DIFFER = 0.55  # the least change from end to end
 _BETWEEN = 0.27  # the least part of that change that lies between the middle and either end
 _MISFIT = 0.38  # the greatest part of it that a mixture may leave unexplained
-_PURE_MISFIT = 0.3  # the most that is unexplained, with no motion allowed, in a pure mixture
 
 
 def mark_boundaries(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Frame]:
@@ -58,25 +58,24 @@ def takes(frames: Iterable[Frame]) -> Iterator[Iterator[Frame]]:
 
 
 def keep_long_effects(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
-    """Makes a shot of any transition that lasts `seconds` without being a pure mixture: it may be a pan or a zoom."""
-    held: list[Frame] = []
-    keeping = False
-    for frame in frames:
-        if frame.gradual and not frame.blend:
-            held.append(frame)
-            if not keeping and (frame.end - held[0].time >= seconds or len(held) > _MOST_FRAMES):
-                keeping = held[0].cut = True
-            if not keeping:
-                continue
-            for kept in held:
-                kept.gradual = False
-        else:
-            frame.cut |= keeping
-            keeping = False
-            held.append(frame)
-        yield from held
-        held.clear()
-    yield from held
+    """Makes a shot of any transition that lasts `seconds` and isn't plainly a mixture: it may be a pan or a zoom."""
+    kept = False
+    for gradual, run in itertools.groupby(frames, operator.attrgetter("gradual")):
+        held = [next(run)]
+        if gradual:
+            shown = 0.0
+            for frame in itertools.islice(run, 4 * _MOST_FRAMES):
+                held.append(frame)
+                shown += 0 if is_blank(frame.thumbnail) else frame.end - frame.time
+                if shown > _LONGEST_MIXTURE:
+                    break
+            pure = shown <= _LONGEST_MIXTURE and _is_pure(held[0], held[len(held) // 2], held[-1])
+            kept = shown >= seconds and not pure
+        held[0].cut |= kept
+        for frame in itertools.chain(held, run):
+            if gradual and kept:
+                frame.gradual, frame.cut = False, frame is held[0]
+            yield frame
 
 
 def _scan(frames: Iterable[Frame], seconds: float, visit: Callable[[list[Frame], int], None]) -> Iterator[Frame]:
@@ -149,9 +148,8 @@ def _mark_gradual(window: list[Frame], at: int) -> None:
             return
         first, last = _within_shot(window, at, half)
         if first < at < last and _is_mixture(window[first], middle, window[last]):
-            blend = kernels.misfit(window[first].thumbnail, middle.thumbnail, window[last].thumbnail, 0) < _PURE_MISFIT
             for frame in _transition(window, first, at, last):
-                frame.gradual, frame.blend = True, blend or frame.blend
+                frame.gradual = True
 
 
 def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int]:
@@ -185,8 +183,14 @@ def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
     return unlike > 0.7
 
 
+def _is_pure(a: Frame, middle: Frame, b: Frame) -> bool:
+    """Whether a mixture can't be motion instead: it fits without any, or its edges are as faint as in a dissolve."""
+    first, between, last = (kernels.sharpness(frame.thumbnail[0], 8) for frame in (a, middle, b))
+    return between < 0.35 * (first + last) or kernels.misfit(a.thumbnail, middle.thumbnail, b.thumbnail, 0) < 0.3
+
+
 def _transition(window: list[Frame], first: int, at: int, last: int) -> list[Frame]:
-    """The frames around `at` over which the picture keeps moving from that of `first` towards that of `last`."""
+    """The frames around `at` over which the picture moves steadily the way from `first` to `last`."""
     low, high = _within_shot(window, at, 4 * (window[last].time - window[first].time))
     pictures = np.array([frame.thumbnail.ravel() for frame in window[low : high + 1]], np.float32)
     first, at, last = first - low, at - low, last - low
@@ -228,5 +232,5 @@ def _is_fragment(frames: list[Frame], blank: bool, transitions: int) -> bool:
 def _judged(frames: list[Frame], blank: bool, transitions: int) -> list[Frame]:
     if frames and _is_fragment(frames, blank, transitions):
         for frame in frames:
-            frame.gradual, frame.blend = True, blank
+            frame.gradual = True
     return frames

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import types
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,16 +45,17 @@ class Video:
     def _open(self) -> None:
         import av
 
-        limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
-        try:
-            self._container = av.open(Path(self._path), container_options=limits)
-        except av.FFmpegError as error:
-            raise MediaError(self._path, _why_unreadable(self._path)) from error
-        try:
+        with contextlib.ExitStack() as opened:
+            # FFmpeg gets no name, from which it would guess a format or a protocol, and may open nothing itself.
+            file = opened.enter_context(Path(self._path).open("rb", buffering=0))
+            source = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
+            limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+            try:
+                self._container = opened.enter_context(av.open(source, "r", container_options=limits))
+            except av.FFmpegError as error:
+                raise MediaError(self._path, _why_unreadable(self._path)) from error
             self._stream = self._main_stream()
-        except MediaError:
-            self.close()
-            raise
+            self._opened = opened.pop_all()
         codec = self._stream.codec_context
         codec.thread_type = "AUTO"
         codec.thread_count = 1 if threads() == 1 else min(threads() + 1, 16 if self._quick else 4)
@@ -66,7 +68,7 @@ class Video:
         self._errors, self._position, self._reached = 0, 0, 0.0
 
     def close(self) -> None:
-        self._container.close()
+        self._opened.close()
 
     def fraction(self) -> float:
         """How much of the file has been read."""

@@ -1,0 +1,135 @@
+import gc
+
+import cv2
+import numpy as np
+import pytest
+from footage import HEIGHT, WIDTH, Reading, scene, stills
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist, squareform
+
+from insearch.media.frame import Frame, PicturePixels, thumbnail
+from insearch.media.keyframes import single_link
+from insearch.media.options import MediaOptions
+from insearch.media.picture import as_picture
+from insearch.media.shots import keep_long_effects, takes
+from insearch.media.stream import read_frames
+
+RATE = 10
+SIDE = 20  # a fiftieth of the frame
+
+
+def fixed_camera(seconds, visits=(), speed=0, shake=0):
+    """Noise, flicker and drifting light, and for one second from each of `visits`, a small thing."""
+    random = np.random.default_rng(0)
+    room, thing = scene(0, WIDTH + 8, HEIGHT + 8), scene(1, SIDE, SIDE)
+    noise = random.normal(0, 4, (7, HEIGHT, WIDTH, 3)).astype(np.int16)
+    for number in range(seconds * RATE):
+        time, frame = number / RATE, room.copy()
+        for start in visits:
+            if start <= time < start + 1:
+                left = 10 + int(speed * (time - start))
+                frame[50 : 50 + SIDE, left : left + SIDE] = thing
+        x, y = 4 + random.integers(-shake, shake + 1, 2)
+        light = 1 + 0.2 * np.sin(time / 5) + random.normal(0, 0.01)
+        lit = cv2.convertScaleAbs(frame[y : y + HEIGHT, x : x + WIDTH], alpha=light)
+        yield cv2.add(lit, noise[random.integers(7)], dtype=cv2.CV_8U)
+
+
+def test_nothing_happening_is_one_keyframe():
+    reading = Reading(fixed_camera(60), rate=RATE)
+    assert len(reading.shots) == len(reading.keyframes) == 1
+
+
+@pytest.mark.parametrize("motion", [{}, {"speed": 120}, {"shake": 2}])
+def test_each_visit_to_a_long_take_is_a_shot(motion):
+    visits = [0.0, 4.3, 19.6, 33.1, 39.0]
+    reading = Reading(fixed_camera(40, visits, **motion), rate=RATE)
+    for start in visits:
+        key = next(key for key in reading.keyframes if start <= key.time < start + 1)
+        assert reading.shots[key.shot].start > start - 0.5 and reading.shots[key.shot].end < start + 1.5
+    assert len(reading.keyframes) <= 3 * len(visits)
+    assert [last + 1 for _, last in reading.ranges] == [first for first, _ in reading.ranges[1:]] + [400]
+
+
+def test_a_short_take_stays_whole_and_shows_each_thing_once():
+    reading = Reading(fixed_camera(12, [3, 8]), rate=RATE)
+    assert len(reading.shots) == 1
+    assert sorted(int(key.time) in (3, 8) for key in reading.keyframes) == [False, True]
+
+
+@pytest.mark.parametrize("speed", [1, 4, 10])
+def test_a_moving_camera_misses_nothing_that_stays_a_second(speed):
+    wall = scene(0, 2000)
+    lefts = np.cumsum(speed * (0.5 + np.sin(np.arange(200) / 12))).astype(int)
+    keys = [key.frame for key in Reading([wall[:, x : x + WIDTH] for x in lefts], rate=RATE).keyframes]
+    things = np.arange(0, 2000, 5)
+    shown = np.minimum(things + 40 - lefts[:, None], lefts[:, None] + WIDTH - things).clip(0, 40) / 40
+    stays = np.lib.stride_tricks.sliding_window_view(shown == 1, RATE, 0).all(2).any(0)
+    assert shown[keys].max(0)[stays].min() >= 0.6
+    assert len(keys) <= 3 + np.abs(np.diff(lefts)).sum() / (0.1 * WIDTH)
+
+
+def test_an_edited_shot_with_changing_captions_has_at_most_three():
+    talk = [frame.copy() for frame in stills(150)]
+    for number, frame in enumerate(talk):
+        frame[-12:, 20:-20] = scene(10 + number // 15, WIDTH - 40, 12)
+    shots = [key.shot for key in Reading(talk + stills(20, seed=1), rate=RATE).keyframes]
+    assert 1 <= shots.count(0) <= 3 and shots.count(1) == 1
+
+
+def test_the_sharp_frames_are_preferred():
+    blurred = cv2.GaussianBlur(scene(0), (0, 0), 1.2)
+    for sharp in ([8], range(40, 60)):
+        [key] = Reading([scene(0) if number in sharp else blurred for number in range(80)]).keyframes
+        assert key.frame in sharp
+
+
+def test_blank_frames_are_never_keyframes():
+    dark = np.random.default_rng(0).integers(0, 5, (HEIGHT, WIDTH, 3), np.uint8)
+    title = cv2.putText(dark.copy(), "end", (70, 60), 0, 0.3, (255, 255, 255))
+    assert not Reading([dark] * 30).keyframes and not Reading([dark + 250] * 30).keyframes
+    assert [key.shot for key in Reading(stills(30) + [dark] * 30 + stills(30, seed=1)).keyframes] == [0, 2]
+    assert len(Reading([title] * 30).keyframes) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "mixed", "shots"),
+    [(30, False, [10, 30, 10]), (9, False, [10, 10]), (30, True, [10, 10]), (80, True, [10, 80, 10])],
+)
+def test_a_long_pan_taken_for_a_transition_is_kept_as_a_shot(length, mixed, shots):
+    wall, frames = scene(0, 2 * WIDTH), []
+    for number in range(20 + length):
+        share = np.clip((number - 10) / length, 0, 1)
+        pixels = wall[:, int(share * WIDTH) :][:, :WIDTH]
+        if mixed:
+            pixels = cv2.addWeighted(wall[:, :WIDTH], 1 - share, wall[:, WIDTH:], share, 0)
+        small = thumbnail(PicturePixels(as_picture(pixels)))
+        frames.append(
+            Frame(number, number / RATE, (number + 1) / RATE, small, None, gradual=10 <= number < 10 + length)
+        )
+    assert [len(list(take)) for take in takes(keep_long_effects(frames, 1.0))] == shots
+
+
+def test_memory_doesnt_grow_with_length():
+    alive = []
+
+    def frames():
+        for number, frame in enumerate(fixed_camera(80, range(2, 80, 3))):
+            if number in (400, 790):
+                kinds = [type(thing) for thing in gc.get_objects()]
+                alive.append((kinds.count(Frame), kinds.count(PicturePixels)))
+            yield number / RATE, frame
+
+    gc.collect()
+    for _ in read_frames(frames(), MediaOptions()):
+        pass
+    assert (np.array(alive) < (90, 40)).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_single_link_agrees_with_scipy(seed):
+    distances = pdist(np.random.default_rng(seed).random((12, 2)))
+    tree = linkage(distances, "single")
+    wanted = min(fcluster(tree, 0.35, "distance"), fcluster(tree, 3, "maxclust"), key=max)
+    found = single_link(squareform(distances), 0.35, 3)
+    assert np.array_equal(found[:, None] == found, wanted[:, None] == wanted)

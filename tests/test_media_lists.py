@@ -1,0 +1,127 @@
+"""Folders, text files and shot tables."""
+
+import os
+from fractions import Fraction
+
+import pytest
+from footage import Reading, error, scene, stills, write
+
+from insearch.errors import InputError
+from insearch.media import text
+from insearch.media.files import Found, Skipped, find_media
+from insearch.media.shot_table import Span, read_shot_table
+
+LIST = "<VideoFileList><VideoFile><id>7</id><filename>été.mp4</filename></VideoFile></VideoFileList>"
+ROWS = ["7 shot7_1 T00:00:00:00F25 T00:00:01:04F25", "7 shot7_2 T00:00:01:05F25 T01:00:00:00F25"]
+SPANS = {"été.mp4": [Span("shot7_1", 0, 29), Span("shot7_2", 30, 90000)]}
+
+
+def table(folder, content, encoding="utf-8", videos=LIST):
+    (folder / "shots.txt").write_bytes(content.encode(encoding))
+    (folder / "videos.xml").write_bytes(videos.encode(encoding))
+    return read_shot_table(folder / "shots.txt", folder / "videos.xml")
+
+
+def test_a_folder(tmp_path):
+    wanted = ["a/deep/1.JPG", "a/x.mp4", "b.png", "folder.jpg/c.heic"]
+    ignored = [
+        ".DS_Store",
+        "a/._x.mp4",
+        ".git/a.png",
+        "notes.txt",
+        "mp4",
+        "old/insearch.sqlite",
+        "old/t.jpg",
+        "new/t.jpg",
+    ]
+    for name in wanted + ignored:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    (tmp_path / "gone.mp4").symlink_to("nowhere")
+    (tmp_path / "self").symlink_to("self")
+    os.mkfifo(tmp_path / "pipe.mp4")
+    entries = list(find_media(tmp_path, tmp_path / "new"))
+    assert entries[:4] == [Found(str(tmp_path / n), n, len(n), (tmp_path / n).stat().st_mtime_ns) for n in wanted]
+    assert [(type(entry), entry.file) for entry in entries[4:]] == [
+        (Skipped, str(tmp_path / name)) for name in ("gone.mp4", "pipe.mp4", "self")
+    ]
+    assert [found.name for found in find_media(tmp_path / "notes.txt", None)] == ["notes.txt"]
+
+
+def test_a_link_to_a_folder_elsewhere_is_followed(tmp_path):
+    for name in ("media", "disk"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "disk/a.jpg").touch()
+    (tmp_path / "media/link").symlink_to(tmp_path / "disk")
+    assert [found.name for found in find_media(tmp_path / "media", None)] == ["link/a.jpg"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_in_any_encoding(tmp_path, encoding):
+    content = (
+        "topic 0 plain.jpg 1\n" * (3 if encoding == "cp1252" else 20000)
+        + "La façade de l'hôtel a été rénovée près de la crèche.\n" * 5
+    )
+    (tmp_path / "a").write_bytes(content.encode(encoding))
+    assert text.read_text(tmp_path / "a") == content
+
+
+def test_text_that_cant_be_read(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="missing"):
+        text.read_text(tmp_path / "missing")
+    (tmp_path / "a").write_text("x" * 11)
+    monkeypatch.setattr(text, "MAX_BYTES", 10)
+    with pytest.raises(InputError, match="larger"):
+        text.read_text(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n".join(ROWS),
+        "\r\n\r\n".join(["videoId shotId start end", *reversed(ROWS), "# the end"]),
+        "\n".join(row.replace(" ", ";") for row in ROWS),
+        "\n".join('"' + row.replace(" ", '"\t"') + '"' for row in ROWS),
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_shot_table(tmp_path, content, encoding):
+    assert table(tmp_path, content, encoding) == SPANS
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("7 b T00:00:02:00F25", "3 fields"),
+        ("7 b T00:00:02:25F25 T00:00:03:00F25", "isn't a time"),
+        ("7 b T00:00:03:00F25 T00:00:02:00F25", "before its start"),
+        ("8 b T00:00:02:00F25 T00:00:03:00F25", "video 8"),
+        (ROWS[0], "already on line 1"),
+    ],
+)
+def test_a_bad_row_is_named(tmp_path, row, message):
+    with pytest.raises(InputError, match=rf"shots\.txt, line 2: .*{message}"):
+        table(tmp_path, f"{ROWS[0]}\n{row}")
+
+
+@pytest.mark.parametrize("videos", ["<a>", "<a/>", LIST.replace("7", "")])
+def test_a_bad_video_list_is_named(tmp_path, videos):
+    with pytest.raises(InputError, match=r"videos\.xml"):
+        table(tmp_path, ROWS[0], videos=videos)
+
+
+@pytest.mark.parametrize(("rate", "length"), [(25, 25), (50, 50), (10, 10), (Fraction(30000, 1001), 30)])
+def test_spans_are_mapped_by_time(tmp_path, rate, length):
+    path = write(tmp_path / "a.mkv", stills(length, length, length), rate=rate)
+    reading = Reading(path, [Span("c", 50, 74), Span("a", 0, 24), Span("late", 500, 600)])
+    assert [shot.name for shot in reading.shots] == ["a", "c"]
+    assert reading.ranges == [(0, length - 1), (2 * length, 3 * length - 1)]
+    assert [error(key.picture.pixels, scene(2 * key.shot)) < 6 for key in reading.keyframes] == [True, True]
+    assert "late" in reading.damage[0]
+
+
+def test_spans_of_one_frame_and_overlapping_spans_have_keyframes(tmp_path):
+    reading = Reading(write(tmp_path / "a.mp4", stills(40)), [Span("a", 0, 20), Span("b", 18, 30), Span("c", 31, 31)])
+    assert reading.ranges == [(0, 20), (18, 30), (31, 31)]
+    assert [key.shot for key in reading.keyframes] == [0, 1, 2]

@@ -1,0 +1,156 @@
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from footage import Reading, error, scene
+from PIL import Image, ImageFile, ImageOps
+
+from insearch.errors import InputError, MediaError
+from insearch.media.options import MediaOptions
+from insearch.media.picture import as_picture, read_mask, read_picture
+
+PIXELS = scene(0)
+IMAGE = Image.fromarray(PIXELS)
+
+
+def saved(path, image=IMAGE, **options):
+    image.save(path, **options)
+    return path
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("code", range(1, 9))
+def test_every_exif_orientation(tmp_path, format, code):
+    tagged = IMAGE.copy()
+    tagged.getexif()[0x0112] = code
+    upright = ImageOps.exif_transpose(tagged)
+    path = saved(tmp_path / "picture", format=format, exif=tagged.getexif().tobytes())
+    picture = read_picture(path, 80)
+    assert picture.size == upright.size
+    assert error(picture.pixels, np.asarray(upright.reduce(2))) < 5
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM", "JPEG2000"])
+def test_content_decides_the_format(tmp_path, format):
+    reading = Reading(saved(tmp_path / "named wrongly.mp4", format=format))
+    assert [(shot.suffix, shot.start) for shot in reading.shots] == [("", None)]
+    assert error(reading.keyframes[0].picture.pixels, PIXELS) < 8
+    assert not reading.damage
+
+
+def test_cmyk(tmp_path):
+    assert error(read_picture(saved(tmp_path / "a.jpg", IMAGE.convert("CMYK"), quality=95)).pixels, PIXELS) < 4
+
+
+@pytest.mark.parametrize(("white", "dtype"), [(65535, np.uint16), (4095, np.uint16), (1, np.float32), (255, np.int32)])
+def test_deep_grey(tmp_path, white, dtype):
+    grey = PIXELS[..., 0]
+    path = saved(tmp_path / "a.tif", Image.fromarray((grey / 255 * white).astype(dtype)))
+    assert error(read_picture(path).pixels[..., 1], grey) < 1
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_what_is_transparent_is_white(tmp_path, mode):
+    pixels = np.dstack([PIXELS, np.full(PIXELS.shape[:2], 255, np.uint8)])
+    pixels[:40] = 0
+    image = Image.fromarray(pixels)
+    picture = read_picture(saved(tmp_path / "a.png", image.quantize() if mode == "P" else image.convert(mode)))
+    assert (picture.pixels[:40] == 255).all() and picture.pixels[40:].mean() < 200
+
+
+@pytest.mark.parametrize("options", [{"format": "JPEG"}, {"format": "JPEG", "progressive": True}, {"format": "PNG"}])
+def test_a_cut_file_gives_what_it_has_and_a_warning(tmp_path, options):
+    path = saved(tmp_path / "cut", **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    reading = Reading(path)
+    assert error(reading.keyframes[0].picture.pixels[:60], PIXELS[:60]) < 8
+    assert reading.damage and not ImageFile.LOAD_TRUNCATED_IMAGES
+
+
+def test_pages_are_shots(tmp_path):
+    pages = [IMAGE, Image.new("RGB", (50, 50), "white"), Image.fromarray(scene(1, 90, 200))]
+    reading = Reading(saved(tmp_path / "a.tif", save_all=True, append_images=pages[1:]))
+    assert [shot.suffix for shot in reading.shots] == ["#0", "#1", "#2"]
+    assert [(key.shot, key.picture.size) for key in reading.keyframes] == [(0, (160, 120)), (2, (90, 200))]
+
+
+def test_the_second_picture_in_a_phones_jpeg_is_no_page(tmp_path):
+    path = saved(tmp_path / "a.jpg", format="MPO", save_all=True, append_images=[IMAGE.reduce(2)])
+    assert [shot.suffix for shot in Reading(path).shots] == [""]
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP"])
+def test_an_animation_is_a_video(tmp_path, format):
+    rest = [Image.fromarray(scene(seed)) for seed in (1, 2)]
+    reading = Reading(
+        saved(tmp_path / "a", format=format, save_all=True, append_images=rest, duration=[700, 1200, 500])
+    )
+    assert reading.times == [(0, 0.7), (0.7, 1.9), (1.9, 2.4)]
+    assert error(reading.keyframes[1].picture.pixels, scene(1)) < 8
+
+
+def test_a_picture_is_shrunk_but_never_enlarged(tmp_path):
+    path = saved(tmp_path / "a.jpg", IMAGE.resize((1601, 1203)))
+    assert (read_picture(path, 160).size, read_picture(path, 160).pixels.shape) == ((1601, 1203), (120, 160, 3))
+    assert read_picture(path, 5000).pixels.shape == (1203, 1601, 3)
+
+
+def test_unusable_files_are_named_with_a_reason(tmp_path):
+    huge = bytearray(saved(tmp_path / "a.png").read_bytes())
+    huge[16:24] = struct.pack(">II", 60000, 60000)
+    huge[29:33] = struct.pack(">I", zlib.crc32(huge[12:29]))
+    for content, reason in [(b"", "empty"), (b"<html>404</html>", "known format"), (huge, "pixels")]:
+        (tmp_path / "bad.png").write_bytes(content)
+        for read in (read_picture, read_mask, Reading):
+            with pytest.raises(MediaError, match=rf"bad\.png: .*{reason}"):
+                read(tmp_path / "bad.png")
+    with pytest.raises(MediaError, match="no such file"):
+        read_picture(tmp_path / "missing.jpg")
+
+
+def test_masks_however_they_are_saved(tmp_path):
+    target = np.zeros((48, 64), bool)
+    target[8:24, 16:56] = True
+    ones = target.astype(np.uint8)
+    palette = Image.fromarray(ones).convert("P")
+    palette.putpalette([0, 0, 0, 128, 0, 0])
+    masks = {
+        "bits.png": Image.fromarray(target),
+        "ones.png": Image.fromarray(ones),
+        "deep.png": Image.fromarray(ones * np.uint16(65535)),
+        "lossy.jpg": Image.fromarray(ones * 255),
+        "colour.bmp": Image.fromarray(np.dstack([ones * 255] * 3)),
+        "palette.png": palette,
+        "black on clear.png": Image.fromarray(np.dstack([ones * 0, ones * 255])),
+        "white on clear.png": Image.fromarray(np.dstack([ones * 0 + 255, ones * 255])),
+    }
+    for name, mask in masks.items():
+        assert np.array_equal(read_mask(saved(tmp_path / name, mask)), target), name
+    assert not read_mask(saved(tmp_path / "empty.png", Image.new("L", (9, 9)))).any()
+
+
+def test_arrays():
+    assert np.array_equal(as_picture(PIXELS[::-1]).pixels, PIXELS[::-1])
+    assert not np.shares_memory(as_picture(PIXELS).pixels, PIXELS)
+    assert as_picture(PIXELS[..., 0], 40).pixels.shape == (30, 40, 3)
+    for bad in (PIXELS / 255, PIXELS[..., :2], PIXELS[:0], PIXELS[0, 0], PIXELS[None], "a.jpg", [[1], [2, 3]]):
+        with pytest.raises(InputError, match="a picture must"):
+            as_picture(bad)
+
+
+@pytest.mark.parametrize("bad", [{"max_side": 0}, {"min_area": float("nan")}, {"long_take": "3"}, {"gradual": 2}])
+def test_options_are_checked(bad):
+    with pytest.raises(InputError, match=next(iter(bad))):
+        MediaOptions(**bad)
+
+
+def test_a_jpeg_needs_no_video_or_heic_library(tmp_path):
+    script = (
+        "import sys; from insearch.media import picture, stream; picture.read_picture(sys.argv[1]);"
+        "assert not {'av', 'pi_heif', 'cv2'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, saved(tmp_path / "a.jpg")], check=True, cwd=Path(__file__).parents[1])
