@@ -77,23 +77,26 @@ struct Avx2Lanes {
   INSEARCH_AVX2 static __m256i load(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
   INSEARCH_AVX2 static void store(void* at, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(at), value); }
 
-  // The empty asm stops the compiler from computing all products first, for which it has no registers.
-  INSEARCH_AVX2 static void add_products(__m256i& sum, __m256i x, __m256i y) {
-    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(x, y));
-    asm volatile("" : "+x"(sum));
+  // With intrinsics the compiler computes all products first, and runs out of registers.
+  INSEARCH_AVX2 static __m256i add_products(__m256i sum, __m256i x, __m256i y) {
+    __m256i products;
+    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(x), "x"(y));
+    return sum;
   }
 
   INSEARCH_AVX2 static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
     constexpr int kRows = 6;
     for (int j = 0; j < kPanel; j += 16) {
       for (int i = 0; i < kPanel; i += kRows) {
-        __m256i sums[kRows][2] = {};
+        __m256i sums[kRows][2];
+#pragma GCC unroll 6
+for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
         for (int64_t at = 0; at < pairs * kPanel; at += kPanel) {
           const __m256i low = load(b + at + j), high = load(b + at + j + 8);
 #pragma GCC unroll 6
           for (int r = 0; r < kRows; ++r) {
             const __m256i x = _mm256_set1_epi32(same_bits<int32_t>(a[at + i + r]));
-            add_products(sums[r][0], x, low), add_products(sums[r][1], x, high);
+            sums[r][0] = add_products(sums[r][0], x, low), sums[r][1] = add_products(sums[r][1], x, high);
           }
         }
 #pragma GCC unroll 6
@@ -136,10 +139,18 @@ struct Avx2Lanes {
 };
 
 struct VnniLanes : Avx2Lanes {
+  // Around the intrinsic, GCC 12 copies each sum to another register and back.
+  INSEARCH_VNNI static __m512i add_products(__m512i sum, __m512i x, __m512i y) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
+    return sum;
+  }
+
   INSEARCH_VNNI static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
     constexpr int kRows = 8, kRegisters = kPanel / 16;
     for (int i = 0; i < kPanel; i += kRows) {
-      __m512i sums[kRows][kRegisters] = {};
+      __m512i sums[kRows][kRegisters];
+#pragma GCC unroll 24
+for (int s = 0; s < kRows * kRegisters; ++s) sums[s / kRegisters][s % kRegisters] = _mm512_setzero_si512();
       for (int64_t at = 0; at < pairs * kPanel; at += kPanel) {
         __m512i columns[kRegisters];
 #pragma GCC unroll 3
@@ -147,9 +158,8 @@ struct VnniLanes : Avx2Lanes {
 #pragma GCC unroll 8
         for (int r = 0; r < kRows; ++r) {
           const __m512i x = _mm512_set1_epi32(same_bits<int32_t>(a[at + i + r]));
-          // Around the intrinsic, GCC 12 copies each sum to another register and back.
 #pragma GCC unroll 3
-          for (int c = 0; c < kRegisters; ++c) asm("vpdpwssd %2, %1, %0" : "+v"(sums[r][c]) : "v"(x), "v"(columns[c]));
+          for (int c = 0; c < kRegisters; ++c) sums[r][c] = add_products(sums[r][c], x, columns[c]);
         }
       }
 #pragma GCC unroll 24
