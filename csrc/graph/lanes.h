@@ -1,12 +1,11 @@
 // The inner loops of the neighbour search, for each instruction set.
 //
-// A panel is 48 vectors of int16, laid out [pair of dimensions][vector][2]. Each set has
-//   multiply(a, b, pairs, tile)   tile[i][j] = the dot product of a's vector i and b's vector j
-//   keep(values, ids, size, bar, out_values, out_ids)   copies the entries that reach the bar, and returns how many.
-//     It may work in place, reads `size` rounded up to kKeepStep, and may write that far.
+// A panel is 48 vectors of int16 in three strips, each laid out [pair of dimensions][16 vectors][2]. Each set has
+//   multiply(a, b, pairs, tile)   tile[i][j] = the dot product of vector i of panel a and vector j of panel b
+//   reaching(values, bar)         a bit for each of 48 values that reaches the bar
+//   transpose(in, out)
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -21,8 +20,7 @@
 
 namespace insearch::graph {
 
-constexpr int kPanel = 48;
-constexpr int kKeepStep = 16;
+constexpr int kStrip = 16, kStrips = 3, kPanel = kStrips * kStrip;
 
 struct Pair {
   int16_t first, second;
@@ -30,27 +28,28 @@ struct Pair {
 
 using Tile = int32_t[kPanel][kPanel];
 
+// Where a vector's first pair lies in its panel. The next is kStrip further.
+inline int64_t place_in_panel(int vector, int64_t pairs) { return vector / kStrip * kStrip * pairs + vector % kStrip; }
+
 struct PortableLanes {
   static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
-    for (int i = 0; i < kPanel; ++i) {
-      int32_t sums[kPanel] = {};
-      for (int64_t p = 0; p < pairs; ++p) {
-        const Pair x = a[p * kPanel + i], *row = b + p * kPanel;
-        for (int j = 0; j < kPanel; ++j) sums[j] += x.first * row[j].first + x.second * row[j].second;
+    for (int j = 0; j < kPanel; j += kStrip) {
+      for (int i = 0; i < kPanel; ++i) {
+        const Pair *x = a + place_in_panel(i, pairs), *y = b + place_in_panel(j, pairs);
+        int32_t sums[kStrip] = {};
+        for (int64_t p = 0; p < pairs; ++p, x += kStrip, y += kStrip) {
+#pragma GCC unroll 1
+          for (int c = 0; c < kStrip; ++c) sums[c] += x->first * y[c].first + x->second * y[c].second;
+        }
+        memcpy(&tile[i][j], sums, sizeof(sums));
       }
-      memcpy(tile[i], sums, sizeof(sums));
     }
   }
 
-  static int keep(const int32_t* values, const int32_t* ids, int size, int32_t bar, int32_t* out_values,
-                  int32_t* out_ids) {
-    int kept = 0;
-    for (int i = 0; i < size; ++i) {
-      const int32_t value = values[i];
-      out_values[kept] = value, out_ids[kept] = ids[i];
-      kept += value >= bar;
-    }
-    return kept;
+  static uint64_t reaching(const int32_t* values, int32_t bar) {
+    uint64_t bits = 0;
+    for (int i = 0; i < kPanel; ++i) bits |= uint64_t(values[i] >= bar) << i;
+    return bits;
   }
 
   static void transpose(const Tile& in, Tile& out) {
@@ -62,62 +61,26 @@ struct PortableLanes {
 
 #if defined(__x86_64__)
 
-// For each mask of eight lanes, the lanes that it holds.
-inline constexpr auto kKeptLanes = [] {
-  std::array<std::array<uint8_t, 8>, 256> table{};
-  for (int mask = 0; mask < 256; ++mask) {
-    for (int lane = 0, kept = 0; lane < 8; ++lane) {
-      if (mask >> lane & 1) table[mask][kept++] = lane;
-    }
-  }
-  return table;
-}();
-
-struct Avx2Lanes {
-  INSEARCH_AVX2 static __m256i load(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
-  INSEARCH_AVX2 static void store(void* at, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(at), value); }
-
-  // With intrinsics the compiler computes all products first, and runs out of registers.
-  INSEARCH_AVX2 static __m256i add_products(__m256i sum, __m256i x, __m256i y) {
-    __m256i products;
-    asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(x), "x"(y));
-    return sum;
-  }
-
+class Avx2Lanes {
+ public:
   INSEARCH_AVX2 static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
-    constexpr int kRows = 6;
-    for (int j = 0; j < kPanel; j += 16) {
-      for (int i = 0; i < kPanel; i += kRows) {
-        __m256i sums[kRows][2];
-#pragma GCC unroll 6
-for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256();
-        for (int64_t at = 0; at < pairs * kPanel; at += kPanel) {
-          const __m256i low = load(b + at + j), high = load(b + at + j + 8);
-#pragma GCC unroll 6
-          for (int r = 0; r < kRows; ++r) {
-            const __m256i x = _mm256_set1_epi32(same_bits<int32_t>(a[at + i + r]));
-            sums[r][0] = add_products(sums[r][0], x, low), sums[r][1] = add_products(sums[r][1], x, high);
-          }
-        }
-#pragma GCC unroll 6
-        for (int r = 0; r < kRows; ++r) store(&tile[i + r][j], sums[r][0]), store(&tile[i + r][j + 8], sums[r][1]);
+    for (int j = 0; j < kPanel; j += kStrip) {
+      for (int i = 0; i < kPanel; i += kStrip) {
+        const Pair *x = a + place_in_panel(i, pairs), *y = b + place_in_panel(j, pairs);
+        multiply_rows<true>(x, y, pairs, &tile[i][j]);
+        multiply_rows<false>(x + 6, y, pairs, &tile[i + 6][j]);
+        multiply_rows<false>(x + 11, y, pairs, &tile[i + 11][j]);
       }
     }
   }
 
-  INSEARCH_AVX2 static int keep(const int32_t* values, const int32_t* ids, int size, int32_t bar, int32_t* out_values,
-                                int32_t* out_ids) {
-    const __m256i below = _mm256_set1_epi32(bar - 1);
-    int64_t kept = 0;
-    for (int i = 0; i < size; i += 8) {
-      const __m256i some = load(values + i);
-      const uint32_t mask = _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpgt_epi32(some, below)));
-      const __m256i lanes = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(&kKeptLanes[mask])));
-      store(out_ids + kept, _mm256_permutevar8x32_epi32(load(ids + i), lanes));
-      store(out_values + kept, _mm256_permutevar8x32_epi32(some, lanes));
-      kept += __builtin_popcount(mask);
+  INSEARCH_AVX2 static uint64_t reaching(const int32_t* values, int32_t bar) {
+    uint64_t below = 0;
+    for (int i = 0; i < kPanel; i += 8) {
+      const __m256i less = _mm256_cmpgt_epi32(_mm256_set1_epi32(bar), load(values + i));
+      below |= uint64_t(_mm256_movemask_ps(_mm256_castsi256_ps(less))) << i;
     }
-    return kept;
+    return below ^ ((uint64_t(1) << kPanel) - 1);
   }
 
   // Two blocks of 4 x 4 at a time, one in each half of the registers.
@@ -136,81 +99,123 @@ for (int r = 0; r < kRows; ++r) sums[r][0] = sums[r][1] = _mm256_setzero_si256()
       }
     }
   }
+
+ private:
+  INSEARCH_AVX2 static __m256i load(const void* at) { return _mm256_loadu_si256(static_cast<const __m256i*>(at)); }
+  INSEARCH_AVX2 static void store(void* at, __m256i value) { _mm256_storeu_si256(static_cast<__m256i*>(at), value); }
+
+  // The products of one vector with a strip.
+  struct Sums {
+    __m256i low, high;
+
+    // With intrinsics the compiler computes all products first, and runs out of registers.
+    INSEARCH_AVX2 void add(Pair pair, __m256i first, __m256i second) {
+      __m256i x = _mm256_set1_epi32(same_bits<int32_t>(pair)), products;
+      asm("vpmaddwd %4, %2, %3; vpmaddwd %5, %2, %2; vpaddd %3, %0, %0; vpaddd %2, %1, %1"
+          : "+x"(low), "+x"(high), "+&x"(x), "=&x"(products)
+          : "x"(first), "x"(second));
+    }
+
+    INSEARCH_AVX2 void write(int32_t* out, int row) const {
+      store(out + row * kPanel, low), store(out + row * kPanel + 8, high);
+    }
+  };
+
+  // Five or six vectors by a strip.
+  template <bool kSix>
+  INSEARCH_AVX2 static void multiply_rows(const Pair* x, const Pair* y, int64_t pairs, int32_t* out) {
+    Sums s0{}, s1{}, s2{}, s3{}, s4{}, s5{};  // an array would stay in memory
+    for (const Pair* end = y + pairs * kStrip; y < end; x += kStrip, y += kStrip) {
+      const __m256i low = load(y), high = load(y + 8);
+      s0.add(x[0], low, high), s1.add(x[1], low, high), s2.add(x[2], low, high);
+      s3.add(x[3], low, high), s4.add(x[4], low, high);
+      if (kSix) s5.add(x[5], low, high);
+    }
+    s0.write(out, 0), s1.write(out, 1), s2.write(out, 2), s3.write(out, 3), s4.write(out, 4);
+    if (kSix) s5.write(out, 5);
+  }
 };
 
-struct VnniLanes : Avx2Lanes {
-  // Around the intrinsic, GCC 12 copies each sum to another register and back.
-  INSEARCH_VNNI static __m512i add_products(__m512i sum, __m512i x, __m512i y) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(y));
-    return sum;
-  }
-
+class VnniLanes : public Avx2Lanes {
+ public:
   INSEARCH_VNNI static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
-    constexpr int kRows = 8, kRegisters = kPanel / 16;
+    constexpr int kRows = 8;
     for (int i = 0; i < kPanel; i += kRows) {
-      __m512i sums[kRows][kRegisters];
+      const Pair* x = a + place_in_panel(i, pairs);
+      __m512i sums[kRows * kStrips];
 #pragma GCC unroll 24
-for (int s = 0; s < kRows * kRegisters; ++s) sums[s / kRegisters][s % kRegisters] = _mm512_setzero_si512();
-      for (int64_t at = 0; at < pairs * kPanel; at += kPanel) {
-        __m512i columns[kRegisters];
+      for (int s = 0; s < kRows * kStrips; ++s) sums[s] = _mm512_setzero_si512();
+      for (int64_t at = 0; at < pairs * kStrip; at += kStrip) {
+        __m512i strips[kStrips];
 #pragma GCC unroll 3
-        for (int c = 0; c < kRegisters; ++c) columns[c] = _mm512_loadu_si512(b + at + 16 * c);
-#pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) {
-          const __m512i x = _mm512_set1_epi32(same_bits<int32_t>(a[at + i + r]));
-#pragma GCC unroll 3
-          for (int c = 0; c < kRegisters; ++c) sums[r][c] = add_products(sums[r][c], x, columns[c]);
-        }
+        for (int c = 0; c < kStrips; ++c) strips[c] = _mm512_loadu_si512(b + c * kStrip * pairs + at);
+#pragma GCC unroll 24
+        for (int s = 0; s < kRows * kStrips; ++s) sums[s] = add(sums[s], x[at + s / kStrips], strips[s % kStrips]);
       }
 #pragma GCC unroll 24
-      for (int s = 0; s < kRows * kRegisters; ++s) {
-        _mm512_storeu_si512(&tile[i + s / kRegisters][16 * (s % kRegisters)], sums[s / kRegisters][s % kRegisters]);
-      }
+      for (int s = 0; s < kRows * kStrips; ++s)
+        _mm512_storeu_si512(&tile[i + s / kStrips][s % kStrips * kStrip], sums[s]);
     }
   }
 
-  INSEARCH_VNNI static int keep(const int32_t* values, const int32_t* ids, int size, int32_t bar, int32_t* out_values,
-                                int32_t* out_ids) {
-    int64_t kept = 0;
-    for (int i = 0; i < size; i += 16) {
-      const __m512i some = _mm512_loadu_si512(values + i), their_ids = _mm512_loadu_si512(ids + i);
-      const __mmask16 mask = _mm512_cmpge_epi32_mask(some, _mm512_set1_epi32(bar));
-      _mm512_storeu_si512(out_ids + kept, _mm512_mask_compress_epi32(their_ids, mask, their_ids));
-      _mm512_storeu_si512(out_values + kept, _mm512_mask_compress_epi32(some, mask, some));
-      kept += __builtin_popcount(mask);
+  INSEARCH_VNNI static uint64_t reaching(const int32_t* values, int32_t bar) {
+    uint64_t bits = 0;
+    for (int i = 0; i < kPanel; i += 16) {
+      bits |= uint64_t(_mm512_cmpge_epi32_mask(_mm512_loadu_si512(values + i), _mm512_set1_epi32(bar))) << i;
     }
-    return kept;
+    return bits;
+  }
+
+ private:
+  // Around the intrinsic, GCC 12 copies each sum to another register and back.
+  INSEARCH_VNNI static __m512i add(__m512i sum, Pair pair, __m512i strip) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(_mm512_set1_epi32(same_bits<int32_t>(pair))), "v"(strip));
+    return sum;
   }
 };
 
 #elif defined(__aarch64__)
 
-struct NeonLanes : PortableLanes {
-  template <int kRow>
-  static void add_products(int32x4_t (&sums)[4][4], int16x8_t x, const int16x8x2_t (&columns)[2]) {
-#pragma GCC unroll 2
-    for (int c = 0; c < 2; ++c) {
-      int32x4_t &low = sums[kRow][2 * c], &high = sums[kRow][2 * c + 1];
-      low = vmlal_laneq_s16(low, vget_low_s16(columns[c].val[0]), x, 2 * kRow);
-      high = vmlal_high_laneq_s16(high, columns[c].val[0], x, 2 * kRow);
-      low = vmlal_laneq_s16(low, vget_low_s16(columns[c].val[1]), x, 2 * kRow + 1);
-      high = vmlal_high_laneq_s16(high, columns[c].val[1], x, 2 * kRow + 1);
-    }
-  }
-
+class NeonLanes : public PortableLanes {
+ public:
   static void multiply(const Pair* a, const Pair* b, int64_t pairs, Tile& tile) {
-    for (int j = 0; j < kPanel; j += 16) {
+    for (int j = 0; j < kPanel; j += kStrip) {
       for (int i = 0; i < kPanel; i += 4) {
+        const Pair *x = a + place_in_panel(i, pairs), *y = b + place_in_panel(j, pairs);
         int32x4_t sums[4][4] = {};
-        for (int64_t at = 0; at < pairs * kPanel; at += kPanel) {
-          const int16x8x2_t columns[2] = {vld2q_s16(&b[at + j].first), vld2q_s16(&b[at + j + 8].first)};
-          const int16x8_t x = vld1q_s16(&a[at + i].first);
-          add_products<0>(sums, x, columns), add_products<1>(sums, x, columns);
-          add_products<2>(sums, x, columns), add_products<3>(sums, x, columns);
+        for (int64_t p = 0; p < pairs; ++p, x += kStrip, y += kStrip) {
+          const int16x8x2_t strip[2] = {vld2q_s16(&y->first), vld2q_s16(&y[8].first)};
+          const int16x8_t rows = vld1q_s16(&x->first);
+          add<0>(sums, rows, strip), add<1>(sums, rows, strip), add<2>(sums, rows, strip), add<3>(sums, rows, strip);
         }
 #pragma GCC unroll 16
         for (int s = 0; s < 16; ++s) vst1q_s32(&tile[i + s / 4][j + 4 * (s % 4)], sums[s / 4][s % 4]);
       }
+    }
+  }
+
+  static uint64_t reaching(const int32_t* values, int32_t bar) {
+    uint64_t bits = 0;
+    for (int first = 0; first < kPanel; first += kPanel / 2) {
+      uint32x4_t some{}, lanes{1, 2, 4, 8};
+      for (int i = first; i < first + kPanel / 2; i += 4, lanes <<= 4) {
+        some |= vcgeq_s32(vld1q_s32(values + i), vdupq_n_s32(bar)) & lanes;
+      }
+      bits |= uint64_t(vaddvq_u32(some)) << first;
+    }
+    return bits;
+  }
+
+ private:
+  template <int kRow>
+  static void add(int32x4_t (&sums)[4][4], int16x8_t rows, const int16x8x2_t (&strip)[2]) {
+#pragma GCC unroll 2
+    for (int c = 0; c < 2; ++c) {
+      int32x4_t &low = sums[kRow][2 * c], &high = sums[kRow][2 * c + 1];
+      low = vmlal_laneq_s16(low, vget_low_s16(strip[c].val[0]), rows, 2 * kRow);
+      high = vmlal_high_laneq_s16(high, strip[c].val[0], rows, 2 * kRow);
+      low = vmlal_laneq_s16(low, vget_low_s16(strip[c].val[1]), rows, 2 * kRow + 1);
+      high = vmlal_high_laneq_s16(high, strip[c].val[1], rows, 2 * kRow + 1);
     }
   }
 };

@@ -23,16 +23,44 @@ constexpr double kOne = double(kScale) * kScale;
 constexpr int32_t kNever = std::numeric_limits<int32_t>::min(), kClosed = std::numeric_limits<int32_t>::max();
 constexpr int kBlock = 4;  // a task multiplies this many panels by as many, which stay in the core's cache
 
-template <class Product>
-float sum_over_lanes(int64_t size, Product product) {
-  float lanes[Units::kLanes] = {};
+template <class Visit>
+void for_each_bit(uint64_t bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
+using Eight = float __attribute__((vector_size(32), aligned(4), may_alias));
+
+// The dot products of `a` with kCount vectors, whose loads from memory overlap.
+template <int kCount>
+void dot_products(const float* a, const float* const* others, int64_t size, float* out) {
+  Eight sums[kCount] = {};
   for (int64_t i = 0; i < size; i += Units::kLanes) {
-#pragma GCC unroll 1
-    for (int j = 0; j < Units::kLanes; ++j) lanes[j] += product(i + j);
+    const Eight* x = reinterpret_cast<const Eight*>(a + i);
+#pragma GCC unroll 8
+    for (int c = 0; c < kCount; ++c) {
+      const Eight* y = reinterpret_cast<const Eight*>(others[c] + i);
+      sums[c] += x[0] * y[0];
+      sums[c] += x[1] * y[1];
+    }
   }
-  for (int j = 0; j < 8; ++j) lanes[j] += lanes[j + 8];
-  for (int j = 0; j < 4; ++j) lanes[j] += lanes[j + 4];
-  return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3]);
+#pragma GCC unroll 8
+  for (int c = 0; c < kCount; ++c) {
+    const Eight s = sums[c];
+    out[c] = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+  }
+}
+
+// Removes all but the k largest. There are mostly just a few to remove.
+void keep_largest(std::vector<RankKey>& keys, size_t k) {
+  if (keys.size() > k + 8) {
+    std::nth_element(keys.begin(), keys.begin() + k, keys.end(), std::greater<>());
+    keys.resize(k);
+  }
+  for (; keys.size() > k; keys.pop_back()) {
+    RankKey least = keys.back();
+    for (const RankKey key : keys) least = std::min(least, key);
+    *std::find(keys.begin(), keys.end(), least) = keys.back();
+  }
 }
 
 class Search {
@@ -40,8 +68,8 @@ class Search {
   Search(const Units& units, int k)
       : units_(units),
         k_(k),
-        full_(2 * k + 32),
-        capacity_(ceil_div(full_ + kPanel + kKeepStep, kKeepStep) * kKeepStep),
+        full_(ceil_div(2 * k + 32, kPanel) * kPanel - 8),
+        capacity_(ceil_div(full_ + kPanel, kPanel) * kPanel),
         pairs_(units.stride / 2),
         panels_(ceil_div(units.size, kPanel)),
         blocks_(ceil_div(panels_, kBlock)),
@@ -101,58 +129,54 @@ class Search {
   // Rounds a panel's vectors, opens the rows of those that aren't zero, and returns the longest rounding error.
   float pack(int64_t index) {
     std::vector<int16_t> rounded(units_.stride);
-    Pair* out = panel(index);
+    std::vector<float> errors(units_.stride);
     float longest = 0;
-    for (int64_t row = index * kPanel; row < (index + 1) * kPanel; ++row, ++out) {
+    for (int64_t row = index * kPanel; row < (index + 1) * kPanel; ++row) {
+      Pair* out = panel(index) + place_in_panel(row % kPanel, pairs_);
       std::fill(rounded.begin(), rounded.end(), 0);
       if (row < units_.size) {
         const float* unit = units_.row(row);
         int16_t *to = rounded.data(), any = 0;
+        float *error = errors.data(), squares;
         for (int64_t i = 0, size = units_.stride; i < size; ++i) {
           any |= to[i] = int16_t(unit[i] * kScale + std::copysign(0.5f, unit[i]));
+          error[i] = unit[i] * kScale - to[i];
         }
-        longest = std::max(longest, sum_over_lanes(units_.stride, [=](int64_t i) {
-                             const float error = unit[i] * kScale - to[i];
-                             return error * error;
-                           }));
+        dot_products<1>(error, &error, units_.stride, &squares);
+        longest = std::max(longest, squares);
         if (any) rows_[row].bar = 0;
       }
-      for (int64_t p = 0; p < pairs_; ++p) memcpy(out + p * kPanel, &rounded[2 * p], sizeof(Pair));
+      for (int64_t p = 0; p < pairs_; ++p) memcpy(out + p * kStrip, &rounded[2 * p], sizeof(Pair));
     }
     return std::sqrt(longest);
   }
 
   template <class Lanes>
   void offer(const Tile& tile, int64_t rows, int64_t columns) {
-    alignas(64) int32_t offered[kPanel];
-    std::iota(offered, offered + kPanel, int32_t(columns * kPanel));
     std::lock_guard lock(locks_[rows]);
-    int hopeful[kPanel], size = 0;
+    uint64_t reaching[kPanel], hopeful = 0;
     for (int r = 0; r < kPanel; ++r) {
-      int32_t most = kNever;
-#pragma GCC unroll 1
-      for (int c = 0; c < kPanel; ++c) most = std::max(most, tile[r][c]);
-      hopeful[size] = r;
-      size += most >= rows_[rows * kPanel + r].bar;
+      reaching[r] = Lanes::reaching(tile[r], rows_[rows * kPanel + r].bar);
+      hopeful |= uint64_t(reaching[r] != 0) << r;
     }
-    for (int i = 0; i < size; ++i) {
-      const int64_t row = rows * kPanel + hopeful[i];
-      Row& state = rows_[row];
-      state.size +=
-          Lanes::keep(tile[hopeful[i]], offered, kPanel, state.bar, products(row) + state.size, ids(row) + state.size);
-      if (state.size < full_) continue;
+    for_each_bit(hopeful, [&](int r) {
+      const int64_t row = rows * kPanel + r;
+      int32_t *values = products(row), *others = ids(row), size = rows_[row].size;
+      for_each_bit(reaching[r], [&](int c) { values[size] = tile[r][c], others[size++] = columns * kPanel + c; });
+      rows_[row].size = size;
+      if (size < full_) return;
       prune<Lanes>(row, k_ + k_ / 8 + 1);
-      if (state.size > (k_ + full_) / 2) prune_exactly(row);
-    }
+      if (rows_[row].size > (k_ + full_) / 2) prune_exactly(row);
+    });
   }
 
   // Finds by bisection a product that from k to `most` candidates reach, and raises the bar to the margins below it.
   template <class Lanes>
   void prune(int64_t row, int most) {
     Row& state = rows_[row];
-    int32_t* values = products(row);
-    const int size = ceil_div(state.size, kKeepStep) * kKeepStep;
-    std::fill_n(values + state.size, kKeepStep, kNever);
+    int32_t *values = products(row), *others = ids(row);
+    const int size = ceil_div(state.size, kPanel) * kPanel;
+    std::fill(values + state.size, values + size, kNever);
     int32_t low = state.bar, high = low;
     for (int i = 0; i < size; ++i) high = std::max(high, values[i]);
     for (int reaching = state.size; reaching > most && high - low > margin_ / 4;) {
@@ -163,7 +187,12 @@ class Search {
       low += (middle - low) & enough, reaching += (count - reaching) & enough, high += (middle - 1 - high) & ~enough;
     }
     state.bar = std::max(state.bar, low - 2 * margin_);
-    state.size = Lanes::keep(values, ids(row), size, state.bar, values, ids(row));
+    int kept = 0;
+    for (int first = 0; first < size; first += kPanel) {
+      for_each_bit(Lanes::reaching(values + first, state.bar),
+                   [&](int i) { values[kept] = values[first + i], others[kept++] = others[first + i]; });
+    }
+    state.size = kept;
   }
 
   // For candidates that int16 can't tell apart. An exact cosine stands in for a product, since it is within the margin.
@@ -177,17 +206,19 @@ class Search {
 
   // Up to k of a row's candidates, by their exact cosines.
   void exact_best(int64_t row, std::vector<RankKey>& keys) const {
+    constexpr int kCount = 6;
     keys.clear();
-    const float* a = units_.row(row);
-    for (const int32_t *id = ids(row), *end = id + rows_[row].size; id < end; ++id) {
-      if (*id >= units_.size) continue;
-      const float* b = units_.row(*id);
-      const float cosine = sum_over_lanes(units_.stride, [=](int64_t i) { return a[i] * b[i]; });
-      if (cosine > 0) keys.push_back(rank_key(std::min(cosine, 1.f), *id));
+    const int32_t* id = ids(row);
+    for (int left = rows_[row].size; left > 0; left -= kCount, id += kCount) {
+      const float* others[kCount];
+      float cosines[kCount];
+      for (int c = 0; c < kCount; ++c) others[c] = units_.row(c < left && id[c] < units_.size ? id[c] : row);
+      dot_products<kCount>(units_.row(row), others, units_.stride, cosines);
+      for (int c = 0; c < std::min(left, kCount); ++c) {
+        if (id[c] < units_.size && cosines[c] > 0) keys.push_back(rank_key(std::min(cosines[c], 1.f), id[c]));
+      }
     }
-    if (keys.size() <= size_t(k_)) return;
-    std::nth_element(keys.begin(), keys.begin() + k_, keys.end(), std::greater<>());
-    keys.resize(k_);
+    keep_largest(keys, k_);
   }
 
   const Units units_;
