@@ -156,7 +156,7 @@ struct Warp {
     each(Side * Side, [&](int i) {
       const Place place = grid.place(centred(i % Side, Side), centred(i / Side, Side));
       const float *upper = grid.plane.pixels + place.index, *lower = upper + grid.plane.stride;
-      patch[i] = place.mix(__ldg(upper), __ldg(upper + 1), __ldg(lower), __ldg(lower + 1));
+      patch[i] = interpolate(place.right, place.down, __ldg(upper), __ldg(upper + 1), __ldg(lower), __ldg(lower + 1));
     });
   }
 

@@ -18,6 +18,33 @@ struct SampleTable {
   }
 };
 
+using Four = float __attribute__((vector_size(16)));
+
+template <class T>
+T load(const float* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+// The pixels at four indices, and those to their right. Fetching each pair as one word takes half the loads of a
+// gather, and is as fast on processors that have none.
+struct Pairs {
+  Four left, right;
+
+  Pairs(const float* pixels, const int* index) {
+    using Words = double __attribute__((vector_size(16)));
+    const Four a = Four(Words{load<double>(pixels + index[0]), load<double>(pixels + index[1])});
+    const Four b = Four(Words{load<double>(pixels + index[2]), load<double>(pixels + index[3])});
+#ifdef __clang__
+    left = __builtin_shufflevector(a, b, 0, 2, 4, 6), right = __builtin_shufflevector(a, b, 1, 3, 5, 7);
+#else
+    using Order = int __attribute__((vector_size(16)));
+    left = __builtin_shuffle(a, b, Order{0, 2, 4, 6}), right = __builtin_shuffle(a, b, Order{1, 3, 5, 7});
+#endif
+  }
+};
+
 struct Lanes {
   template <class Body>
   void each(int count, Body body) const {
@@ -26,27 +53,23 @@ struct Lanes {
     for (int i = 0; i < count; ++i) body(i);
   }
 
-  // Between two vector passes, a scalar one fetches each pair of neighbouring pixels as one word. That takes half the
-  // loads of a gather, and is as fast on processors that have none.
   template <int Side>
   void sample(const Grid grid, float* patch) const {
     static constexpr SampleTable<Side> table;
     constexpr int kCount = SampleTable<Side>::kCount;
     alignas(64) int index[kCount];
-    alignas(64) float right[kCount], down[kCount], top[2 * kCount], bottom[2 * kCount];
+    alignas(64) float right[kCount], down[kCount];
     each(kCount, [&](int i) {
       const Place place = grid.place(table.u[i], table.v[i]);
       index[i] = place.index, right[i] = place.right, down[i] = place.down;
     });
     const float *upper = grid.plane.row(0), *lower = grid.plane.row(1);
-#pragma GCC unroll 8
-    for (int i = 0; i < kCount; ++i) {
-      std::memcpy(top + 2 * i, upper + index[i], 2 * sizeof(float));
-      std::memcpy(bottom + 2 * i, lower + index[i], 2 * sizeof(float));
+    for (int i = 0; i < kCount; i += 4) {
+      const Pairs top(upper, index + i), bottom(lower, index + i);
+      const Four mixed =
+          interpolate(load<Four>(right + i), load<Four>(down + i), top.left, top.right, bottom.left, bottom.right);
+      std::memcpy(patch + i, &mixed, sizeof mixed);
     }
-    each(kCount, [&](int i) {
-      patch[i] = Place{0, right[i], down[i]}.mix(top[2 * i], top[2 * i + 1], bottom[2 * i], bottom[2 * i + 1]);
-    });
   }
 
   void tally(int count, const int* bins, const int* votes, int* sums) const {

@@ -4,7 +4,7 @@
 //
 // A Team does the work: SIMD lanes on the CPU, a warp on a GPU. Code outside its loops runs alike in every member.
 //   team.each(n, body)                 body(i) for each i < n, in any order; all have ended when it returns
-//   team.sample<Side>(grid, patch)     patch[i] = the plane, interpolated at grid.place<Side>(i)
+//   team.sample<Side>(grid, patch)     patch[i] = the plane, interpolated at the ith of Side x Side places
 //   team.tally(n, bins, votes, sums)   sums[bins[i]] += votes[i] for each i < n
 // Floats are summed in an order that doesn't depend on the team.
 #pragma once
@@ -44,12 +44,13 @@ struct alignas(64) Workspace {
 struct Place {
   int index;
   float right, down;
-
-  INSEARCH_HD float mix(float top_left, float top_right, float bottom_left, float bottom_right) const {
-    const float top = top_left + right * (top_right - top_left);
-    return top + down * (bottom_left + right * (bottom_right - bottom_left) - top);
-  }
 };
+
+template <class T>
+INSEARCH_HD T interpolate(T right, T down, T top_left, T top_right, T bottom_left, T bottom_right) {
+  const T top = top_left + right * (top_right - top_left);
+  return top + down * (bottom_left + right * (bottom_right - bottom_left) - top);
+}
 
 // The samples of a patch in one plane. Beyond its edge the plane repeats its last pixel.
 struct Grid {
@@ -224,23 +225,33 @@ INSEARCH_HD constexpr float cell_weight(int sample, int cell) {
   return greater(1 - greater(distance, -distance), 0.f) * bell(place / 2);
 }
 
+// Twice a gradient, as a sum of (1, 0), (1, 1), (0, 1) ... (1, -1) in which only the two nearest to it take part.
+// This parallelogram rule is close to SIFT's interpolation of the angle, and takes no angle, root or scattered write.
+struct Directions {
+  float parts[8];
+
+  INSEARCH_HD explicit Directions(const Gradient& g) {
+    const float axes[4] = {fabsf(g.x) + g.x, fabsf(g.y) + g.y, fabsf(g.x) - g.x, fabsf(g.y) - g.y};
+    INSEARCH_UNROLL
+    for (int i = 0; i < 4; ++i) parts[2 * i + 1] = lesser(axes[i], axes[(i + 1) % 4]);
+    INSEARCH_UNROLL
+    for (int i = 0; i < 4; ++i) parts[2 * i] = axes[i] - parts[2 * i + 1] - parts[(2 * i + 7) % 8];
+  }
+};
+
 // Pools the patch's gradients into 4 x 4 cells of 8 directions, and calls put(32 row + 8 column + direction, sum).
-// A gradient is split between its two nearest directions by the parallelogram rule, which takes no angle, root or
-// scattered write; and the cells' weights are separable, so rows are pooled first with one lane to a column.
+// The cells' weights are separable, so rows are pooled first with one lane to a column.
 template <class Team, class Put>
 INSEARCH_HD void pool_gradients(Team team, Workspace& work, Put put) {
   team.each(kPatch, [&](int column) {
     float sums[32] = {};
     INSEARCH_UNROLL
     for (int row = 0; row < kPatch; ++row) {
-      const Gradient g = gradient<kPatch>(work.patch, column, row);
-      const float x = fabsf(g.x), y = fabsf(g.y);
-      const float parts[8] = {g.x - y,  lesser(g.x, g.y),   g.y - x,  lesser(-g.x, g.y),
-                              -g.x - y, lesser(-g.x, -g.y), -g.y - x, lesser(g.x, -g.y)};
+      const Directions directions(gradient<kPatch>(work.patch, column, row));
       INSEARCH_UNROLL
       for (int i = 0; i < 32; ++i) {
         const float weight = cell_weight(row, i / 8);
-        if (weight > 0) sums[i] += weight * greater(parts[i % 8], 0.f);
+        if (weight > 0) sums[i] += weight * directions.parts[i % 8];
       }
     }
     INSEARCH_UNROLL
@@ -270,11 +281,12 @@ INSEARCH_HD void write_root(Team team, Workspace& work, uint8_t* descriptor) {
     work.columns[0][lane] = sum;
   });
   const float sum = total<16>(work.columns[0]);
-  const float gain = sum > 0.1f ? 512 * 512 / sum : 0;  // below that, a flat patch's rounding errors
+  const float gain = sum > 0.2f ? 512 * 512 / sum : 0;  // below that, a flat patch's rounding errors
   team.each(Size, [&](int i) { descriptor[i] = uint8_t(int(lesser(sqrtf(work.histogram[i] * gain) + 0.5f, 255.f))); });
 }
 
-// `magnification` is the width of a cell in units of the frame. Colour appends 2 x 2 x 8 bins for each opponent
+// `magnification` is the width of a cell in units of the frame.
+// Colour appends 2 x 2 x 8 bins for each opponent
 // channel.
 template <class Team>
 INSEARCH_HD void describe_region(Team team, Workspace& work, const Pyramid& pyramid, const Frame& frame,

@@ -36,7 +36,7 @@ void mix_row(const Picture& picture, int y, const ChannelMix mix, float* out) {
   if (width == 1) out[1] = out[0];
 }
 
-void load(const Picture& picture, int channel, bool enlarged, const Plane& to) {
+void load_picture(const Picture& picture, int channel, bool enlarged, const Plane& to) {
   for_bands(to, 0, to.height, 2, [&](int first, int last, const Plane& rows) {
     float *upper = rows.row(0), *lower = rows.row(1);
     for (int y = first; y < last; ++y) {
@@ -205,7 +205,7 @@ void find_corners(const Pyramid& pyramid, int octave, int level, float least, Co
 
 void build_pyramid(const Picture& picture, const Pyramid& pyramid, int channel) {
   const auto plane = [&](int octave, int level) { return pyramid.plane(octave, level, channel); };
-  load(picture, channel, pyramid.enlarged, plane(0, 1));
+  load_picture(picture, channel, pyramid.enlarged, plane(0, 1));
   blur<1>(plane(0, 1), plane(0, 0), Gaussian::towards(0, 0));
   for (int octave = 0; octave < pyramid.octaves; ++octave) {
     if (octave) blur<2>(plane(octave - 1, kSteps - 1), plane(octave, 0), Gaussian::towards(octave, 0));

@@ -97,6 +97,8 @@ class Extractor:
 
     def extract(self, pictures: Sequence[np.ndarray]) -> list[Features]:
         """The features of each uint8 picture, grey (height, width) or RGB (height, width, 3)."""
+        if isinstance(pictures, np.ndarray) and pictures.shape[2:] in ((), (3,)):
+            raise InputError(f"pictures must be a list, not one array of shape {pictures.shape}; pass [picture]")
         checked = [_picture(f"pictures[{i}]", picture) for i, picture in enumerate(pictures)]
         module = self.device.module
         if self.options.detector == "mser":
@@ -107,12 +109,13 @@ class Extractor:
 
     def describe(self, picture: np.ndarray, frames: np.ndarray) -> np.ndarray:
         """A descriptor for each row of `frames`, which are laid out as `Features.frames` and used as they are."""
-        frames = finite("frames", numeric("frames", frames, None, 6)).astype(np.float32)
+        with np.errstate(over="ignore"):
+            frames = finite("frames", numeric("frames", frames, None, 6).astype(np.float32))
         return self.device.module.describe_frames(_picture("picture", picture), frames, False, self._native)[1]
 
 
 def _picture(name: str, picture: Any) -> np.ndarray:
-    array = np.asarray(picture)
+    array = numeric(name, picture, *[None] * getattr(picture, "ndim", 2))
     if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)) or not array.size:
         raise InputError(
             f"{name} must be uint8 with shape (height, width) or (height, width, 3), not {array.dtype} {array.shape}"
