@@ -23,7 +23,7 @@ TIMES = [(0, 1.2), (1.2, 2), (2, 3)]
 
 
 def assert_three(reading):
-    assert np.allclose(reading.times, TIMES, atol=0.041)
+    assert np.allclose(reading.times, TIMES)
     assert [error(key.picture.pixels, scene(key.shot)) < 6 for key in reading.keyframes] == [True] * 3
     assert not reading.damage
 
@@ -36,6 +36,7 @@ def assert_three(reading):
         ("mpegts", "libx264", 90000),
         ("vob", "mpeg2video", 0),
         ("avi", "mpeg4", 0),
+        ("avi", "libx264", 0),
         ("flv", "libx264", 0),
         ("h264", "libx264", 0),
     ],

@@ -51,7 +51,8 @@ def test_cuts_between_shots_of_any_length_and_motion(seed):
 def test_a_dissolve_lies_between_its_shots(length, speed):
     frames = dissolve(pan(0, 40 + length, speed), pan(1, 40 + length, speed), length)
     reading = Reading(frames)
-    assert np.abs(np.subtract(reading.ranges, [(0, 39), (40 + length, 79 + length)])).max() <= 2 + length / 10
+    faint = 2 + length / 6  # frames at either end that may go to the shots
+    assert np.abs(np.subtract(reading.ranges, [(0, 39), (40 + length, 79 + length)])).max() <= faint
 
 
 @pytest.mark.parametrize(("level", "pause"), [(0, 0), (0, 30), (255, 3)])

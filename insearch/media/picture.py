@@ -108,7 +108,8 @@ def reading(path: FilePath) -> Iterator[None]:
     except MediaError:
         raise
     except Exception as error:
-        raise MediaError(path, describe(error)) from error
+        from_system = isinstance(error, OSError) and error.errno
+        raise MediaError(path, describe(error) if from_system else f"can't be decoded: {describe(error)}") from error
 
 
 def describe(error: Exception) -> str:

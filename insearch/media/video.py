@@ -170,11 +170,14 @@ class Video:
     def _stamped(self, from_key_frame: bool = False) -> Iterator[tuple[float | None, float, Pixels]]:
         """Each frame's timestamp and duration in seconds, and its pixels."""
         tick, codec = float(self._stream.time_base or 0), self._stream.codec_context
+        # AVI stamps only the order of decoding, from which frames come out late by the depth of their reordering.
+        avi = self._container.format.name == "avi"
+        origin = self._origin + (codec.reorder_depth * self._period if avi else 0)
         display = None
         frames = self._decoded()
         for frame in itertools.dropwhile(lambda frame: not frame.key_frame, frames) if from_key_frame else frames:
-            stamp = frame.best_effort_timestamp
-            time = None if stamp is None else stamp * tick - self._origin
+            stamp = frame.dts if avi else frame.best_effort_timestamp
+            time = None if stamp is None else stamp * tick - origin
             duration = frame.duration * tick if frame.duration > 0 else self._period
             self._reached = (self._reached if time is None else time) + duration
             self._errors += frame.is_corrupt or bool(frame.decode_error_flags)
