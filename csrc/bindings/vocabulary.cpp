@@ -35,11 +35,13 @@ class BoundForest {
             "the results have the wrong shape");
     require(beams.empty() || int(beams.size()) == forest_.depth, "each level needs a beam");
     Request request{int(words.shape(1)), beams.empty(), {}};
-    for (size_t level = 0; level < beams.size(); ++level) {
+    for (int level = 0, parents = 1; level < int(beams.size()); ++level) {
       const auto [least, most, reach] = beams[level];
-      require(least >= 1 && least <= most && most <= kMaxBeam && reach >= 0 && reach < 1 << 14,
+      require(least >= 1 && (level + 1 == forest_.depth ? least <= most : least == most) &&
+                  most <= std::min(kMaxBeam, parents * forest_.levels[level].fanout) && reach >= 0 && reach < 1 << 14,
               "a beam is out of range");
       request.beams[level] = {least, most, reach};
+      parents = most;
     }
     int32_t* words_out = words.mutable_data();
     float* distances_out = distances.mutable_data();

@@ -34,7 +34,7 @@ inline std::vector<int64_t> level_starts(const std::vector<int>& fanouts) {
   std::vector<int64_t> starts{0};
   int64_t nodes = 1;
   for (int fanout : fanouts) {
-    const bool whole_tiles = fanout >= kTile && fanout <= 256 && (fanout & (fanout - 1)) == 0;
+    const bool whole_tiles = fanout >= kTile && fanout <= kMaxFanout && (fanout & (fanout - 1)) == 0;
     require(starts.size() == 1 ? fanout >= 1 && fanout <= 1 << 16 : whole_tiles, "a fanout is out of range");
     nodes *= fanout;
     starts.push_back(starts.back() + ceil_div(nodes, kTile) * kTile);

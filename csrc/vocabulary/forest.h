@@ -25,6 +25,7 @@ namespace insearch::vocabulary {
 
 constexpr int kTile = 32;
 constexpr int kMaxLevels = 3;
+constexpr int kMaxFanout = 256;  // below the first level
 constexpr int kMaxDims = 4096;
 constexpr int kMaxBeam = 8192;
 constexpr int kMaxCodeDims = 256;
@@ -62,7 +63,7 @@ struct Encoder {
 struct Level {
   const int8_t* codes;
   const uint16_t* biases;
-  int fanout;  // a multiple of kTile, except in the first level, whose last tile is padded
+  int fanout;  // a power of two from kTile up, except in the first level, whose last tile is padded
 };
 
 struct Forest {
@@ -77,8 +78,8 @@ struct Forest {
   int64_t nodes(int level) const { return level < 0 ? 1 : nodes(level - 1) * levels[level].fanout; }
 };
 
-// Which nodes of a level a search keeps: those whose score is within `reach` of the best, but at least the `least`
-// best and at most the `most` best. Ties go to the earlier node.
+// Which nodes of a level a search keeps: those whose score is within reach of the best, but at least the `least` best
+// and at most the `most` best. Ties go to the earlier node. Only the last level has a choice; above it, least == most.
 struct Beam {
   int least, most;
   int reach;  // in 256ths of the best score
@@ -89,6 +90,31 @@ struct Beam {
     return limit < kWorstScore ? limit : kWorstScore;
   }
 };
+
+// The `wanted` best scores are those under `limit` and the first `ties` that equal it.
+struct Cut {
+  int wanted, limit, ties;
+};
+
+// Finds a beam's cut by bisection. count(limit) says how many scores are at most `limit`; there are beam.most or more.
+template <class Count>
+INSEARCH_HD Cut find_cut(const Beam& beam, int best, Count count) {
+  int high = beam.limit(best), within = count(high);
+  const int wanted = within < beam.least ? beam.least : within > beam.most ? beam.most : within;
+  int low = best, under = 0;  // `under` scores are below `low`, and `within` are at most `high`
+  while (within < wanted) {
+    low = high + 1, under = within;
+    high = 2 * high - best < kWorstScore ? 2 * high - best : kWorstScore;
+    within = count(high);
+  }
+  while (within > wanted && low < high) {
+    const int middle = (low + high) / 2, counted = count(middle);
+    const bool enough = counted >= wanted;
+    high = enough ? middle : high, within = enough ? counted : within;
+    low = enough ? low : middle + 1, under = enough ? under : counted;
+  }
+  return {wanted, high, within > wanted ? wanted - under : wanted};
+}
 
 struct Request {
   int k;

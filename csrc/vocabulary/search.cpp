@@ -5,6 +5,7 @@
 // batch, ahead of its turn, and scanned from L1. A descriptor's shortlist is a set that doesn't depend on that order.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "common/parallel.h"
@@ -14,6 +15,8 @@
 
 namespace insearch::vocabulary {
 namespace {
+
+constexpr int kAhead = 4;  // how many descriptors ahead memory is fetched
 
 // Keeps the k nearest distinct words that it is offered.
 class Nearest {
@@ -53,38 +56,38 @@ void measure(const Rows& centroids, const Rows& descriptors, int64_t index, int 
   });
 }
 
-// Writes the positions, among the first `size` scores, that `beam` keeps, in order, and returns how many they are.
-// The scores are padded to whole tiles with kWorstScore, and `kept` has room for them all.
+// Writes the positions of the scores that `beam` keeps, in order, and returns how many they are. `kept` has room for
+// all the scores.
 template <class Isa>
-int select(const uint16_t* scores, int size, const Beam& beam, int* kept) {
-  const int tiles = ceil_div(size, kTile), best = Isa::least(scores, tiles);
-  int limit = beam.limit(best), count = Isa::count(scores, tiles, limit);
-  const int wanted = std::min(size, std::clamp(count, beam.least, beam.most));
-  int low = best;  // fewer than `wanted` scores are under `low`, and `count` are at most `limit`
-  if (count < wanted) low = limit + 1, limit = kWorstScore, count = tiles * kTile;
-  while (count > wanted && low < limit) {
-    const int middle = (low + limit) / 2, within = Isa::count(scores, tiles, middle);
-    if (within < wanted) {
-      low = middle + 1;
-    } else {
-      limit = middle, count = within;
-    }
-  }
+int select(const uint16_t* scores, int tiles, const Beam& beam, int best, int* kept) {
+  Cut cut = find_cut(beam, best, [&](int limit) { return Isa::count(scores, tiles, limit); });
   int* end = kept;
-  for (int first = 0; first < size; first += 2 * kTile) {
-    uint64_t bits = Isa::at_most(scores + first, limit);
-    if (first + kTile < size) bits |= uint64_t(Isa::at_most(scores + first + kTile, limit)) << kTile;
-    for (; bits; bits &= bits - 1) *end++ = first + __builtin_ctzll(bits);
+  for (int tile = 0; tile < tiles; tile += 2) {
+    uint64_t bits = Isa::at_most(scores + tile * kTile, cut.limit);
+    if (tile + 1 < tiles) bits |= uint64_t(Isa::at_most(scores + (tile + 1) * kTile, cut.limit)) << kTile;
+    for (; bits; bits &= bits - 1) *end++ = tile * kTile + __builtin_ctzll(bits);
   }
-  if (count > wanted) {
-    int ties = wanted - (limit ? Isa::count(scores, tiles, limit - 1) : 0);
-    int* to = kept;
-    for (const int* from = kept; from != end; ++from) {
-      if (scores[*from] < limit || ties-- > 0) *to++ = *from;
+  if (end - kept > cut.wanted) {
+    for (int *from = kept, *to = kept; from != end; ++from) {
+      if (scores[*from] < cut.limit || cut.ties-- > 0) *to++ = *from;
     }
   }
-  return wanted;
+  return cut.wanted;
 }
+
+// Sorts descriptors by the nodes that they chose, `each` apiece: those of node n are order[ends[n - 1] to ends[n]).
+struct Groups {
+  Groups(const std::vector<int>& chosen, int each, int nodes) : ends(nodes + 1), order(chosen.size() + kAhead) {
+    for (int node : chosen) ++ends[node + 1];
+    std::partial_sum(ends.begin(), ends.end(), ends.begin());
+    for (size_t at = 0, i = 0; at < chosen.size(); ++i) {
+      for (int j = 0; j < each; ++j) order[ends[chosen[at++]]++] = i;
+    }
+  }
+
+  std::vector<int> ends;
+  std::vector<uint16_t> order;
+};
 
 template <class Isa, int kFixedDims>  // the length of a code, or 0 for any
 class Batch {
@@ -96,31 +99,28 @@ class Batch {
         size_(descriptors.count),
         last_(forest.depth - 1),
         beam_(request.beams[last_]),
-        codes_(size_t(size_) * code_dims()),
+        codes_(ceil_div(size_t(size_) * code_dims(), sizeof(Line))),
         states_(size_),
-        shortlists_(new uint64_t[size_t(size_) * beam_.most]),
-        leaf_ends_(forest.nodes(last_ - 1) + 1) {
-    int widest = forest.levels[0].fanout;
-    for (int level = 1; level <= last_; ++level) {
-      widest = std::max(widest, (level < last_ ? request.beams[level - 1].most : 1) * forest.levels[level].fanout);
-    }
-    scores_.resize(widest + kTile), parents_.resize(widest + kTile), children_.resize(widest + kTile);
-  }
+        shortlists_(new uint64_t[size_t(size_) * beam_.most]) {}
 
   void search(int32_t* words, float* distances) {
-    for (int i = 0; i < size_; ++i) route(i);
-    if (last_ > 0) scan_leaves();
+    const std::vector<int> nearest = enter();
+    if (last_ == 2) descend(Groups(nearest, 1, forest_.nodes(0)));
+    if (last_ > 0) scan_leaves(Groups(kept_, request_.beams[last_ - 1].most, forest_.nodes(last_ - 1)));
     finish(words, distances);
   }
 
  private:
+  struct alignas(64) Line {
+    uint8_t bytes[64];
+  };
   struct State {
-    uint16_t offset, limit = kWorstScore;  // no score over `limit` can enter the shortlist
-    uint16_t listed = 0, leaves = 0;
+    uint16_t offset, listed = 0;
+    uint16_t limit = kWorstScore;  // no score over it can enter the shortlist
   };
 
   int code_dims() const { return kFixedDims ? kFixedDims : forest_.encoder.code_dims; }
-  uint8_t* code(int i) { return &codes_[size_t(i) * code_dims()]; }
+  uint8_t* code(int i) { return reinterpret_cast<uint8_t*>(codes_.data()) + size_t(i) * code_dims(); }
   uint64_t* shortlist(int i) { return &shortlists_[size_t(i) * beam_.most]; }  // score << 32 | node, ascending
 
   void score_children(int i, const Level level, int parent, uint16_t* out) {
@@ -132,79 +132,84 @@ class Batch {
     }
   }
 
-  // Leaves in parents_ the nodes of `level` that descriptor i keeps among the children of the `count` that are there.
-  int descend(int i, int level, int count) {
-    const int fanout = forest_.levels[level].fanout;
-    for (int p = 0; p < count; ++p) score_children(i, forest_.levels[level], parents_[p], &scores_[p * fanout]);
-    std::fill_n(&scores_[count * fanout], kTile, kWorstScore);
-    const int kept = select<Isa>(scores_.data(), count * fanout, request_.beams[level], children_.data());
-    if (level > 0) {
-      const int bits = __builtin_ctz(fanout);
-      for (int c = 0; c < kept; ++c)
-        children_[c] = parents_[children_[c] >> bits] << bits | (children_[c] & (fanout - 1));
-    }
-    parents_.swap(children_);
-    return kept;
-  }
-
-  void route(int i) {
-    states_[i].offset = score_offset(encode<Isa>(forest_.encoder, descriptors_, i, reinterpret_cast<int8_t*>(code(i))));
-    std::for_each(code(i), code(i + 1), [](uint8_t& component) { component += kCodeShift; });
-    int count = 1;
-    parents_[0] = 0;
-    for (int level = 0; level < std::max(last_, 1); ++level) count = descend(i, level, count);
-    if (last_ == 0) {
-      states_[i].listed = count;
-      std::copy_n(parents_.begin(), count, shortlist(i));
-    } else {
-      states_[i].leaves = count;
-      leaves_.insert(leaves_.end(), parents_.begin(), parents_.begin() + count);
-    }
-  }
-
-  // The descriptors that chose each leaf, leaf by leaf; leaf_ends_ says where each leaf's end.
-  std::vector<uint16_t> group_by_leaf() {
-    for (int leaf : leaves_) ++leaf_ends_[leaf + 1];
-    std::partial_sum(leaf_ends_.begin(), leaf_ends_.end(), leaf_ends_.begin());
-    std::vector<uint16_t> visitors(leaves_.size() + kAhead);
-    const int* leaf = leaves_.data();
+  // Encodes the descriptors and takes them through the first level. Returns each one's best node there.
+  std::vector<int> enter() {
+    const Level level = forest_.levels[0];
+    const Beam beam = request_.beams[0];
+    const int tiles = ceil_div(level.fanout, kTile);
+    std::vector<uint16_t> scores(tiles * kTile);
+    std::vector<int> chosen(tiles * kTile), nearest(size_);
+    kept_.reserve(last_ > 0 ? size_t(size_) * beam.most : 0);
     for (int i = 0; i < size_; ++i) {
-      for (int j = states_[i].leaves; j > 0; --j) visitors[leaf_ends_[*leaf++]++] = i;
+      const int squared_norm = encode<Isa>(forest_.encoder, descriptors_, i, reinterpret_cast<int8_t*>(code(i)));
+      std::for_each(code(i), code(i + 1), [](uint8_t& component) { component += kCodeShift; });
+      states_[i].offset = score_offset(squared_norm);
+      score_children(i, level, 0, scores.data());
+      std::fill(scores.begin() + level.fanout, scores.end(), kWorstScore);
+      const int best = Isa::least(scores.data(), tiles);
+      const auto end = chosen.begin() + select<Isa>(scores.data(), tiles, beam, best, chosen.data());
+      if (last_ == 0) {
+        states_[i].listed = std::copy(chosen.begin(), end, shortlist(i)) - shortlist(i);
+      } else {
+        kept_.insert(kept_.end(), chosen.begin(), end);
+        for (auto node = chosen.begin(); node != end; ++node) nearest[i] = scores[*node] == best ? *node : nearest[i];
+      }
     }
-    return visitors;
+    return nearest;
   }
 
-  void scan_leaves() {
-    const std::vector<uint16_t> visitors = group_by_leaf();
+  // Takes the descriptors through the middle level, similar ones together, so that its nodes are found in L2.
+  void descend(const Groups& similar) {
+    const Level level = forest_.levels[1];
+    const Beam beam = request_.beams[1];
+    const int parents = request_.beams[0].most, tiles = parents * level.fanout / kTile;
+    const int bits = __builtin_ctz(level.fanout);
+    std::vector<uint16_t> scores(tiles * kTile);
+    std::vector<int> chosen(tiles * kTile), leaves(size_t(size_) * beam.most);
+    for (int at = 0; at < size_; ++at) {
+      const size_t i = similar.order[at], ahead = similar.order[at + 1];
+      prefetch(code(ahead), code_dims()), prefetch(&kept_[ahead * parents], parents * sizeof(int));
+      const int* parent = &kept_[i * parents];
+      for (int p = 0; p < parents; ++p) score_children(i, level, parent[p], &scores[p * level.fanout]);
+      select<Isa>(scores.data(), tiles, beam, Isa::least(scores.data(), tiles), chosen.data());
+      for (int c = 0; c < beam.most; ++c) {
+        leaves[i * beam.most + c] = parent[chosen[c] >> bits] << bits | (chosen[c] & (level.fanout - 1));
+      }
+    }
+    kept_ = std::move(leaves);
+  }
+
+  void scan_leaves(const Groups& visitors) {
+    alignas(64) uint16_t scores[kMaxFanout];
     const Level level = forest_.levels[last_];
-    const int leaves = leaf_ends_.size() - 1, leaf_bytes = level.fanout * code_dims();
+    const int leaves = visitors.ends.size() - 1, leaf_bytes = level.fanout * code_dims();
     for (int leaf = 0, next, visit = 0; leaf < leaves; leaf = next) {
-      const int end = leaf_ends_[leaf];
-      for (next = leaf + 1; next < leaves && leaf_ends_[next] == end;) ++next;
+      const int end = visitors.ends[leaf];
+      for (next = leaf + 1; next < leaves && visitors.ends[next] == end;) ++next;
       const int8_t* coming = level.codes + size_t(next) * leaf_bytes;
       const int share = ceil_div(leaf_bytes / 64, std::max(end - visit, 1)) * 64;
       prefetch(level.biases + size_t(next) * level.fanout, level.fanout * sizeof(uint16_t));
       for (int fetched = 0; visit < end; ++visit, fetched += share) {
         if (fetched < leaf_bytes) prefetch(coming + fetched, std::min(share, leaf_bytes - fetched));
-        const int ahead = visitors[visit + kAhead];
+        const int ahead = visitors.order[visit + kAhead];
         prefetch(code(ahead), code_dims()), prefetch(&states_[ahead], 1), prefetch(shortlist(ahead), 1);
-        score_children(visitors[visit], level, leaf, scores_.data());
-        enlist(visitors[visit], leaf * level.fanout, level.fanout / kTile);
+        score_children(visitors.order[visit], level, leaf, scores);
+        enlist(visitors.order[visit], leaf * level.fanout, scores, level.fanout / kTile);
       }
     }
   }
 
-  // Adds the nodes that scores_ holds to descriptor i's shortlist, if they are good enough.
-  void enlist(int i, int first_node, int tiles) {
+  // Adds a leaf's nodes to descriptor i's shortlist, if they are good enough.
+  void enlist(int i, int first_node, const uint16_t* scores, int tiles) {
     State& state = states_[i];
-    const int least = Isa::least(scores_.data(), tiles);
+    const int least = Isa::least(scores, tiles);
     if (least > state.limit) return;
     uint64_t* list = shortlist(i);
     int listed = state.listed, limit = beam_.least == 1 ? std::min<int>(state.limit, beam_.limit(least)) : state.limit;
     for (int first = 0; first < tiles * kTile; first += kTile) {
-      for (uint32_t bits = Isa::at_most(&scores_[first], limit); bits; bits &= bits - 1) {
+      for (uint32_t bits = Isa::at_most(scores + first, limit); bits; bits &= bits - 1) {
         const int position = first + __builtin_ctz(bits);
-        const uint64_t key = uint64_t(scores_[position]) << 32 | (first_node + position);
+        const uint64_t key = uint64_t(scores[position]) << 32 | (first_node + position);
         if (listed == beam_.most && key > list[listed - 1]) continue;
         int at = listed < beam_.most ? listed++ : listed - 1;
         for (; at > 0 && list[at - 1] > key; --at) list[at] = list[at - 1];
@@ -219,34 +224,44 @@ class Batch {
     }
   }
 
+  // Turns a shortlist's nodes into words. A word that several trees found has one score, so its copies mostly adjoin.
+  void look_up_words(int i) {
+    uint64_t* list = shortlist(i);
+    int distinct = 0;
+    for (int j = 0, previous = -1; j < states_[i].listed; ++j) {
+      const int word = forest_.word_of(uint32_t(list[j]));
+      prefetch(forest_.centroids, word);
+      list[distinct] = word;
+      distinct += word != std::exchange(previous, word);
+    }
+    states_[i].listed = distinct;
+  }
+
   // Three steps, each a few descriptors behind the last, so that a word and then its centroid arrive in time.
   void finish(int32_t* words, float* distances) {
     const size_t k = request_.k;
-    auto each_listed = [&](int i, auto step) {
-      if (i >= 0 && i < size_) std::for_each(shortlist(i), shortlist(i) + states_[i].listed, step);
-    };
     for (int i = -2 * kAhead; i < size_; ++i) {
-      each_listed(i + 2 * kAhead, [&](uint64_t key) { prefetch(forest_.words + uint32_t(key), 1); });
-      each_listed(i + kAhead,
-                  [&](uint64_t& key) { prefetch(forest_.centroids, key = forest_.word_of(uint32_t(key))); });
+      if (const int ahead = i + 2 * kAhead; ahead < size_) {
+        for (int j = 0; j < states_[ahead].listed; ++j) prefetch(forest_.words + uint32_t(shortlist(ahead)[j]), 1);
+        prefetch(descriptors_, ahead);
+      }
+      if (i + kAhead >= 0 && i + kAhead < size_) look_up_words(i + kAhead);
       if (i < 0) continue;
-      measure(
-          forest_.centroids, descriptors_, i, states_[i].listed, [&](int j) { return int(shortlist(i)[j]); },
-          Nearest(k, words + i * k, distances + i * k));
+      const auto word_at = [&](int j) { return int(shortlist(i)[j]); };
+      const Nearest nearest(k, words + i * k, distances + i * k);
+      measure(forest_.centroids, descriptors_, i, states_[i].listed, word_at, nearest);
     }
   }
 
-  static constexpr int kAhead = 4;
   const Forest& forest_;
   const Request& request_;
   const Rows descriptors_;
   const int size_, last_;
   const Beam beam_;
-  std::vector<uint8_t> codes_;
+  std::vector<Line> codes_;
   std::vector<State> states_;
   std::unique_ptr<uint64_t[]> shortlists_;
-  std::vector<int> leaves_, leaf_ends_, parents_, children_;
-  std::vector<uint16_t> scores_;
+  std::vector<int> kept_;  // for each descriptor, the nodes that it kept in the level that it last passed
 };
 
 // Large enough that several descriptors visit each leaf, and an equal share for each thread.

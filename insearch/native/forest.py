@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insearch.native.arrayfile import ALIGNMENT, Arrays
+from insearch.native.arrayfile import Arrays
 from insearch.native.device import CPU, Device
+from insearch.native.vectors import aligned, aligned_copy
 
 TILE = 32
 CODE_LIMIT, CODE_NORM, MAX_CODE_DIMS = 63, 180, 256
@@ -15,6 +16,16 @@ INPUT_STEPS, PROJECTION_STEPS = 2**4, 2**11
 MAX_BEAM = 8192
 EXACT_WORDS = 256
 """Up to this many words, measuring them all is about as fast as a search."""
+
+FLAT_WORDS, TWO_LEVEL_WORDS = 1024, 8192
+"""Up to these sizes, it is faster to score every word, or every leaf, than to add a level above them."""
+TREES, BRANCH, LEAF = 2, 32, 64
+SHORTLIST, REACH = 12, 32
+"""The words that are measured exactly: at most so many, with a score within so many 256ths of the best."""
+LONGEST_SHORTLIST = 512
+ROUTING_REACH = 160
+"""Above the last level the reach decides nothing, and is only where the bisection starts."""
+WIDEST_EFFORT = 32
 
 Beam = tuple[int, int, int]
 
@@ -28,7 +39,7 @@ class Encoder:
     scale: float
 
     @classmethod
-    def fit(cls, centroids: np.ndarray, code_dims: int | None = None) -> "Encoder":
+    def fit(cls, centroids: np.ndarray) -> "Encoder":
         """Keep the principal components that hold nine tenths of the variance, and spread them evenly by a rotation."""
         from threadpoolctl import threadpool_limits
 
@@ -39,46 +50,36 @@ class Encoder:
         with threadpool_limits(1, "blas"):  # its rounding depends on the number of threads
             variances, axes = np.linalg.eigh(centred.T @ centred)
             needed = np.searchsorted(np.cumsum(variances[::-1]), 0.9 * variances.sum()) + 1
-            code_dims = code_dims or int(np.clip(32 * math.ceil(needed / 32), 64, MAX_CODE_DIMS))
+            code_dims = int(np.clip(32 * math.ceil(needed / 32), 64, MAX_CODE_DIMS))
             axes = axes[:, ::-1][:, :code_dims]
             projection = axes @ np.linalg.qr(random.standard_normal((code_dims, code_dims)))[0][: axes.shape[1]]
             projected = centred @ projection
         extent = np.maximum(np.linalg.norm(projected, axis=1) / CODE_NORM, np.abs(projected).max(axis=1) / CODE_LIMIT)
         step = max(float(np.quantile(extent, 0.99)), 1e-30)
         pairs = np.pad(np.rint(projection * PROJECTION_STEPS), ((0, len(mean) % 2), (0, 0))).reshape(-1, 2, code_dims)
-        return cls(mean, _aligned_copy(pairs.transpose(0, 2, 1), np.int16), float(np.float32(INPUT_STEPS / step)))
+        return cls(mean, aligned_copy(pairs.transpose(0, 2, 1).astype(np.int16)), float(np.float32(INPUT_STEPS / step)))
 
 
-def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An empty array that starts a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+def _shape(size: int) -> tuple[int, list[int], list[int]]:
+    """For `size` words: the number of trees, each level's fanout, and how many of its nodes a search keeps.
+
+    Those widths find the nearest word for about 93% of RootSIFT descriptors, and for more once the words are trained.
+    """
+    if size <= FLAT_WORDS:
+        return 1, [size], [SHORTLIST]
+    leaves = math.ceil(100 * (size / 1e6) ** 0.4)
+    if size <= TWO_LEVEL_WORDS:
+        return TREES, [TREES * math.ceil(size / LEAF), LEAF], [leaves, SHORTLIST]
+    branches = TREES * math.ceil(size / (BRANCH * LEAF))
+    return TREES, [branches, BRANCH, LEAF], [leaves // 4 + 6, leaves, SHORTLIST]
 
 
-def _aligned_copy(array: np.ndarray, dtype: type) -> np.ndarray:
-    copy = _aligned(array.shape, dtype)
-    copy[...] = array
-    return copy
-
-
-def shape(words: int) -> tuple[int, list[int]]:
-    """The number of trees, and the fanout of each level."""
-    if words <= 2048:
-        return 1, [words]
-    trees = 2
-    lower = [64] if words <= 16384 else [32, 64]
-    return trees, [trees * math.ceil(words / math.prod(lower)), *lower]
-
-
-def grow(
-    centroids: np.ndarray, encoder: Encoder, seed: int, form: tuple[int, list[int]] | None = None
-) -> dict[str, np.ndarray]:
+def grow(centroids: np.ndarray, encoder: Encoder, seed: int) -> dict[str, np.ndarray]:
     """The arrays of a forest over `centroids`, which docs/vocabulary.md describes."""
-    trees, fanouts = form or shape(len(centroids))
+    trees, fanouts, widths = _shape(len(centroids))
     tiles = sum(math.ceil(nodes / TILE) for nodes in np.cumprod(fanouts))
-    codes = _aligned((tiles, encoder.projection.shape[1] // 4, TILE, 4), np.int8)
-    biases = _aligned((tiles, TILE), np.uint16)
+    codes = aligned((tiles, encoder.projection.shape[1] // 4, TILE, 4), np.int8)
+    biases = aligned((tiles, TILE), np.uint16)
     words = np.empty((trees, math.prod(fanouts) // trees), np.int32)
     CPU.module.grow_forest(
         centroids, encoder.mean, encoder.projection, encoder.scale, fanouts, trees, seed, codes, biases, words
@@ -89,10 +90,34 @@ def grow(
         "projection": encoder.projection,
         "scale": np.array([encoder.scale], np.float32),
         "fanouts": np.array(fanouts, np.int32),
+        "widths": np.array(widths, np.int32),
         "codes": codes,
         "biases": biases,
         "words": words,
     }
+
+
+def calibrate(arrays: Arrays) -> np.ndarray:
+    """The forest's widths, made greater if its words are harder to tell apart than RootSIFT's.
+
+    Some words look for their nearest other word, and must mostly find the one that a far wider search does.
+    """
+    forest, centroids = Forest(arrays, CPU), arrays["centroids"]
+    probes = centroids[:: math.ceil(len(centroids) / 512)].copy()
+
+    def neighbour_distances(effort: float) -> np.ndarray:
+        words, distances = np.empty((len(probes), 2), np.int32), np.empty((len(probes), 2), np.float32)
+        forest.search(probes, effort, words, distances)
+        return distances[:, 1]
+
+    effort = 1.0
+    if len(centroids) > FLAT_WORDS:
+        nearest = neighbour_distances(WIDEST_EFFORT)
+        while effort < WIDEST_EFFORT and np.mean(neighbour_distances(effort) <= nearest) < (
+            0.89 if effort == 1 else 0.95
+        ):
+            effort *= 2**0.5
+    return np.ceil(arrays["widths"] * effort).astype(np.int32)
 
 
 class Forest:
@@ -100,13 +125,13 @@ class Forest:
 
     def __init__(self, arrays: Arrays, device: Device) -> None:
         self.arrays = arrays
-        self._fanouts = arrays["fanouts"].tolist()
+        self._levels = list(zip(arrays["fanouts"].tolist(), arrays["widths"].tolist(), strict=True))
         self._native = device.module.Forest(
             arrays["centroids"],
             arrays["mean"],
             arrays["projection"],
             arrays["scale"].item(),
-            self._fanouts,
+            arrays["fanouts"].tolist(),
             arrays["codes"],
             arrays["biases"],
             arrays["words"],
@@ -117,11 +142,17 @@ class Forest:
         self._native.search(descriptors, self._beams(words.shape[1], effort), words, distances)
 
     def _beams(self, k: int, effort: float) -> list[Beam]:
-        """(least, most, reach) for each level; none for an exact search."""
-        size, trees = len(self.arrays["centroids"]), len(self.arrays["words"])
-        if size <= EXACT_WORDS or math.isinf(effort):
+        """(least, most, reach) for each level, as in forest.h; none for an exact search."""
+        if len(self.arrays["centroids"]) <= EXACT_WORDS or math.isinf(effort):
             return []
-        listed = (k - 1) * (trees + 1) + 1
-        leaves = math.ceil(effort * 64 * (size / 1e6) ** 0.35) + k
-        beams = [(leaves // 2 + 1, leaves // 2 + 1, 0), (leaves, leaves, 0), (listed, listed + 12, 64)]
-        return beams[-len(self._fanouts) :]
+        # A word is in each tree, and may pad one of them: this many nodes hold k different words.
+        needed = (k - 1) * (len(self.arrays["words"]) + 1) + 1
+        beams, kept = [], 1
+        for level, (fanout, width) in enumerate(self._levels[:-1]):
+            span = math.prod(below for below, _ in self._levels[level + 1 :])
+            kept = min(max(math.ceil(min(width * effort, MAX_BEAM)), 1) + 8 * needed // span, kept * fanout, MAX_BEAM)
+            beams.append((kept, kept, ROUTING_REACH))
+        fanout, width = self._levels[-1]
+        listed = math.ceil(min(max(width * math.sqrt(effort), 1), LONGEST_SHORTLIST))
+        most = min(needed + listed - 1, kept * fanout, MAX_BEAM)
+        return [*beams, (1 if k == 1 else most, most, min(REACH * listed // SHORTLIST, 2048))]

@@ -43,7 +43,8 @@ class KMeans:
         self._encoder = Encoder.fit(self.centroids)
         self._words = np.full(len(descriptors), -1, np.int32)
         self._distances = np.empty(len(descriptors), np.float32)
-        self._residuals = np.zeros(self.centroids.shape, np.float32)
+        self._residuals = vectors.aligned(self.centroids.shape, np.float32)
+        self._residuals.fill(0)
 
     def run(self, iterations: int) -> Iterator[Iteration]:
         for number in range(1, iterations + 1):
@@ -76,7 +77,7 @@ class KMeans:
 
     def _move(self, counts: np.ndarray, objective: float) -> None:
         rounded = self._descriptors.dtype == np.uint8 and self.centroids.shape[1] / 12 <= ROUNDING_COST * objective
-        moved = np.empty(self.centroids.shape, np.uint8 if rounded else np.float32)
+        moved = vectors.aligned(self.centroids.shape, np.uint8 if rounded else np.float32)
         CPU.module.move_centroids(self.centroids, self._residuals, counts, moved)
         self.centroids = moved
 

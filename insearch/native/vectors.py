@@ -1,11 +1,14 @@
 """Checks on descriptors and centroids, and their conversion, a chunk at a time, to what the kernels read."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from insearch.errors import InputError
+from insearch.native.arrayfile import ALIGNMENT
 from insearch.native.checks import finite, numeric
 
 MAX_DIMS = 4096
@@ -38,3 +41,16 @@ def chunks(name: str, array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     for start in range(0, len(array), step):
         rows = slice(start, start + step)
         yield rows, native(name, array[rows])
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that starts a cache line, so that a row lies in as few as it can."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy

@@ -13,7 +13,7 @@ from insearch.native import vectors
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU, Device, choose
-from insearch.native.forest import Encoder, Forest, grow
+from insearch.native.forest import Encoder, Forest, calibrate, grow
 from insearch.native.kmeans import Iteration, KMeans
 
 __all__ = ["Iteration", "Vocabulary", "self_check"]
@@ -34,8 +34,9 @@ class Vocabulary:
         centroids = vectors.matrix("centroids", centroids)
         whole_number("the number of centroids", len(centroids), 1, MAX_WORDS)
         self.device = choose(device, self_check)
-        centroids = vectors.native("centroids", centroids).copy()
-        self._forest = Forest(grow(centroids, Encoder.fit(centroids), seed=0), self.device)
+        centroids = vectors.aligned_copy(vectors.native("centroids", centroids))
+        arrays = grow(centroids, Encoder.fit(centroids), seed=0)
+        self._forest = Forest({**arrays, "widths": calibrate(arrays)}, self.device)
 
     @classmethod
     def train(

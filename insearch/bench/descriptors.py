@@ -1,0 +1,87 @@
+"""RootSIFT descriptors for the vocabulary's suites, from the user's photos or from drawn pictures."""
+
+import functools
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from insearch.errors import InputError
+from insearch.native.device import threads
+
+SIDE = 768
+QUERY_SHARE = 8
+"""One photo in so many is kept for the queries."""
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    """uint8, of shape (n, 128), picture after picture. The queries come from other pictures than the collection."""
+
+    collection: np.ndarray
+    queries: np.ndarray
+    source: str
+
+
+@functools.cache
+def descriptors(folders: tuple[Path, ...], collection: int, queries: int) -> Descriptors:
+    """So many descriptors of each kind. Where the photos run out, they are used again, warped."""
+    photos = sorted(
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and cv2.haveImageReader(str(path))
+    )
+    if folders and len(photos) < 2:
+        raise InputError(f"{', '.join(map(str, folders))} must hold two photos or more")
+    photos = [photos[i] for i in np.random.default_rng(0).permutation(len(photos))]
+    kept = max(len(photos) // QUERY_SHARE, 1)
+    source = f"RootSIFT of {len(photos)} photos" if photos else "RootSIFT of drawn pictures"
+    return Descriptors(_extract(photos[kept:], collection, seed=0), _extract(photos[:kept], queries, seed=1), source)
+
+
+def _extract(photos: list[Path], count: int, seed: int) -> np.ndarray:
+    def describe(number: int) -> np.ndarray:
+        random = np.random.default_rng([seed, number])
+        if not photos:
+            return _root_sift(_drawn(random))
+        picture = cv2.imread(str(photos[number % len(photos)]), cv2.IMREAD_GRAYSCALE)
+        if picture is None:
+            return np.empty((0, 128), np.uint8)
+        shrink = min(SIDE / max(picture.shape), 1)
+        picture = cv2.resize(picture, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        return _root_sift(picture if number < len(photos) else _warped(picture, random))
+
+    found: list[np.ndarray] = []
+    numbers = itertools.count()
+    with ThreadPoolExecutor(threads()) as pool:
+        while (total := sum(map(len, found))) < count:
+            if photos and len(found) >= len(photos) and total < len(found):
+                raise InputError(f"the photos gave only {total} features; name a folder with more detailed ones")
+            found += pool.map(describe, itertools.islice(numbers, 4 * threads()))
+    return np.concatenate(found)[:count]
+
+
+def _root_sift(picture: np.ndarray) -> np.ndarray:
+    sift = cv2.SIFT.create(contrastThreshold=0.03).detectAndCompute(picture, None)[1]
+    if sift is None:
+        return np.empty((0, 128), np.uint8)
+    roots = np.sqrt(sift / np.maximum(sift.sum(axis=1, keepdims=True), 1))
+    return np.minimum(np.rint(512 * roots), 255).astype(np.uint8)
+
+
+def _warped(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Stretched, and perhaps mirrored and negated: changes to which SIFT is not invariant."""
+    stretch = random.uniform(0.7, 1.4, 2)
+    picture = cv2.resize(picture, None, fx=stretch[0], fy=stretch[1])
+    picture = cv2.flip(picture, 1) if random.random() < 0.5 else picture
+    return 255 - picture if random.random() < 0.5 else picture
+
+
+def _drawn(random: np.random.Generator) -> np.ndarray:
+    """Overlapping polygons whose sizes follow a power law, as the things in a photo do."""
+    picture = np.full((SIDE * 3 // 4, SIDE), 128, np.uint8)
+    for size in np.sort(5 / np.sqrt(random.uniform(0.001, 1, 2500)))[::-1]:
+        corners = random.uniform(0, SIDE, 2) + size * random.standard_normal((4, 2))
+        cv2.fillPoly(picture, [corners.astype(np.int32)], (int(random.integers(256)),), cv2.LINE_AA)
+    return picture
