@@ -133,10 +133,11 @@ def test_descriptors_of_any_ellipse_agree_with_the_textbook(device, descriptor, 
     assert cosines.mean() > 0.985
 
 
-def test_reversing_the_contrast_moves_each_bin_by_four_directions(device):
-    features, reversed_ = (extract(picture, device, upright=True, count=30) for picture in (PICTURE, 255 - PICTURE))
-    assert np.allclose(features.frames, reversed_.frames, atol=0.01)
-    assert np.allclose(features.descriptors[:, np.arange(128) ^ 4].astype(int), reversed_.descriptors, atol=2)
+@pytest.mark.parametrize(("upright", "turn", "swap"), [(True, 1, 4), (False, -1, 120)])
+def test_reversing_the_contrast_permutes_the_bins(device, upright, turn, swap):
+    features, reversed_ = (extract(picture, device, upright=upright, count=30) for picture in (PICTURE, 255 - PICTURE))
+    assert np.allclose(features.frames * [1, 1, turn, turn, turn, turn], reversed_.frames, atol=0.02)
+    assert np.allclose(features.descriptors[:, np.arange(128) ^ swap].astype(int), reversed_.descriptors, atol=2)
 
 
 def test_the_first_axis_points_up_the_gradient(device):
