@@ -61,9 +61,9 @@ template <class Lanes>
 class Worker {
  public:
   Worker(const Lists& lists, const Norms& norms, Search& search) : lists_(lists), norms_(norms), search_(search) {
-    thread_local std::vector<Line> sums(kMostTile / kLine);
-    sums_ = sums.data();
-    std::fill_n(sums_, ceil_div(std::min(lists.tile, lists.documents), kLine), Line{});
+    thread_local const std::unique_ptr<Line[]> sums(new Line[kReachableSums / kLine]);
+    sums_ = sums.get();
+    std::fill_n(sums_, ceil_div(std::min(lists.tile, lists.documents), kLine) + 1, Line{});
   }
 
   void run() {
@@ -85,18 +85,17 @@ class Worker {
     const Term* terms = search_.terms.data();
     const Located* runs = &search_.runs[tile * size];
     const uint8_t* bytes = lists_.bytes;
-    Lanes lanes(sums_->values);
+    float* sums = sums_->values;
     uint64_t any = 0;
     for (size_t first = 0; first < size; first += kBurst) {
       const size_t end = std::min(first + kBurst, size);
       for (size_t i = first; i < end; ++i) __builtin_prefetch(bytes + runs[i + kAhead].offset() + sizeof(Line));
       for (size_t i = first; i < end; ++i) {
         prefetch_start(bytes + runs[i + kAhead].offset());
-        lanes.add(runs[i].run(), bytes + runs[i].offset(), terms[i].weight);
+        if (runs[i].bits) add_run<Lanes>(runs[i].run(), bytes + runs[i].offset(), terms[i].weight, sums);
         any |= runs[i].bits;
       }
     }
-    lanes.flush();
     return any;
   }
 
@@ -167,10 +166,10 @@ class CpuScorer : public Scorer {
   // The sums wait on the cache, not on arithmetic, so AVX-512 would add nothing to AVX2.
   void work(Search& search) const {
 #if defined(__x86_64__)
-    auto body = [&] { Worker<VectorLanes<Avx2Decoder>>(lists_, norms_, search).run(); };
+    auto body = [&] { Worker<Avx2Lanes>(lists_, norms_, search).run(); };
     if (simd_level() != Simd::portable) return run_avx2(body);
 #elif defined(__aarch64__)
-    if (simd_level() == Simd::neon) return Worker<VectorLanes<NeonDecoder>>(lists_, norms_, search).run();
+    if (simd_level() == Simd::neon) return Worker<NeonLanes>(lists_, norms_, search).run();
 #endif
     Worker<PortableLanes>(lists_, norms_, search).run();
   }
