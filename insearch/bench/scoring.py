@@ -8,6 +8,7 @@ import functools
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 import scipy.sparse
 
 from insearch.bench.measure import Row, Settings, timed
+from insearch.native.device import Device, threads
 from insearch.native.inverted import InvertedIndex
 
 LENGTH = 1000
@@ -52,8 +54,31 @@ class Collection:
     def draw_queries(self, rows: int, seed: int) -> Any:
         return self.draw(rows, 10**6 + seed)
 
-    def blocks(self) -> Iterator[Any]:
-        return (self.draw(BLOCK, seed) for seed in range(self.documents // BLOCK))
+    def seeds(self) -> range:
+        """One for each block of documents."""
+        return range(self.documents // BLOCK)
+
+    def index(self, device: Device) -> tuple[InvertedIndex, float]:
+        """The index, and the seconds that it took without the drawing."""
+        drawing = 0.0
+
+        def blocks(pool: Executor) -> Iterator[Any]:
+            nonlocal drawing
+            for first in self.seeds()[:: workers()]:
+                start = time.perf_counter()
+                drawn = list(pool.map(functools.partial(self.draw, BLOCK), self.seeds()[first : first + workers()]))
+                drawing += time.perf_counter() - start
+                yield from drawn
+
+        start = time.perf_counter()
+        with ThreadPoolExecutor(workers()) as pool:
+            index = InvertedIndex.from_blocks(blocks(pool), device=device)
+        return index, time.perf_counter() - start - drawing
+
+
+def workers() -> int:
+    """Threads that draw blocks, each of which takes some 200 MB."""
+    return min(threads(), 12)
 
 
 @dataclass(frozen=True)
@@ -76,8 +101,9 @@ class Weighted:
             kept.data /= np.repeat(norms, np.diff(kept.indptr))
             return kept
 
-        documents = scipy.sparse.vstack([weigh(block) for block in collection.blocks()])
-        return cls(documents.tocsc(), weigh(queries.copy()))
+        with ThreadPoolExecutor(workers()) as pool:
+            blocks = pool.map(lambda seed: weigh(collection.draw(BLOCK, seed)), collection.seeds())
+            return cls(scipy.sparse.vstack(list(blocks)).tocsc(), weigh(queries.copy()))
 
     def query(self, row: int) -> tuple[np.ndarray, np.ndarray]:
         span = slice(*self.queries.indptr[row : row + 2])
@@ -147,13 +173,10 @@ def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
 
 
 def compare(collection: Collection, settings: Settings) -> Iterator[Row]:
-    start = time.perf_counter()
-    index = InvertedIndex.from_blocks(collection.blocks(), device=settings.device)
-    built, postings = time.perf_counter() - start, int(index.frequencies.sum())
+    index, seconds = collection.index(settings.device)
+    postings = int(index.frequencies.sum())
     size = f"{index.nbytes / postings:.2f} bytes a posting"
-    yield Row(
-        f"indexing {collection}", "insearch", built, postings, memory=index.nbytes, note=f"{size}; drawing included"
-    )
+    yield Row(f"indexing postings of {collection}", "insearch", seconds, postings, memory=index.nbytes, note=size)
 
     queries = collection.draw_queries(collection.queries, 0)
     weighted = Weighted.of(collection, queries, index.frequencies)
