@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import scipy.sparse
-import scipy.sparse.linalg
+from scipy.sparse.linalg import aslinearoperator, cg
 
 from insearch.bench.measure import Row, Settings, timed
 from insearch.native.graph import KnnGraph
@@ -30,10 +30,9 @@ def with_numpy(vectors: np.ndarray, scores: np.ndarray, tolerance: float = 1e-6)
     chosen = scipy.sparse.csr_array((weights.ravel(), columns.ravel(), np.arange(size + 1) * K), shape=(size, size))
     graph = chosen.maximum(chosen.T)
     scale = 1 / np.sqrt(graph.sum(axis=1))
-    system = scipy.sparse.linalg.LinearOperator(
-        shape=graph.shape, dtype=units.dtype, matvec=lambda x: x - ALPHA * scale * (graph @ (scale * x))
-    )
-    return scipy.sparse.linalg.cg(system, ((1 - ALPHA) * scores).astype(units.dtype), rtol=tolerance)[0]
+    graph.data *= -ALPHA * np.repeat(scale, np.diff(graph.indptr)) * scale[graph.indices]
+    system = aslinearoperator(graph) + aslinearoperator(scipy.sparse.eye_array(size, dtype=graph.dtype))
+    return cg(system, ((1 - ALPHA) * scores).astype(units.dtype), rtol=tolerance)[0]
 
 
 def compare(size: int, settings: Settings, repeats: int) -> Iterator[Row]:
