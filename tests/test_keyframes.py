@@ -78,7 +78,7 @@ def test_an_edited_shot_with_changing_captions_has_at_most_three():
 
 
 def test_the_sharp_frames_are_preferred():
-    blurred = cv2.GaussianBlur(scene(0), (0, 0), 1.2)
+    blurred = cv2.GaussianBlur(scene(0), (0, 0), 0.8)
     for sharp in ([8], range(40, 60)):
         [key] = Reading([scene(0) if number in sharp else blurred for number in range(80)]).keyframes
         assert key.frame in sharp

@@ -40,8 +40,11 @@ int absolute_difference(const uint8_t* a, const uint8_t* b, int count) {
 
 float distance(const Block& a, const Block& b) { return float(absolute_difference(a.values, b.values, area)) / area; }
 
-// The mean and the mean absolute deviation.
-std::pair<float, float> level_and_texture(const uint8_t* values, int count) {
+struct Spread {
+  float level, texture;  // the mean and the mean absolute deviation
+};
+
+Spread level_and_texture(const uint8_t* values, int count) {
   int sum = 0, deviation = 0;
   for (int k = 0; k < count; ++k) sum += values[k];
   const uint8_t mean = uint8_t((sum + count / 2) / count);
@@ -49,7 +52,7 @@ std::pair<float, float> level_and_texture(const uint8_t* values, int count) {
   return {float(sum) / float(count), float(deviation) / float(count)};
 }
 
-float texture(const Block& block) { return level_and_texture(block.values, area).second; }
+float texture(const Block& block) { return level_and_texture(block.values, area).texture; }
 
 uint8_t to_byte(float value) { return uint8_t(std::clamp(int(value + 0.5f), 0, 255)); }
 

@@ -73,7 +73,7 @@ class Candidate:
         planes = kernels.shrink(self.pixels.planes(), self.pixels.bits, novelty.WIDTH, novelty.HEIGHT)
         self.detail = cv2.GaussianBlur(cv2.merge(list(planes)), (3, 3), 0)
         self.restless: np.ndarray | float = 0.0
-        self.news = 0.0
+        self.noise, self.news = novelty.NOISE, 0.0
 
     @functools.cached_property
     def signature(self) -> np.ndarray:
@@ -87,8 +87,6 @@ class View:
     key: Candidate
     first_frame: int
     start: float
-    seconds: float
-    """For how long the candidates looked like the key."""
 
 
 class ViewFinder:
@@ -107,6 +105,7 @@ class ViewFinder:
         """The views that this candidate brings to an end."""
         self._recent.append(candidate.detail)
         self._steps.append(None)
+        candidate.noise = novelty.noise_level(list(self._recent)[-3:])
         ended = []
         if self._view is None or self._is_news(candidate, self._view):
             held_long = candidate.seconds >= self._patience
@@ -119,8 +118,6 @@ class ViewFinder:
             ended += self._settle()
             if ended:
                 self._waiting.append(candidate)
-            else:
-                self._view.seconds += candidate.seconds
         return ended
 
     def finish(self) -> list[View]:
@@ -128,7 +125,7 @@ class ViewFinder:
         return ended if self._view is None else [*ended, self._view]
 
     def thin(self, views: list[View], edited: bool) -> list[View]:
-        """The longest view of each cluster, and the others that show something more, in order of time.
+        """The sharpest view of each cluster, and the others that show something more, in order of time.
 
         In `edited` video, where captions and gestures never rest, only something large gets a fourth keyframe.
         """
@@ -138,7 +135,7 @@ class ViewFinder:
         distances = np.linalg.norm(signatures[:, None] - signatures, axis=2)
         clusters = single_link(distances, _LINK, _CLUSTERS)
         members = [np.flatnonzero(clusters == cluster).tolist() for cluster in np.unique(clusters)]
-        kept = [max(cluster, key=lambda k: views[k].seconds) for cluster in members]
+        kept = [max(cluster, key=lambda k: views[k].key.sample.sharpness) for cluster in members]
         for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.news):
             nearest = sorted(kept, key=distances[index].__getitem__)[:3]
             coarse = edited and len(kept) >= _CLUSTERS
@@ -147,14 +144,14 @@ class ViewFinder:
         return [views[k] for k in sorted(kept)]
 
     def _shows(self, key: Candidate, other: Candidate, coarse: bool) -> bool:
-        difference = self._compare(key.detail, other.detail)
+        difference = self._compare(key.detail, other.detail, other.noise)
         if coarse:
             return difference.area() <= _LARGE
         return difference.outside <= _MARGIN and difference.strength(other.restless) <= 1
 
     def _is_news(self, candidate: Candidate, view: View) -> bool:
         """Whether it shows more than the view's key. If it shows the same and is much sharper, it becomes the key."""
-        difference = self._compare(view.key.detail, candidate.detail)
+        difference = self._compare(view.key.detail, candidate.detail, candidate.noise)
         if difference.strength() > 1:
             candidate.restless = self._restlessness()
         candidate.news = difference.strength(candidate.restless)
@@ -203,7 +200,7 @@ class ViewFinder:
 
         chosen = max(range(len(waiting)), key=merit)
         first = waiting[0].sample
-        self._view = view = View(waiting[chosen], first.first_frame, first.start, self._waited())
+        self._view = view = View(waiting[chosen], first.first_frame, first.start)
         self._outside, self._waiting = 0.0, []
         self._waiting = [candidate for candidate in waiting[chosen + 1 :] if self._is_news(candidate, view)]
         return [] if before is None else [before]

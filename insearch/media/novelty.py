@@ -4,7 +4,9 @@ The frames are compared at 160x120. The older is laid over the newer, by phase c
 given its exposure. What still differs over a window of the wanted area is new.
 """
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -12,7 +14,8 @@ import numpy as np
 
 WIDTH, HEIGHT = 160, 120
 
-_NOISE = 5.0  # grey levels of mean difference that are never news
+NOISE = 5.0  # grey levels of mean difference that are no news in the worst footage
+_LEAST_NOISE = 1.5  # and in the cleanest, such as a screen recording
 _MISALIGNED = 0.35  # what imperfect flow leaves, as a share of the local texture
 _UNRELATED = 0.8  # what two different things leave, however restless the place
 _GRID = np.dstack(np.meshgrid(np.arange(WIDTH), np.arange(HEIGHT))).astype(np.float32)
@@ -23,17 +26,24 @@ class Difference:
     residual: np.ndarray
     """The mean difference around each pixel of the newer frame, where the older shows that place."""
     texture: np.ndarray
+    noise: float
     outside: float
     """The share of the newer frame that lies beyond the older's edges."""
 
     def strength(self, restless: np.ndarray | float = 0.0) -> float:
         """Over 1 if some part is new. `restless` is the residual that waves or leaves give from moment to moment."""
         allowed = np.minimum(_MISALIGNED * self.texture + 2 * restless, _UNRELATED * self.texture)
-        return float((self.residual / (_NOISE + allowed)).max())
+        return float((self.residual / (self.noise + allowed)).max())
 
     def area(self) -> float:
         """The share of the newer frame that is plainly new."""
-        return self.outside + float(np.mean(self.residual > _NOISE + _UNRELATED * self.texture))
+        return self.outside + float(np.mean(self.residual > self.noise + _UNRELATED * self.texture))
+
+
+def noise_level(frames: Sequence[np.ndarray]) -> float:
+    """The difference that is no news, judging by the two successive frames that are most alike."""
+    steps = (cv2.norm(a, b, cv2.NORM_L1) / (WIDTH * HEIGHT) for a, b in itertools.pairwise(frames))
+    return min(NOISE, _LEAST_NOISE + 2 * min(steps, default=NOISE))
 
 
 class Comparer:
@@ -46,16 +56,16 @@ class Comparer:
         self._flow.setFinestScale(1)
         self._taper = cv2.createHanningWindow((WIDTH // 2, HEIGHT // 2), cv2.CV_32F)
 
-    def __call__(self, old: np.ndarray, new: np.ndarray) -> Difference:
+    def __call__(self, old: np.ndarray, new: np.ndarray, noise: float = NOISE) -> Difference:
         texture = self._texture(new)
-        unmoved = Difference(self._residual(old, new, None), texture, 0.0)
+        unmoved = Difference(self._residual(old, new, None), texture, noise, 0.0)
         if unmoved.strength() < 0.7:
             return unmoved
         source = self._align(old[..., 0].copy(), new[..., 0].copy())
         inside = cv2.inRange(source, (-0.5, -0.5), (WIDTH - 0.5, HEIGHT - 0.5))
         moved = cv2.remap(old, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         residual = np.minimum(unmoved.residual, self._residual(moved, new, inside))
-        return Difference(residual, texture, 1 - cv2.countNonZero(inside) / inside.size)
+        return Difference(residual, texture, noise, 1 - cv2.countNonZero(inside) / inside.size)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         return cv2.boxFilter(values, cv2.CV_32F, self._window)

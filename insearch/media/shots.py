@@ -20,6 +20,7 @@ from insearch.media.frame import Frame, is_blank, kernels
 from insearch.media.options import MediaOptions
 
 _STILL = 1.5  # grey levels of mean difference under which two frames are the same picture
+_FAINT = 40  # grey levels between the lightest and darkest pixels
 _NEAR, _FAR = 3, 5  # thumbnail pixels that a block may move between near and between distant frames
 _TIME = operator.attrgetter("time")
 _MOST_FRAMES = 300  # held by a stage on either side of a frame, however close their times
@@ -156,8 +157,13 @@ def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int
     """The first and last frames within `seconds` that no cut parts from this one."""
     first = bisect.bisect_left(window, window[at].time - seconds - 1e-3, key=_TIME)
     last = bisect.bisect_right(window, window[at].time + seconds + 1e-3, key=_TIME) - 1
-    first = next((k for k in range(at, first, -1) if window[k].cut), first)
-    return first, next((k for k in range(at, last) if window[k + 1].cut), last)
+    first = next((k for k in range(at, first, -1) if window[k].cut and not _fades(window[k], window[k - 1])), first)
+    return first, next((k for k in range(at, last) if window[k + 1].cut and not _fades(window[k], window[k + 1])), last)
+
+
+def _fades(frame: Frame, neighbour: Frame) -> bool:
+    """Whether what looked like a cut may be the last step of a fade."""
+    return kernels.value_range(neighbour.thumbnail) < min(_FAINT, 0.75 * kernels.value_range(frame.thumbnail))
 
 
 def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
@@ -171,7 +177,8 @@ def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
     if ends < _ENDS_DIFFER or (ends := min(ends, _change(b, a, _FAR, _ENDS_DIFFER))) < _ENDS_DIFFER:
         return False
     unlike = min(_change(a, middle, _NEAR), _change(b, middle, _NEAR))
-    if unlike < _BETWEEN * ends:
+    fade = is_blank(a.thumbnail) or is_blank(b.thumbnail)  # whose middle is one of its ends at another exposure
+    if unlike < _BETWEEN * ends and not fade:
         return False
     if kernels.misfit(a.thumbnail, middle.thumbnail, b.thumbnail, _NEAR) < _MISFIT * ends:
         return True
