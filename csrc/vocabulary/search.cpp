@@ -5,7 +5,6 @@
 // batch, ahead of its turn, and scanned from L1. A descriptor's shortlist is a set that doesn't depend on that order.
 #include <algorithm>
 #include <numeric>
-#include <utility>
 #include <vector>
 
 #include "common/parallel.h"
@@ -56,10 +55,9 @@ void measure(const Rows& centroids, const Rows& descriptors, int64_t index, int 
   });
 }
 
-// Writes the positions of the scores that `beam` keeps, in order, and returns how many they are. `kept` has room for
-// all the scores.
+// Writes the positions of the scores that `beam` keeps, in order. `kept` has room for all the scores.
 template <class Isa>
-int select(const uint16_t* scores, int tiles, const Beam& beam, int best, int* kept) {
+Cut select(const uint16_t* scores, int tiles, const Beam& beam, int best, int* kept) {
   Cut cut = find_cut(beam, best, [&](int limit) { return Isa::count(scores, tiles, limit); });
   int* end = kept;
   for (int tile = 0; tile < tiles; tile += 2) {
@@ -72,7 +70,7 @@ int select(const uint16_t* scores, int tiles, const Beam& beam, int best, int* k
       if (scores[*from] < cut.limit || cut.ties-- > 0) *to++ = *from;
     }
   }
-  return cut.wanted;
+  return cut;
 }
 
 // Sorts descriptors by the nodes that they chose, `each` apiece: those of node n are order[ends[n - 1] to ends[n]).
@@ -89,6 +87,9 @@ struct Groups {
   std::vector<uint16_t> order;
 };
 
+// A shortlist grows to this length before it is pruned.
+int shortlist_room(const Beam& beam) { return (ceil_div(2 * beam.most, kTile) + 1) * kTile; }
+
 template <class Isa, int kFixedDims>  // the length of a code, or 0 for any
 class Batch {
  public:
@@ -99,9 +100,12 @@ class Batch {
         size_(descriptors.count),
         last_(forest.depth - 1),
         beam_(request.beams[last_]),
+        room_(shortlist_room(beam_)),
         codes_(ceil_div(size_t(size_) * code_dims(), sizeof(Line))),
         states_(size_),
-        shortlists_(new uint64_t[size_t(size_) * beam_.most]) {}
+        shortlists_(new int[size_t(size_) * room_]),
+        listed_scores_(new uint16_t[size_t(size_) * room_]),
+        chosen_(room_) {}
 
   void search(int32_t* words, float* distances) {
     const std::vector<int> nearest = enter();
@@ -121,7 +125,8 @@ class Batch {
 
   int code_dims() const { return kFixedDims ? kFixedDims : forest_.encoder.code_dims; }
   uint8_t* code(int i) { return reinterpret_cast<uint8_t*>(codes_.data()) + size_t(i) * code_dims(); }
-  uint64_t* shortlist(int i) { return &shortlists_[size_t(i) * beam_.most]; }  // score << 32 | node, ascending
+  int* shortlist(int i) { return &shortlists_[size_t(i) * room_]; }
+  uint16_t* listed_scores(int i) { return &listed_scores_[size_t(i) * room_]; }
 
   void score_children(int i, const Level level, int parent, uint16_t* out) {
     const size_t first = size_t(parent) * level.fanout;
@@ -147,7 +152,7 @@ class Batch {
       score_children(i, level, 0, scores.data());
       std::fill(scores.begin() + level.fanout, scores.end(), kWorstScore);
       const int best = Isa::least(scores.data(), tiles);
-      const auto end = chosen.begin() + select<Isa>(scores.data(), tiles, beam, best, chosen.data());
+      const auto end = chosen.begin() + select<Isa>(scores.data(), tiles, beam, best, chosen.data()).wanted;
       if (last_ == 0) {
         states_[i].listed = std::copy(chosen.begin(), end, shortlist(i)) - shortlist(i);
       } else {
@@ -192,62 +197,58 @@ class Batch {
       for (int fetched = 0; visit < end; ++visit, fetched += share) {
         if (fetched < leaf_bytes) prefetch(coming + fetched, std::min(share, leaf_bytes - fetched));
         const int ahead = visitors.order[visit + kAhead];
-        prefetch(code(ahead), code_dims()), prefetch(&states_[ahead], 1), prefetch(shortlist(ahead), 1);
+        prefetch(code(ahead), code_dims()), prefetch(&states_[ahead], 1);
         score_children(visitors.order[visit], level, leaf, scores);
         enlist(visitors.order[visit], leaf * level.fanout, scores, level.fanout / kTile);
       }
     }
   }
 
-  // Adds a leaf's nodes to descriptor i's shortlist, if they are good enough.
+  // Adds a leaf's nodes to descriptor i's shortlist, if they are good enough. The list stays in the order of the nodes.
   void enlist(int i, int first_node, const uint16_t* scores, int tiles) {
     State& state = states_[i];
     const int least = Isa::least(scores, tiles);
     if (least > state.limit) return;
-    uint64_t* list = shortlist(i);
-    int listed = state.listed, limit = beam_.least == 1 ? std::min<int>(state.limit, beam_.limit(least)) : state.limit;
+    if (beam_.least == 1) state.limit = std::min<int>(state.limit, beam_.limit(least));
     for (int first = 0; first < tiles * kTile; first += kTile) {
-      for (uint32_t bits = Isa::at_most(scores + first, limit); bits; bits &= bits - 1) {
+      uint32_t bits = Isa::at_most(scores + first, state.limit);
+      if (state.listed + __builtin_popcount(bits) > room_) prune(i);
+      int listed = state.listed;
+      for (; bits; bits &= bits - 1, ++listed) {
         const int position = first + __builtin_ctz(bits);
-        const uint64_t key = uint64_t(scores[position]) << 32 | (first_node + position);
-        if (listed == beam_.most && key > list[listed - 1]) continue;
-        int at = listed < beam_.most ? listed++ : listed - 1;
-        for (; at > 0 && list[at - 1] > key; --at) list[at] = list[at - 1];
-        list[at] = key;
+        listed_scores(i)[listed] = scores[position], shortlist(i)[listed] = first_node + position;
       }
-    }
-    const int reach = beam_.limit(list[0] >> 32);
-    while (listed > beam_.least && int(list[listed - 1] >> 32) > reach) --listed;
-    state.listed = listed;
-    if (listed >= beam_.least) {
-      state.limit = listed == beam_.most ? list[listed - 1] >> 32 : std::max<int>(reach, list[listed - 1] >> 32);
+      state.listed = listed;
     }
   }
 
-  // Turns a shortlist's nodes into words. A word that several trees found has one score, so its copies mostly adjoin.
-  void look_up_words(int i) {
-    uint64_t* list = shortlist(i);
-    int distinct = 0;
-    for (int j = 0, previous = -1; j < states_[i].listed; ++j) {
-      const int word = forest_.word_of(uint32_t(list[j]));
-      prefetch(forest_.centroids, word);
-      list[distinct] = word;
-      distinct += word != std::exchange(previous, word);
-    }
-    states_[i].listed = distinct;
+  // Cuts a shortlist down to what the beam keeps.
+  void prune(int i) {
+    State& state = states_[i];
+    uint16_t* scores = listed_scores(i);
+    const int tiles = ceil_div(state.listed, kTile);
+    std::fill_n(scores + state.listed, tiles * kTile - state.listed, kWorstScore);
+    const Beam beam{beam_.least, std::min<int>(beam_.most, state.listed), beam_.reach};
+    const Cut cut = select<Isa>(scores, tiles, beam, Isa::least(scores, tiles), chosen_.data());
+    for (int j = 0; j < cut.wanted; ++j) scores[j] = scores[chosen_[j]], shortlist(i)[j] = shortlist(i)[chosen_[j]];
+    state.listed = cut.wanted, state.limit = std::min<int>(state.limit, cut.limit);
   }
 
   // Three steps, each a few descriptors behind the last, so that a word and then its centroid arrive in time.
   void finish(int32_t* words, float* distances) {
     const size_t k = request_.k;
+    auto each_listed = [&](int i, auto step) { std::for_each_n(shortlist(i), states_[i].listed, step); };
     for (int i = -2 * kAhead; i < size_; ++i) {
       if (const int ahead = i + 2 * kAhead; ahead < size_) {
-        for (int j = 0; j < states_[ahead].listed; ++j) prefetch(forest_.words + uint32_t(shortlist(ahead)[j]), 1);
+        if (last_ > 0) prune(ahead);
+        each_listed(ahead, [&](int node) { prefetch(forest_.words + node, 1); });
         prefetch(descriptors_, ahead);
       }
-      if (i + kAhead >= 0 && i + kAhead < size_) look_up_words(i + kAhead);
+      if (const int ahead = i + kAhead; ahead >= 0 && ahead < size_) {
+        each_listed(ahead, [&](int& node) { prefetch(forest_.centroids, node = forest_.word_of(node)); });
+      }
       if (i < 0) continue;
-      const auto word_at = [&](int j) { return int(shortlist(i)[j]); };
+      const auto word_at = [&](int j) { return shortlist(i)[j]; };
       const Nearest nearest(k, words + i * k, distances + i * k);
       measure(forest_.centroids, descriptors_, i, states_[i].listed, word_at, nearest);
     }
@@ -258,17 +259,20 @@ class Batch {
   const Rows descriptors_;
   const int size_, last_;
   const Beam beam_;
+  const int room_;
   std::vector<Line> codes_;
   std::vector<State> states_;
-  std::unique_ptr<uint64_t[]> shortlists_;
+  std::unique_ptr<int[]> shortlists_;
+  std::unique_ptr<uint16_t[]> listed_scores_;
+  std::vector<int> chosen_;
   std::vector<int> kept_;  // for each descriptor, the nodes that it kept in the level that it last passed
 };
 
 // Large enough that several descriptors visit each leaf, and an equal share for each thread.
 int64_t batch_size(const Forest& forest, const Request& request, int64_t descriptors) {
   const int last = forest.depth - 1;
-  const int64_t entries = request.beams[last].most + request.beams[std::max(last - 1, 0)].most;
-  const int64_t most = std::min(std::clamp<int64_t>(forest.nodes(last - 1), 2048, 32768), (1 << 22) / entries);
+  const int64_t entries = shortlist_room(request.beams[last]) + request.beams[std::max(last - 1, 0)].most;
+  const int64_t most = std::min(std::clamp<int64_t>(forest.nodes(last - 1), 2048, 32768), (6 << 20) / entries);
   const int64_t batches = ceil_div(descriptors, most * thread_count()) * thread_count();
   return std::max<int64_t>(ceil_div(descriptors, std::max<int64_t>(batches, 1)), 16);
 }

@@ -87,21 +87,25 @@ struct Avx2 {
   }
 
   // Seven-bit codes can't saturate vpmaddubsw, and 16-bit sums need no vpmaddwd: 64 products a cycle.
+  INSEARCH_AVX2 static __m256i add_products(__m256i sum, __m256i quad, const int8_t* nodes) {
+    __m256i result = _mm256_add_epi16(sum, _mm256_maddubs_epi16(quad, load(nodes)));
+    asm("" : "+x"(result));  // or GCC regroups the unrolled sums, and spills them
+    return result;
+  }
+
   INSEARCH_AVX2 static void score(const uint8_t* code, int offset, const int8_t* tile, const uint16_t* biases,
                                   int code_dims, uint16_t* out) {
-    __m256i sums[4] = {};
+    __m256i a = _mm256_setzero_si256(), b = a, c = a, d = a;
 #pragma GCC unroll 16
-    for (int d = 0; d < code_dims; d += 4) {
-      const __m256i quad = _mm256_set1_epi32(load_quad(code + d));
-      for (int j = 0; j < 4; ++j) {
-        sums[j] = _mm256_add_epi16(sums[j], _mm256_maddubs_epi16(quad, load(tile + d * kTile + 32 * j)));
-        asm("" : "+x"(sums[j]));  // or GCC regroups the unrolled sums, and spills them
-      }
+    for (int i = 0; i < code_dims; i += 4, tile += 4 * kTile) {
+      const __m256i quad = _mm256_set1_epi32(load_quad(code + i));
+      a = add_products(a, quad, tile), b = add_products(b, quad, tile + 32);
+      c = add_products(c, quad, tile + 64), d = add_products(d, quad, tile + 96);
     }
-    for (int j = 0; j < 2; ++j) {
-      const __m256i dots = _mm256_permute4x64_epi64(_mm256_hadd_epi16(sums[2 * j], sums[2 * j + 1]), 0xd8);
-      store(out + 16 * j, _mm256_sub_epi16(_mm256_add_epi16(load(biases + 16 * j), _mm256_set1_epi16(offset)), dots));
-    }
+    const __m256i low = _mm256_permute4x64_epi64(_mm256_hadd_epi16(a, b), 0xd8);
+    const __m256i high = _mm256_permute4x64_epi64(_mm256_hadd_epi16(c, d), 0xd8);
+    store(out, _mm256_sub_epi16(_mm256_add_epi16(load(biases), _mm256_set1_epi16(offset)), low));
+    store(out + 16, _mm256_sub_epi16(_mm256_add_epi16(load(biases + 16), _mm256_set1_epi16(offset)), high));
   }
 
   INSEARCH_AVX2 static __m256i within(const uint16_t* scores, uint16_t limit) {

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from insearch.native.device import Device, threads
+from insearch.native.vocabulary import Vocabulary
 
 Search = Callable[[np.ndarray], np.ndarray]
 """From descriptors to the nearest word of each."""
@@ -123,8 +124,9 @@ def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray) -> Iterator[F
     for factory in faiss_factories(len(centroids)):
         index = faiss.index_factory(centroids.shape[1], factory)
         if inverted := faiss.try_extract_index_ivf(index):
-            inverted.cp.min_points_per_centroid = 1
-            index.train(centroids[:: max(len(centroids) // (24 * inverted.nlist), 1)])
+            # faiss would take minutes to find the same kind of centres for its lists.
+            inverted.quantizer.add(Vocabulary.train(truth.centroids, inverted.nlist, device="cpu").centroids)
+            index.train(centroids[:: math.ceil(len(centroids) / 50_000)])
         start = time.perf_counter()
         index.add(centroids)
         seconds_to_add = time.perf_counter() - start

@@ -100,7 +100,8 @@ def grow(centroids: np.ndarray, encoder: Encoder, seed: int) -> dict[str, np.nda
 def calibrate(arrays: Arrays) -> np.ndarray:
     """The forest's widths, made greater if its words are harder to tell apart than RootSIFT's.
 
-    Some words look for their nearest other word, and must mostly find the one that a far wider search does.
+    Some words look for their nearest other word, and should find the one that an exact search does; in a large
+    vocabulary, a far wider search stands in for that.
     """
     forest, centroids = Forest(arrays, CPU), arrays["centroids"]
     probes = centroids[:: math.ceil(len(centroids) / 512)].copy()
@@ -110,13 +111,12 @@ def calibrate(arrays: Arrays) -> np.ndarray:
         forest.search(probes, effort, words, distances)
         return distances[:, 1]
 
-    effort = 1.0
-    if len(centroids) > FLAT_WORDS:
-        nearest = neighbour_distances(WIDEST_EFFORT)
-        while effort < WIDEST_EFFORT and np.mean(neighbour_distances(effort) <= nearest) < (
-            0.89 if effort == 1 else 0.95
-        ):
-            effort *= 2**0.5
+    if len(centroids) <= EXACT_WORDS:
+        return arrays["widths"]
+    nearest = neighbour_distances(math.inf if len(centroids) <= TWO_LEVEL_WORDS else WIDEST_EFFORT)
+    effort, wanted = 1.0, 0.9
+    while effort < WIDEST_EFFORT and np.mean(neighbour_distances(effort) <= nearest) < wanted:
+        effort, wanted = effort * 2**0.5, 0.95  # on such data the words are an uncertain guide, so leave a margin
     return np.ceil(arrays["widths"] * effort).astype(np.int32)
 
 
