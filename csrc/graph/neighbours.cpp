@@ -120,6 +120,7 @@ class Search {
  private:
   struct Row {
     int32_t size = 0, bar = kClosed;  // a product below the bar is no neighbour's
+    RankKey exact_bar = 0;            // set once int16 has failed to tell the row's candidates apart
   };
 
   Pair* panel(int64_t index) const { return &packed_[index * kPanel * pairs_]; }
@@ -161,6 +162,7 @@ class Search {
     }
     for_each_bit(hopeful, [&](int r) {
       const int64_t row = rows * kPanel + r;
+      if (rows_[row].exact_bar) reaching[r] = reaching_exactly(row, columns * kPanel, reaching[r]);
       int32_t *values = products(row), *others = ids(row), size = rows_[row].size;
       for_each_bit(reaching[r], [&](int c) { values[size] = tile[r][c], others[size++] = columns * kPanel + c; });
       rows_[row].size = size;
@@ -168,6 +170,16 @@ class Search {
       prune<Lanes>(row, k_ + k_ / 8 + 1);
       if (rows_[row].size > (k_ + full_) / 2) prune_exactly(row);
     });
+  }
+
+  // Those of a tile's columns that reach the row's exact bar. Their vectors are in cache now, and wouldn't be later.
+  uint64_t reaching_exactly(int64_t row, int32_t first, uint64_t columns) const {
+    int32_t others[kPanel], size = 0;
+    for_each_bit(columns, [&](int c) { others[size++] = first + c; });
+    uint64_t kept = 0;
+    for_each_exact(row, others, size,
+                   [&](RankKey key) { kept |= uint64_t(key >= rows_[row].exact_bar) << (item_of(key) - first); });
+    return kept;
   }
 
   // Finds by bisection a product that from k to `most` candidates reach, and raises the bar to the margins below it.
@@ -200,25 +212,31 @@ class Search {
     thread_local std::vector<RankKey> keys;
     exact_best(row, keys);
     rows_[row].size = keys.size();
+    rows_[row].exact_bar = keys.size() == size_t(k_) ? *std::min_element(keys.begin(), keys.end()) : 1;
     for (size_t i = 0; i < keys.size(); ++i)
       products(row)[i] = score_of(keys[i]) * kOne, ids(row)[i] = item_of(keys[i]);
   }
 
   // Up to k of a row's candidates, by their exact cosines.
   void exact_best(int64_t row, std::vector<RankKey>& keys) const {
-    constexpr int kCount = 6;
     keys.clear();
-    const int32_t* id = ids(row);
-    for (int left = rows_[row].size; left > 0; left -= kCount, id += kCount) {
+    for_each_exact(row, ids(row), rows_[row].size, [&](RankKey key) { keys.push_back(key); });
+    keep_largest(keys, k_);
+  }
+
+  // Visits those of the vectors `id` that exist and have a positive cosine with the row's.
+  template <class Visit>
+  void for_each_exact(int64_t row, const int32_t* id, int size, Visit visit) const {
+    constexpr int kCount = 6;
+    for (int left = size; left > 0; left -= kCount, id += kCount) {
       const float* others[kCount];
       float cosines[kCount];
       for (int c = 0; c < kCount; ++c) others[c] = units_.row(c < left && id[c] < units_.size ? id[c] : row);
       dot_products<kCount>(units_.row(row), others, units_.stride, cosines);
       for (int c = 0; c < std::min(left, kCount); ++c) {
-        if (id[c] < units_.size && cosines[c] > 0) keys.push_back(rank_key(std::min(cosines[c], 1.f), id[c]));
+        if (id[c] < units_.size && cosines[c] > 0) visit(rank_key(std::min(cosines[c], 1.f), id[c]));
       }
     }
-    keep_largest(keys, k_);
   }
 
   const Units units_;

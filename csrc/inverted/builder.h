@@ -27,16 +27,10 @@ class Builder {
     float count;
   };
 
-  struct Tally {
-    uint32_t frequency = 0, runs = 0;
-    uint64_t bytes = 0;  // of fields
-  };
-
  private:
   struct Bucket {
     std::vector<Entry> pending;
-    std::vector<std::vector<uint8_t>> tiles;  // for each run: uint16 word, header, fields
-    std::vector<Tally> tallies;               // by word; empty until the bucket has a posting
+    std::vector<std::vector<uint8_t>> tiles;  // for each run: uint16 word, uint32 postings, header, fields
   };
 
   void encode_tile();

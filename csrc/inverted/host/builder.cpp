@@ -14,7 +14,7 @@ using Entry = Builder::Entry;
 // A dense run is scored about five times as fast for each field, so it is used from one document in five.
 constexpr int kDenseShare = 5;
 constexpr float kMostWhole = 1 << 24;
-constexpr int kWordBytes = 2;
+constexpr int kPostingsAt = 2, kHeaderAt = 6;  // in a bucket's record of a run
 
 uint32_t bit_width(uint32_t value) { return value ? 32 - __builtin_clz(value) : 0; }
 
@@ -80,6 +80,33 @@ void pack_run(Run run, const Entry* begin, const Entry* end, uint8_t* out) {
   for (; run.dense() && next < run.fields(); ++next) put(0);
 }
 
+// Calls visit(word, postings, header, bytes of fields) for each run of a bucket.
+template <class Visit>
+void for_each_run(const std::vector<std::vector<uint8_t>>& tiles, Visit visit) {
+  for (const std::vector<uint8_t>& tile : tiles) {
+    for (const uint8_t* record = tile.data(); record < tile.data() + tile.size();) {
+      const uint32_t bytes = Run::at(record + kHeaderAt).bytes();
+      visit(load<uint16_t>(record), load<uint32_t>(record + kPostingsAt), record + kHeaderAt, bytes);
+      record += kHeaderAt + kHeaderBytes + bytes;
+    }
+  }
+}
+
+struct Tally {
+  uint32_t postings = 0, runs = 0;
+  uint64_t bytes = kListHeadBytes;
+};
+
+// The size of each word's list, up to the bucket's last word that has one.
+std::vector<Tally> tally(const std::vector<std::vector<uint8_t>>& tiles) {
+  std::vector<Tally> tallies;
+  for_each_run(tiles, [&](size_t word, uint32_t postings, const uint8_t*, uint32_t bytes) {
+    if (word >= tallies.size()) tallies.resize(word + 1);
+    tallies[word].postings += postings, ++tallies[word].runs, tallies[word].bytes += kHeaderBytes + bytes;
+  });
+  return tallies;
+}
+
 }  // namespace
 
 Builder::Builder(int64_t vocabulary, int tile) : vocabulary_(vocabulary), tile_(tile) {
@@ -119,21 +146,19 @@ void Builder::encode_tile() {
 void Builder::encode(Bucket& bucket, std::vector<Entry>& sorted, std::vector<uint8_t>& buffer) const {
   const uint16_t tile = (documents_ - 1) / tile_;
   const int documents = documents_ - int64_t(tile) * tile_;
-  bucket.tallies.resize(size_t(1) << shift_);
-  sort_by_word(bucket.pending, bucket.tallies.size(), sorted);
+  sort_by_word(bucket.pending, size_t(1) << shift_, sorted);
   size_t used = 0;
   for (Entry *next = sorted.data(), *end = next + bucket.pending.size(); next < end;) {
     const Entry* first = next;
     const Entry* last = merge_duplicates(next, end);
     const Run run = plan_run(first, last, documents);
     const size_t start = used;
-    used += kWordBytes + kHeaderBytes + run.bytes();
+    used += kHeaderAt + kHeaderBytes + run.bytes();
     if (buffer.size() < used + 8) buffer.resize(2 * used + 8);
     store(&buffer[start], first->word);
-    store(&buffer[start + kWordBytes], uint64_t(tile) << Run::kBits | run.bits);
-    pack_run(run, first, last, &buffer[start + kWordBytes + kHeaderBytes]);
-    Tally& tally = bucket.tallies[first->word];
-    tally = {uint32_t(tally.frequency + (last - first)), tally.runs + 1, tally.bytes + run.bytes()};
+    store(&buffer[start + kPostingsAt], uint32_t(last - first));
+    store(&buffer[start + kHeaderAt], uint64_t(tile) << Run::kBits | run.bits);
+    pack_run(run, first, last, &buffer[start + kHeaderAt + kHeaderBytes]);
   }
   bucket.tiles.emplace_back(buffer.begin(), buffer.begin() + used);
   bucket.pending.clear();
@@ -141,16 +166,16 @@ void Builder::encode(Bucket& bucket, std::vector<Entry>& sorted, std::vector<uin
 
 Builder::Size Builder::finish() {
   encode_tile();
-  Size size;
-  starts_ = {size};
-  for (Bucket& bucket : buckets_) {
-    bucket.pending = std::vector<Entry>();
-    for (const Tally& tally : bucket.tallies) {
-      if (tally.runs) ++size.slots, size.bytes += kListHeadBytes + tally.runs * kHeaderBytes + tally.bytes;
+  starts_.assign(buckets_.size() + 1, {});
+  parallel_for(buckets_.size(), 1, [&](int64_t b, int64_t) {
+    buckets_[b].pending = std::vector<Entry>();
+    for (const Tally& list : tally(buckets_[b].tiles)) {
+      if (list.runs) ++starts_[b + 1].slots, starts_[b + 1].bytes += list.bytes;
     }
-    starts_.push_back(size);
-  }
-  return {size.slots, size.bytes + kPaddingBytes};
+  });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin(),
+                   [](Size a, Size b) { return Size{a.slots + b.slots, a.bytes + b.bytes}; });
+  return {starts_.back().slots, starts_.back().bytes + kPaddingBytes};
 }
 
 void Builder::write(uint32_t* words, uint32_t* frequencies, uint64_t* offsets, uint8_t* bytes) {
@@ -158,26 +183,22 @@ void Builder::write(uint32_t* words, uint32_t* frequencies, uint64_t* offsets, u
   memset(bytes + starts_.back().bytes, 0, kPaddingBytes);
   parallel_for(buckets_.size(), 1, [&](int64_t b, int64_t) {
     const Bucket bucket = std::move(buckets_[b]);
-    std::vector<uint8_t*> headers(bucket.tallies.size()), fields(headers.size());
+    const std::vector<Tally> lists = tally(bucket.tiles);
+    std::vector<uint8_t*> headers(lists.size()), fields(lists.size());
     auto [slot, offset] = starts_[b];
-    for (size_t word = 0; word < headers.size(); ++word) {
-      const Tally& tally = bucket.tallies[word];
-      if (!tally.runs) continue;
-      words[slot] = (b << shift_) + word, frequencies[slot] = tally.frequency, offsets[slot++] = offset;
-      store(bytes + offset, uint16_t(tally.runs));
+    for (size_t word = 0; word < lists.size(); ++word) {
+      const Tally& list = lists[word];
+      if (!list.runs) continue;
+      words[slot] = (b << shift_) + word, frequencies[slot] = list.postings, offsets[slot++] = offset;
+      store(bytes + offset, uint16_t(list.runs));
       headers[word] = bytes + offset + kListHeadBytes;
-      fields[word] = headers[word] + tally.runs * kHeaderBytes;
-      offset = fields[word] + tally.bytes - bytes;
+      fields[word] = headers[word] + list.runs * kHeaderBytes;
+      offset += list.bytes;
     }
-    for (const std::vector<uint8_t>& tile : bucket.tiles) {
-      for (const uint8_t* in = tile.data(); in < tile.data() + tile.size();) {
-        const uint16_t word = load<uint16_t>(in);
-        const uint32_t size = Run::at(in + kWordBytes).bytes();
-        headers[word] = std::copy_n(in + kWordBytes, kHeaderBytes, headers[word]);
-        fields[word] = std::copy_n(in + kWordBytes + kHeaderBytes, size, fields[word]);
-        in += kWordBytes + kHeaderBytes + size;
-      }
-    }
+    for_each_run(bucket.tiles, [&](size_t word, uint32_t, const uint8_t* header, uint32_t size) {
+      headers[word] = std::copy_n(header, kHeaderBytes, headers[word]);
+      fields[word] = std::copy_n(header + kHeaderBytes, size, fields[word]);
+    });
   });
 }
 
