@@ -26,7 +26,7 @@ include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-math-errno;-fno-trapping-math>")
 if(INSEARCH_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${INSEARCH_SANITIZE};-fno-sanitize-recover=all;-g1>")
-  add_link_options("$<HOST_LINK:-fsanitize=${INSEARCH_SANITIZE}>")
+  add_link_options("$<$<LINK_LANGUAGE:CXX>:-fsanitize=${INSEARCH_SANITIZE}>")
 endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp csrc/*/host/*.cpp)
