@@ -1,5 +1,47 @@
 """Find every shot where an object, a person or a place appears in an archive of video and photos."""
 
+import importlib
+import logging
+from typing import TYPE_CHECKING, Any
+
 from insearch.errors import DeviceError, InputError, InsearchError, MediaError, StoreError
 
-__all__ = ["DeviceError", "InputError", "InsearchError", "MediaError", "StoreError"]
+if TYPE_CHECKING:
+    from insearch.index import Index
+    from insearch.indexing.indexer import Report
+    from insearch.indexing.plan import Decoded
+    from insearch.native.device import set_threads
+    from insearch.native.graph import KnnGraph
+    from insearch.native.inverted import InvertedIndex
+    from insearch.native.signed import Probes, SignedIndex
+    from insearch.native.vocabulary import Vocabulary
+    from insearch.search.example import Example
+    from insearch.search.ranking import Hit
+
+__all__ = [
+    "Decoded", "DeviceError", "Example", "Hit", "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph",
+    "MediaError", "Probes", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
+]  # fmt: skip
+
+# Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
+_HOMES = {
+    "Decoded": "indexing.plan",
+    "Example": "search.example",
+    "Hit": "search.ranking",
+    "Index": "index",
+    "InvertedIndex": "native.inverted",
+    "KnnGraph": "native.graph",
+    "Probes": "native.signed",
+    "Report": "indexing.indexer",
+    "SignedIndex": "native.signed",
+    "Vocabulary": "native.vocabulary",
+    "set_threads": "native.device",
+}
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'insearch' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"insearch.{_HOMES[name]}"), name)

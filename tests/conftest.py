@@ -1,8 +1,12 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import scenes
+from PIL import Image
 
-from insearch import DeviceError
+from insearch import DeviceError, Index
+from insearch.drawing import write_video
 from insearch.native.device import CPU, gpu, set_threads, threads
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -43,3 +47,17 @@ def shared_data():
     if not (SHARED / "data").is_dir():
         pytest.skip("the labelled collections aren't here")
     return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def collection(tmp_path_factory):
+    """Twelve photos, a video and a blank picture, indexed. Tests leave it as it is."""
+    root = tmp_path_factory.mktemp("collection")
+    boxes = scenes.photos(root / "media", range(12))
+    write_video(root / "media" / "film.mp4", scenes.film([20, 21, 22], with_emblem=[21]))
+    Image.new("RGB", scenes.SIZE, "grey").save(root / "media" / "blank.png")
+    box = scenes.example(root / "example.png")
+    index = Index.open(root / "index", create=True)
+    report = index.add(root / "media")
+    example = f"{root / 'example.png'}@{','.join(map(str, box))}"
+    return SimpleNamespace(root=root, index=index, report=report, boxes=boxes, box=box, example=example)

@@ -50,7 +50,9 @@ def _torch_search(torch: Any, centroids: np.ndarray) -> Search:
     def search(descriptors: np.ndarray) -> np.ndarray:
         torch.set_float32_matmul_precision("high")  # tensor cores; they hold uint8 values exactly
         batches = torch.tensor(descriptors, device="cuda").float().split(512)
-        return torch.cat([torch.addmm(norms, batch, words.T, alpha=-2).argmin(dim=1) for batch in batches]).cpu().numpy()
+        return (
+            torch.cat([torch.addmm(norms, batch, words.T, alpha=-2).argmin(dim=1) for batch in batches]).cpu().numpy()
+        )
 
     return search
 

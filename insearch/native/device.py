@@ -61,12 +61,16 @@ def gpu(module_name: str = "_cuda") -> Device:
     return device
 
 
+def check_name(device: str) -> None:
+    if device not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
+
+
 def choose(device: str | Device, *checks: SelfCheck) -> Device:
     """The device for `auto`, `cpu` or `cuda`. A GPU passes each of `checks` once in a process before it is used."""
     if isinstance(device, Device):
         return device
-    if device not in ("auto", "cpu", "cuda"):
-        raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
+    check_name(device)
     return CPU if device == "cpu" else _choose_gpu(device == "cuda", checks)
 
 

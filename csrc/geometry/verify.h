@@ -1,0 +1,33 @@
+// Spatial verification: the homography that most of a picture's matches with the query agree on.
+//
+// As in Philbin et al. (2007), each match proposes the similarity that carries its query feature onto its stored one,
+// so there is no random sampling. A proposal's error grows with the distance from its match, and so does its
+// tolerance. The best few are refined by least squares, to an affinity and then, with enough inliers, a homography.
+// An inlier agrees in place, scale and orientation, and each spot of either picture counts once. A stored feature
+// that matches many query features, as those along an edge do, weighs less in each pair.
+#pragma once
+
+#include <cstdint>
+
+namespace insearch {
+
+// A position packs, from the low bit up: x and y (10 bits each, in units of 1/1024 of the picture's longer side), the
+// scale (6 bits, 2^((s - 8) / 7) units) and the orientation (6 bits, in 64ths of a turn).
+struct Pairs {
+  const uint32_t *query, *stored;
+  const float* weights;
+  int64_t size;
+};
+
+struct Verdict {
+  float score = 0;  // the sum of the inliers' weights, discounted if the map turns the query over
+  int32_t inliers = 0;
+  float certainty = 0;  // the same over the inliers within a third of the tolerance, without the discount for turning
+  float spread = 0;     // the standard deviation of those in the query, along their narrowest direction, in units
+  float homography[9] = {};  // from the query's units to the stored picture's
+};
+
+// `tolerance` is the error that an inlier may have, in the query's units.
+Verdict verify(const Pairs& pairs, float tolerance);
+
+}  // namespace insearch

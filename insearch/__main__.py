@@ -1,0 +1,3 @@
+from insearch.cli import main
+
+main()

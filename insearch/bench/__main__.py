@@ -1,0 +1,111 @@
+"""`python -m insearch.bench [SUITE...]`: each kernel beside its peers, in one run."""
+
+import dataclasses
+import importlib
+import itertools
+import platform
+import re
+import resource
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from insearch.bench.measure import Row, Settings
+from insearch.cli.console import run_app, show, show_json, show_table, tell
+from insearch.errors import InputError
+from insearch.native.device import CPU, Device, choose, set_threads, threads
+
+SUITES = ("extraction", "assign", "train", "scoring", "graph", "shots")
+
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
+
+
+@app.command()
+def main(
+    suites: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SUITES)}. Default: all.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Small sizes, which take seconds and not minutes.")] = False,
+    pictures: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", exists=True, help="Photos to take descriptors from. Default: drawn pictures."),
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
+    count: Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="For us and the peers.")] = None,
+    json: Annotated[bool, typer.Option("--json", help="Write one JSON document to standard output.")] = False,
+) -> None:
+    """Time each kernel beside its peers. A peer that isn't installed is listed without a time."""
+    for name in suites or ():
+        if name not in SUITES:
+            raise InputError(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
+    if count:
+        set_threads(count)
+    settings = Settings(choose(device), quick, tuple(pictures or ()))
+    hardware, results = _hardware(settings.device), {}
+    (tell if json else show)(", ".join(f"{name}: {value}" for name, value in hardware.items() if value))
+    for name in suites or SUITES:
+        tell(f"running {name}")
+        results[name] = list(_compared(_run(name, settings)))
+        if not json:
+            _show_suite(results[name])
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if json:
+        show_json({"hardware": hardware, "quick": quick, "peak_memory": peak, "suites": results})
+    else:
+        show(f"peak memory of this process, peers included: {peak / 1e6:,.0f} MB")
+
+
+def _run(name: str, settings: Settings) -> list[Row]:
+    from threadpoolctl import threadpool_limits
+
+    suite = importlib.import_module(f"insearch.bench.{name}")
+    with threadpool_limits(threads()):
+        return list(suite.run(settings))
+
+
+def _hardware(device: Device) -> dict[str, Any]:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text() if info.exists() else "")
+    card = None if device is CPU else device.description
+    return {
+        "cpu": model[1] if model else platform.machine(),
+        "simd": CPU.description,
+        "threads": threads(),
+        "gpu": card,
+    }
+
+
+def _compared(rows: list[Row]) -> Iterator[dict[str, Any]]:
+    """Each row with its rate, and with how many times as fast as it the first row of its work is."""
+    for work in dict.fromkeys(row.work for row in rows):
+        group = [row for row in rows if row.work == work]
+        rates = [row.items / row.seconds if row.seconds else None for row in group]
+        for row, rate in zip(group, rates, strict=True):
+            lead = rates[0] / rate if rates[0] and rate and row is not group[0] else None
+            yield dataclasses.asdict(row) | {"per_second": rate, "our_lead": lead}
+
+
+def _show_suite(rows: Iterable[dict[str, Any]]) -> None:
+    def cells(row: dict[str, Any]) -> list[str]:
+        seconds, rate, lead, memory = row["seconds"], row["per_second"], row["our_lead"], row["memory"]
+        return [
+            row["method"],
+            "not run" if seconds is None else f"{seconds * 1e3:.3g} ms" if seconds < 0.999 else f"{seconds:.1f} s",
+            f"{rate:,.{0 if rate > 100 else 1}f}" if rate and row["items"] > 1 else "",
+            f"{lead:.2f}x" if lead else "",
+            row["quality"],
+            f"{memory / 1e6:,.1f} MB" if memory else "",
+            row["note"],
+        ]
+
+    for work, group in itertools.groupby(rows, lambda row: row["work"]):
+        show("")
+        show(work)
+        show_table(("method", "time", "a second", "our lead", "quality", "memory", "note"), list(map(cells, group)))
+    show("")
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    run_app(app, "python -m insearch.bench")

@@ -1,0 +1,99 @@
+"""What the indexer and the search know of a channel."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from insearch.media.picture import Picture
+from insearch.progress import Progress
+from insearch.store.shelf import Shelf
+
+KINDS = ("object", "person", "place")
+
+
+@dataclass(frozen=True)
+class Target:
+    """An example, read and checked: pictures of the thing sought, which is all of `whole` unless `box` is set."""
+
+    name: str
+    """How messages refer to it."""
+    whole: Picture
+    """At the resolution at which keyframes are indexed."""
+    box: tuple[float, float, float, float] | None = None
+    """The bounds of the target, in displayed pixels."""
+    crop: Picture | None = None
+    """`crop_box` at the picture's own resolution, up to the indexed one."""
+    crop_box: tuple[int, int, int, int] | None = None
+    """`box` with a margin, within the picture."""
+    mask: np.ndarray | None = None
+    """True on the target, at the displayed size."""
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Which of the points (x, y), in displayed pixels, lie on the target."""
+        if self.box is None:
+            return np.ones(len(points), bool)
+        inside = ((points >= self.box[:2]) & (points < self.box[2:])).all(axis=1)
+        if self.mask is not None:
+            x, y = points[inside].astype(int).T
+            inside[inside] = self.mask[y, x]
+        return inside
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A channel's answer: one row for each keyframe that it has something to say about, best first."""
+
+    documents: np.ndarray
+    scores: np.ndarray
+    """From 0 to 1."""
+    confident: np.ndarray
+    boxes: np.ndarray
+    """(x1, y1, x2, y2) as fractions of the keyframe's longer side, not clipped; NaN where the target wasn't located."""
+    details: dict[str, np.ndarray]
+    """The channel's own figures, for a hit's `evidence`."""
+
+
+class Channel(abc.ABC):
+    """One kind of evidence. `extract` and `prepare` may run on any thread; the rest run inside a transaction."""
+
+    Options: ClassVar[Any]
+    """A frozen dataclass, whose fields users set as `CHANNEL.FIELD`."""
+    pinned: ClassVar[tuple[str, ...]]
+    """Prefixes of the options that shape what is stored. An index keeps the values that it was made with."""
+
+    @abc.abstractmethod
+    def __init__(self, options: Any, device: str) -> None: ...
+
+    @abc.abstractmethod
+    def extract(self, pictures: Sequence[Picture]) -> Sequence[Any]:
+        """The features of each keyframe."""
+
+    @abc.abstractmethod
+    def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+        """Store what `extract` gave, ready to be searched."""
+
+    @abc.abstractmethod
+    def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:
+        """Do the training that is due between rounds of files, or after the `last` one."""
+
+    @abc.abstractmethod
+    def retrain(self, shelf: Shelf) -> set[int]:
+        """Make training due. Returns the files that must be read again for it."""
+
+    @abc.abstractmethod
+    def describe(self, shelf: Shelf) -> dict[str, Any]:
+        """Figures for `info`."""
+
+    @abc.abstractmethod
+    def prepare(self, kind: str, examples: Sequence[Sequence[Target]]) -> Any:
+        """The features of a query's examples of one kind. An example that is a stretch of video has several targets."""
+
+    @abc.abstractmethod
+    def search(self, shelf: Shelf, commit: str, query: Any, files: np.ndarray | None, depth: int) -> Evidence:
+        """The best `depth` or more shots for what `prepare` gave, among `files` if they are given.
+
+        What is opened from the shelf may be kept for as long as `commit` stays the same.
+        """

@@ -1,0 +1,107 @@
+"""The reader's side of a shelf of local features: all its segments as one collection, whose documents are rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.channels.codebook import Codebook
+from insearch.native.geometry import VERDICT, points_of, verify, within_outline
+from insearch.native.signed import Probes, SignedIndex, selective_kernel
+from insearch.store.shelf import Shelf
+
+USUAL_DISTANCE = 32
+"""Between the signatures of a true match. Both kernels are 1 there, so scores are in matches' worth."""
+SCORING, PAIRING = (kernel / kernel[USUAL_DISTANCE] for kernel in (selective_kernel(44, 4), selective_kernel(48, 1)))
+"""Scoring has only the signatures to go by, so it is strict. Pairing can leave more to geometry."""
+USUAL_LENGTH = 1500
+
+
+class Terms(NamedTuple):
+    """Query features in the words of one generation: a row for each word that a feature probes."""
+
+    words: np.ndarray
+    signatures: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+
+    def probes(self, kernel: np.ndarray) -> Probes:
+        return Probes(self.words, self.signatures, self.weights, kernel)
+
+
+Query = Mapping[int, Terms]
+"""By generation."""
+
+
+@dataclass(frozen=True)
+class _Part:
+    generation: int
+    index: SignedIndex
+    first_row: int
+
+
+class Corpus:
+    def __init__(self, shelf: Shelf, device: str) -> None:
+        self._codebooks = {one.id: Codebook.from_arrays(one.load(), device) for one in shelf.segments("codebook")}
+        self._parts: list[_Part] = []
+        documents, lengths, rows = [np.empty((0, 3), np.int64)], [np.empty(0)], 0
+        for segment in shelf.segments("postings"):
+            arrays = segment.load()
+            index = SignedIndex.from_arrays(arrays, device=device)
+            self._parts.append(_Part(segment.facts["generation"], index, rows))
+            documents.append(arrays["documents"])
+            lengths.append(index.lengths)
+            rows += len(index)
+        self.documents = np.concatenate(documents)
+        self.live = shelf.is_live(self.documents)
+        # A fourth root: with the cosine's square root, a small thing in a busy picture would count for too little.
+        self._norms = ((np.concatenate(lengths) / USUAL_LENGTH + 0.1) ** 0.25).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    def query(self, descriptors: np.ndarray, positions: np.ndarray, probes: int) -> Query:
+        return {
+            generation: self._terms(generation, *codebook.encode(descriptors, probes), positions)
+            for generation, codebook in self._codebooks.items()
+        }
+
+    def query_from(self, row: int, outline: np.ndarray) -> tuple[Query, np.ndarray]:
+        """The stored features of a document that lie within an outline, as a query and as points."""
+        part = next(part for part in reversed(self._parts) if part.first_row <= row)
+        words, signatures, positions = part.index.features(row - part.first_row)
+        kept = within_outline(outline, points := points_of(positions))
+        terms = self._terms(part.generation, words[kept, None], signatures[kept], positions[kept])
+        return {part.generation: terms}, points[kept]
+
+    def score(self, query: Query) -> np.ndarray:
+        """The selective match kernel for every row."""
+        scores = np.zeros(len(self), np.float32)
+        for part in self._parts:
+            if part.generation in query:
+                rows = slice(part.first_row, part.first_row + len(part.index))
+                scores[rows] = part.index.score(query[part.generation].probes(SCORING))
+        return scores / self._norms
+
+    def verify(self, query: Query, rows: np.ndarray, tolerance: float) -> np.ndarray:
+        """A verdict for each of `rows`."""
+        verdicts = np.zeros(len(rows), VERDICT)
+        for part in self._parts:
+            own = (rows >= part.first_row) & (rows < part.first_row + len(part.index))
+            if part.generation in query and own.any():
+                terms = query[part.generation]
+                matches = part.index.match(terms.probes(PAIRING), rows[own] - part.first_row)
+                verdicts[own] = verify(terms.positions, matches, tolerance)
+        return verdicts
+
+    def _terms(self, generation: int, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Terms:
+        """Words weigh the root of their idf, relative to the query's median. It is above 0 even in one document."""
+        positions, words = positions.repeat(words.shape[1]), words.ravel()
+        order = np.argsort(words, kind="stable")  # so that each segment's directory is read in order
+        words, signatures, positions = words[order], signatures.reshape(-1, 16)[order], positions[order]
+        indexes = [part.index for part in self._parts if part.generation == generation]
+        frequencies = sum((index.frequencies(words) for index in indexes), np.zeros(len(words)))
+        idf = np.log1p(max(sum(map(len, indexes)), 1) / np.maximum(frequencies, 1))
+        weights = np.sqrt(idf / np.median(idf)) if len(words) else idf
+        return Terms(words, signatures, weights.astype(np.float32), positions)

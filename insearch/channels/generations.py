@@ -1,0 +1,248 @@
+"""How a channel of local features keeps its shelf as the collection grows.
+
+Signatures can't be moved to another vocabulary, so a young index keeps its raw descriptors too, and trains a new
+generation from them at each fourfold growth. The first commit of all gets a cheap draft, so that an interrupted run can
+be searched. At `freeze` descriptors the generation is final and the raw ones go.
+
+Segments, by kind: `codebook` (a generation), `postings` (a `SignedIndex` that names its generation) and `raw`.
+"""
+
+import collections
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from insearch.channels.codebook import Codebook
+from insearch.errors import InputError
+from insearch.native.arrayfile import Arrays
+from insearch.native.checks import whole_number
+from insearch.native.signed import MOST_DOCUMENTS, SignedIndex
+from insearch.progress import Progress, silent
+from insearch.store.shelf import FILE, Segment, Shelf
+
+GROWTH = 4
+DRAFT_WORDS = 256
+FEATURES_PER_WORD = 64
+FROZEN_FEATURES_PER_WORD = 32
+"""Fewer, since the collection will go on growing."""
+SAMPLE_PER_WORD = 24
+SEGMENT_FEATURES = 6_000_000
+"""Building a segment takes about 90 bytes of memory for each."""
+MERGE_FACTOR = 4
+
+
+@dataclass(frozen=True)
+class VocabularyOptions:
+    size: int = 0
+    """The number of words; 0 sizes it to the collection."""
+    iterations: int = 4
+    freeze: int = 1 << 25
+    """The number of descriptors at which the vocabulary becomes final."""
+
+    def __post_init__(self) -> None:
+        whole_number("vocabulary.size", self.size, 0, 1 << 24)
+        whole_number("vocabulary.iterations", self.iterations, 1, 1000)
+        if self.freeze < 1:
+            raise InputError(f"vocabulary.freeze must be at least 1, not {self.freeze}")
+
+
+class Rows(NamedTuple):
+    """Documents and their features: `lengths[i]` rows of each column belong to `documents[i]`."""
+
+    documents: np.ndarray
+    lengths: np.ndarray
+    columns: Sequence[np.ndarray]
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        documents, lengths, columns = zip(*parts, strict=True)
+        return cls(
+            np.concatenate(documents), np.concatenate(lengths), list(map(np.concatenate, zip(*columns, strict=True)))
+        )
+
+    def where(self, kept: np.ndarray) -> "Rows":
+        if kept.all():
+            return self
+        rows = np.repeat(kept, self.lengths)
+        return Rows(self.documents[kept], self.lengths[kept], [column[rows] for column in self.columns])
+
+
+class Generations:
+    """The writer's side of a shelf."""
+
+    def __init__(self, shelf: Shelf, options: VocabularyOptions, device: str) -> None:
+        self._shelf, self._options, self._device = shelf, options, device
+
+    def add(self, raw: Rows) -> None:
+        """Store documents whose columns are descriptors and positions."""
+        raw = raw.where(raw.lengths > 0)
+        if not len(raw.documents):
+            return
+        current = self._current()
+        if current is None or current.facts["state"] != "frozen":
+            arrays = {"documents": raw.documents, "lengths": raw.lengths}
+            self._shelf.add("raw", arrays | dict(zip(("descriptors", "positions"), raw.columns, strict=True)))
+        current = current or self._train("draft", silent)
+        self._add_postings(current, _encode(Codebook.from_arrays(current.load(), self._device), raw))
+        if current.facts["state"] != "draft":
+            self._merge(current)
+
+    def settle(self, progress: Progress, last: bool) -> None:
+        """Train the generation that is due, and drop what no live document needs."""
+        current = self._current()
+        if current is not None and current.facts["state"] != "frozen" and (count := self._count_raw()):
+            if count >= self._options.freeze:
+                self._replace(current, "frozen", progress)
+                self._shelf.drop(self._shelf.segments("raw"))
+            elif last and (current.facts["state"] == "draft" or count >= GROWTH * current.facts["features"]):
+                self._replace(current, "young", progress)
+        for generation in self._shelf.segments("codebook"):
+            if generation.facts["state"] == "retired" and not self._live_files(generation):
+                self._shelf.drop([generation, *self._postings(generation)])
+
+    def retrain(self) -> set[int]:
+        """Make a new generation due. Returns the files whose raw descriptors are gone."""
+        if current := self._current():
+            self._shelf.note(current, state="retired" if current.facts["state"] == "frozen" else "draft")
+        retired = [one for one in self._shelf.segments("codebook") if one.facts["state"] == "retired"]
+        return set().union(*map(self._live_files, retired))
+
+    def describe(self) -> dict[str, Any]:
+        generations, postings = self._shelf.segments("codebook"), self._shelf.segments("postings")
+        newest = generations[-1].facts if generations else {"words": 0, "state": "untrained"}
+        features = sum(segment.facts["features"] for segment in postings)
+        figures = {"words": newest["words"], "vocabulary": newest["state"], "generations": len(generations)}
+        return figures | {"features": features, "segments": len(postings)}
+
+    def _current(self) -> Segment | None:
+        return next((one for one in self._shelf.segments("codebook") if one.facts["state"] != "retired"), None)
+
+    def _postings(self, generation: Segment) -> list[Segment]:
+        return [one for one in self._shelf.segments("postings") if one.facts["generation"] == generation.id]
+
+    def _live_files(self, generation: Segment) -> set[int]:
+        files: set[int] = set()
+        for segment in self._postings(generation):
+            documents = segment.load()["documents"]
+            files.update(documents[self._shelf.is_live(documents), FILE].tolist())
+        return files
+
+    def _raw(self) -> Iterator[Rows]:
+        """One segment is mapped at a time, so memory doesn't grow with the collection."""
+        for segment in self._shelf.segments("raw"):
+            arrays = segment.load()
+            rows = Rows(arrays["documents"], arrays["lengths"], [arrays["descriptors"], arrays["positions"]])
+            if (kept := self._shelf.is_kept(rows.documents)).any():
+                yield rows.where(kept)
+            else:
+                self._shelf.drop([segment])
+
+    def _count_raw(self) -> int:
+        arrays = (segment.load() for segment in self._shelf.segments("raw"))
+        return sum(int(one["lengths"][self._shelf.is_kept(one["documents"])].sum()) for one in arrays)
+
+    def _train(self, state: str, progress: Progress) -> Segment:
+        count = self._count_raw()
+        per_word = FROZEN_FEATURES_PER_WORD if state == "frozen" else FEATURES_PER_WORD
+        words = self._options.size or min(max(count // per_word, 1), 1 << 20)
+        if state == "draft":
+            words = min(words, DRAFT_WORDS)
+        sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, words * SAMPLE_PER_WORD, self._shelf)
+        codebook = Codebook.train(sample, min(words, len(sample)), self._options.iterations, self._device, progress)
+        return self._shelf.add("codebook", codebook.arrays(), state=state, features=count, words=len(codebook))
+
+    def _replace(self, old: Segment, state: str, progress: Progress) -> None:
+        new = self._train(state, progress)
+        codebook = Codebook.from_arrays(new.load(), self._device)
+
+        def encoded() -> Iterator[Rows]:
+            done = 0
+            for rows in self._raw():
+                yield _encode(codebook, rows)
+                done += int(rows.lengths.sum())
+                progress("assigning words", done / new.facts["features"])
+
+        self._shelf.drop([old, *self._postings(old)])
+        for rows in _gather(encoded()):
+            self._add_postings(new, rows)
+
+    def _add_postings(self, generation: Segment, rows: Rows) -> None:
+        starts = np.concatenate([[0], rows.lengths]).cumsum()
+        arrays: Arrays = SignedIndex(starts, *rows.columns, device="cpu").arrays()
+        self._shelf.add(
+            "postings", {**arrays, "documents": rows.documents}, generation=generation.id, features=int(starts[-1])
+        )
+
+    def _merge(self, generation: Segment) -> None:
+        """Join small segments of about one size, so that each feature is rewritten only a few times."""
+        tiers = collections.defaultdict(list)
+        for segment in self._postings(generation):
+            if segment.facts["features"] <= SEGMENT_FEATURES // 2:
+                tiers[int(math.log(segment.facts["features"], MERGE_FACTOR))].append(segment)
+        for segments in tiers.values():
+            if len(segments) >= MERGE_FACTOR:
+                for rows in _gather(map(self._read_postings, segments)):
+                    self._add_postings(generation, rows)
+                self._shelf.drop(segments)
+
+    def _read_postings(self, segment: Segment) -> Rows:
+        arrays = segment.load()
+        index = SignedIndex.from_arrays(arrays, device="cpu")
+        rows = Rows(arrays["documents"], index.lengths, index.features(0, len(index)))
+        return rows.where(self._shelf.is_kept(rows.documents))
+
+
+def _encode(codebook: Codebook, raw: Rows) -> Rows:
+    descriptors, positions = raw.columns
+    words, signatures = codebook.encode(descriptors, 1)
+    # Copies, since a view would keep the whole raw segment mapped.
+    return Rows(raw.documents.copy(), raw.lengths.copy(), [words[:, 0], signatures[:, 0], positions.copy()])
+
+
+def _gather(parts: Iterable[Rows]) -> Iterator[Rows]:
+    """`parts`, joined into as few as fit in a segment each."""
+    held: list[Rows] = []
+    features = documents = 0
+    for part in parts:
+        features, documents = features + len(part.columns[0]), documents + len(part.documents)
+        if held and (features > SEGMENT_FEATURES or documents > MOST_DOCUMENTS):
+            yield _drain(held)
+            features, documents = len(part.columns[0]), len(part.documents)
+        held.append(part)
+    if documents:
+        yield _drain(held)
+
+
+def _drain(held: list[Rows]) -> Rows:
+    joined = Rows.join(held)
+    held.clear()
+    return joined
+
+
+def _sample(chunks: Callable[[], Iterable[np.ndarray]], count: int, size: int, shelf: Shelf) -> np.ndarray:
+    """Up to `size` distinct descriptors of the `count`, chosen and ordered by a hash of each.
+
+    So the sample is the same in whatever order the collection was read.
+    """
+    limit = np.uint64(min(2**64 * 2 * size // count, 2**64 - 1))
+    hashes = np.unique(np.concatenate([(found := _hashes(chunk))[found <= limit] for chunk in chunks()]))[:size]
+    if len(hashes) < size and size * 2 < count:  # the collection repeats itself
+        return _sample(chunks, max(count // 8, 1), size, shelf)
+    sample = None
+    for chunk in chunks():
+        if sample is None:
+            sample = shelf.scratch((len(hashes), chunk.shape[1]), chunk.dtype)
+        found = _hashes(chunk)
+        chosen = np.flatnonzero(found <= hashes[-1])
+        sample[np.searchsorted(hashes, found[chosen])] = chunk[chosen]
+    return np.asarray(sample)
+
+
+def _hashes(descriptors: np.ndarray) -> np.ndarray:
+    pieces = descriptors.view(np.uint64)
+    odd = np.cumprod(np.full(pieces.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+    mixed = np.einsum("ij,j->i", pieces, odd)
+    return (mixed ^ mixed >> np.uint64(32)) * odd[0]

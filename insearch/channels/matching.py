@@ -1,0 +1,201 @@
+"""One search of a corpus: score, verify, then expand from the verified hits.
+
+A view of the target scores every row by its signatures, and its best rows are verified. Its strength for a row is
+
+    (damped signature score + VERIFIED * verified score) / sqrt(the view's features + FEW_FEATURES).
+
+A row's total is the mean over the examples of their best view's strength, plus two kinds of hint that level off, so
+that they can lift a weak row but never outweigh a clear match: each example's background, and the expansions.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.channels.base import Evidence
+from insearch.channels.corpus import Corpus, Query
+from insearch.errors import InputError
+from insearch.native.checks import whole_number
+from insearch.native.geometry import UNITS, project
+
+VERIFIED = 12
+FEW_FEATURES = 30
+SIGNATURE_KNEE = 10
+"""The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
+BACKGROUND_LIMIT = 1
+EXPANSION_LIMIT = 4
+HALF_SCORE = 5
+"""The total that gives a score of one half."""
+
+TOLERANCE = 0.044
+LEAST_SPREAD = 0.02
+"""Both are fractions of the target's diagonal. Inliers along one line don't pin a plane down."""
+LOCATED = 4
+"""The inliers that make a box worth showing."""
+SEED_SHARE = 0.6
+"""Of the certainty of a confident hit, what a hit needs to be expanded."""
+SAME_PLACE = 0.25
+"""How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
+SURE_SHARE = 0.1
+"""Verification goes on, in batches that double, while this share of a batch is confident."""
+ROWS_PER_SHOT = 20
+
+
+@dataclass(frozen=True)
+class MatchingOptions:
+    probes: int = 3
+    """The nearest words in which each query feature looks."""
+    background: float = 1 / 3
+    """The weight of an example's features outside its target; the 2013 paper has 1 to the target's 3."""
+    shortlist: int = 150
+    """The keyframes that are verified for each example, at the least; 0 turns verification off."""
+    certainty: float = 7.0
+    """What a confident hit needs, in distinct and well-placed matches."""
+    expansions: int = 10
+    """The verified hits that are searched with in turn."""
+
+    def __post_init__(self) -> None:
+        whole_number("probes", self.probes, 1, 64)
+        whole_number("shortlist", self.shortlist, 0, 1_000_000)
+        whole_number("expansions", self.expansions, 0, 1000)
+        if not 0 <= self.background <= 1:
+            raise InputError(f"background must be from 0 to 1, not {self.background}")
+        if not self.certainty > 0:
+            raise InputError(f"certainty must be above 0, not {self.certainty}")
+
+
+class Sample(NamedTuple):
+    """Some features of one picture."""
+
+    descriptors: np.ndarray
+    positions: np.ndarray
+
+
+@dataclass(frozen=True)
+class Views:
+    """The features of one picture of the target."""
+
+    target: Sample
+    box: np.ndarray
+    """The target's bounds, in the units of its positions."""
+    negative: Sample | None
+    """The target with light and dark swapped, as logos and prints often are."""
+    background: Sample | None
+
+
+NEGATIVE_WEIGHT = 0.8
+
+
+class Matcher:
+    """The state of one search. Each row remembers its most certain verdict."""
+
+    def __init__(self, corpus: Corpus, options: MatchingOptions, allowed: np.ndarray, depth: int) -> None:
+        self._corpus, self._options, self._allowed, self._depth = corpus, options, allowed, depth
+        self._certainty, self._inliers = np.zeros(len(corpus), np.float32), np.zeros(len(corpus), np.int32)
+        self._outlines = np.zeros((len(corpus), 4, 2), np.float32)
+        self._expanded = np.zeros(len(corpus), bool)
+        self._direct: tuple[np.ndarray, np.ndarray] = (self._inliers, self._outlines)
+
+    def run(self, examples: Sequence[Views]) -> Evidence:
+        totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
+        totals += self._expand(totals)
+        rows = _best(totals, self._depth * ROWS_PER_SHOT)
+        outlines = self._outlines[rows] / UNITS
+        boxes = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
+        boxes[self._inliers[rows] < LOCATED] = np.nan
+        return Evidence(
+            self._corpus.documents[rows],
+            totals[rows].astype(float) / (totals[rows].astype(float) + HALF_SCORE),
+            self._certainty[rows] >= self._options.certainty,
+            boxes,
+            {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]},
+        )
+
+    def _match_example(self, views: Views) -> np.ndarray:
+        options, count = self._options, len(views.target.positions)
+        outline, diagonal = views.box[[[0, 1], [2, 1], [2, 3], [0, 3]]], np.hypot(*(views.box[2:] - views.box[:2]))
+
+        def query(sample: Sample) -> Query:
+            return self._corpus.query(*sample, options.probes)
+
+        strength = self._match(query(views.target), outline, diagonal, options.shortlist)
+        if views.negative is not None:
+            negative = self._match(query(views.negative), outline, diagonal, options.shortlist // 2)
+            strength = np.maximum(strength, NEGATIVE_WEIGHT * negative)
+        strength /= (count + FEW_FEATURES) ** 0.5
+        if views.background is not None:
+            scores = self._corpus.score(query(views.background)) * self._allowed
+            strength += _level_off(options.background * scores / (count + FEW_FEATURES) ** 0.5, BACKGROUND_LIMIT)
+        return strength
+
+    def _expand(self, totals: np.ndarray) -> np.ndarray:
+        """Search with what lies within the target's outline in the best hits.
+
+        Only hits that an example itself verified are used, so the search can't wander off step by step.
+        """
+        seeds = _best(totals * (self._certainty >= self._options.certainty * SEED_SHARE), self._options.expansions)
+        gains = np.zeros_like(totals)
+        self._direct = (self._inliers.copy(), self._outlines.copy())
+        for row, outline in zip(seeds.tolist(), self._outlines[seeds], strict=True):
+            query, points = self._corpus.query_from(row, outline)
+            if len(points) >= LOCATED:
+                diagonal = np.hypot(*np.ptp(points, axis=0))
+                strength = self._match(query, outline, diagonal, self._options.shortlist // 2, row)
+                strength[row] = 0
+                strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
+                gains += _level_off(strength / (len(points) + FEW_FEATURES) ** 0.5, EXPANSION_LIMIT)
+        return gains / max(len(seeds), 1) ** 0.5
+
+    def _match(
+        self, query: Query, outline: np.ndarray, diagonal: float, batch: int, seed: int | None = None
+    ) -> np.ndarray:
+        """A view's strength for every row, before the division. `seed` is the hit that the view was taken from."""
+        scores = self._corpus.score(query) * self._allowed
+        strength = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
+        waiting = _best(scores, max(batch, self._depth * ROWS_PER_SHOT) if seed is None else batch)
+        while batch and len(waiting):
+            rows, waiting, batch = waiting[:batch], waiting[batch:], 2 * batch
+            verdicts = self._corpus.verify(query, rows, TOLERANCE * diagonal)
+            strength[rows] += VERIFIED * verdicts["score"]
+            certainty = verdicts["certainty"] * (verdicts["spread"] >= LEAST_SPREAD * diagonal)
+            self._remember(rows, verdicts, certainty, outline, seed)
+            if np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
+                break
+        return strength
+
+    def _remember(
+        self, rows: np.ndarray, verdicts: np.ndarray, certainty: np.ndarray, outline: np.ndarray, seed: int | None
+    ) -> None:
+        known, inliers = self._certainty[rows], verdicts["inliers"]
+        outlines = project(verdicts["homography"], outline)
+        if seed is None:
+            better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
+        else:
+            # What a hit shows within the outline may be a passer-by or a caption. So a match with a hit gives a box,
+            # but certainty only where the example's own few matches put the target in the same place.
+            found = (certainty >= self._options.certainty) & (known < self._options.certainty)
+            seconded = (self._direct[0][rows] >= LOCATED - 1) & _same_place(outlines, self._direct[1][rows])
+            better = found & (seconded | (known < self._options.certainty * SEED_SHARE) & ~self._expanded[rows])
+            certainty = np.where(seconded, certainty, known)
+        rows = rows[better]
+        self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
+        self._outlines[rows], self._expanded[rows] = outlines[better], seed is not None
+
+
+def _same_place(outlines: np.ndarray, others: np.ndarray) -> np.ndarray:
+    diagonals = np.linalg.norm(outlines[:, 2] - outlines[:, 0], axis=1)
+    return np.linalg.norm(outlines - others, axis=2).mean(axis=1) < SAME_PLACE * diagonals
+
+
+def _level_off(values: np.ndarray, limit: float) -> np.ndarray:
+    return values * limit / (values + limit)
+
+
+def _best(values: np.ndarray, count: int) -> np.ndarray:
+    """The rows of up to `count` greatest values above zero, greatest first."""
+    rows = np.flatnonzero(values > 0)
+    if 0 < count < len(rows):
+        rows = rows[np.argpartition(-values[rows], count - 1)[:count]]
+    return rows[np.argsort(-values[rows], kind="stable")][:count]

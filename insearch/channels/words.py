@@ -1,0 +1,132 @@
+"""The `words` channel: local features as visual words with signatures, verified by their geometry."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from insearch.channels.base import Channel, Evidence, Target
+from insearch.channels.corpus import Corpus
+from insearch.channels.generations import Generations, Rows, VocabularyOptions
+from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
+from insearch.errors import InputError
+from insearch.media.picture import Picture
+from insearch.native.features import Extractor, FeatureOptions, Features
+from insearch.native.geometry import UNITS, pack_positions
+from insearch.progress import Progress
+from insearch.store.shelf import FILE, Shelf
+
+LEAST_SIDE = 320
+MOST_ENLARGEMENT = 4
+"""A small target is enlarged towards LEAST_SIDE pixels, for the fine features that a closer shot of it will have."""
+SIDE_FEATURES = 500
+"""The strongest features that speak for a target's negative, and for its background."""
+
+
+@dataclass(frozen=True)
+class WordsOptions(MatchingOptions):
+    negative: bool = True
+    """Also look for an object with light and dark swapped."""
+    features: FeatureOptions = field(default_factory=FeatureOptions)
+    vocabulary: VocabularyOptions = field(default_factory=VocabularyOptions)
+
+
+class WordsChannel(Channel):
+    Options = WordsOptions
+    pinned = ("features.",)
+
+    def __init__(self, options: WordsOptions, device: str) -> None:
+        self._options, self._device = options, device
+        self._extractor = Extractor(options.features, device)
+        self._opened: tuple[str, Corpus] | None = None
+
+    def extract(self, pictures: Sequence[Picture]) -> list[Sample]:
+        found = self._extractor.extract([picture.pixels for picture in pictures])
+        return [_sample(features, picture.pixels) for features, picture in zip(found, pictures, strict=True)]
+
+    def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Sample]) -> None:
+        lengths = np.array([len(sample.positions) for sample in features], np.int64)
+        self._generations(shelf).add(
+            Rows(documents, lengths, [np.concatenate(part) for part in zip(*features, strict=True)])
+        )
+
+    def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:
+        self._generations(shelf).settle(progress, last)
+
+    def retrain(self, shelf: Shelf) -> set[int]:
+        return self._generations(shelf).retrain()
+
+    def describe(self, shelf: Shelf) -> dict[str, Any]:
+        return self._generations(shelf).describe()
+
+    def prepare(self, kind: str, examples: Sequence[Sequence[Target]]) -> list[Views]:
+        query = []
+        for targets in examples:
+            views = [self._views(target, negative=kind == "object" and self._options.negative) for target in targets]
+            if not (views := [one for one in views if len(one.target.positions)]):
+                part = "" if targets[0].box is None else "the target in "
+                raise InputError(f"{part}{targets[0].name} has no features: it is blank, too plain or too small")
+            query += views
+        return query
+
+    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, depth: int) -> Evidence:
+        opened = self._opened
+        if opened is None or opened[0] != commit:
+            self._opened = opened = (commit, Corpus(shelf, self._device))
+        corpus = opened[1]
+        allowed = corpus.live if files is None else np.isin(corpus.documents[:, FILE], files)
+        return Matcher(corpus, self._options, allowed, depth).run(query)
+
+    def _generations(self, shelf: Shelf) -> Generations:
+        return Generations(shelf, self._options.vocabulary, self._device)
+
+    def _views(self, target: Target, negative: bool) -> Views:
+        """The target is extracted from a crop, so that it gets a whole picture's share of features."""
+        window = np.array(target.crop_box or (0, 0, *target.whole.size))
+        pixels = _enlarged((target.crop or target.whole).pixels)
+        features = self._extractor.extract([pixels])[0]
+        features = _take(features, target.contains(_displayed(features, pixels, window)))
+        box = (np.array(target.box or window) - window[[0, 1, 0, 1]]) * UNITS / max(window[2:] - window[:2])
+        return Views(
+            _sample(features, pixels),
+            box,
+            self._negative(features, pixels) if negative else None,
+            self._background(target) if target.box is not None and self._options.background else None,
+        )
+
+    def _negative(self, features: Features, pixels: np.ndarray) -> Sample:
+        """The same regions. Their gradients are reversed, and with them an orientation that was found from those."""
+        frames = features.frames[:SIDE_FEATURES].copy()
+        if not self._options.features.upright:
+            frames[:, 2:] *= -1
+        return _sample(Features(frames, self._extractor.describe(255 - pixels, frames)), pixels)
+
+    def _background(self, target: Target) -> Sample:
+        pixels = target.whole.pixels
+        features = self._extractor.extract([pixels])[0]
+        outside = ~target.contains(_displayed(features, pixels, np.array([0, 0, *target.whole.size])))
+        return _sample(_take(features, np.flatnonzero(outside)[:SIDE_FEATURES]), pixels)
+
+
+def _sample(features: Features, pixels: np.ndarray) -> Sample:
+    return Sample(features.descriptors, pack_positions(features.frames, max(pixels.shape[:2])))
+
+
+def _take(features: Features, rows: np.ndarray) -> Features:
+    return Features(features.frames[rows], features.descriptors[rows])
+
+
+def _displayed(features: Features, pixels: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Where the features lie in the displayed picture, of which `pixels` show the box `window`."""
+    return window[:2] + (features.frames[:, :2] + 0.5) * (window[2:] - window[:2]) / pixels.shape[1::-1]
+
+
+def _enlarged(pixels: np.ndarray) -> np.ndarray:
+    height, width = pixels.shape[:2]
+    factor = min(LEAST_SIDE / max(height, width), MOST_ENLARGEMENT)
+    if factor <= 1:
+        return pixels
+    size = (round(width * factor), round(height * factor))
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))

@@ -1,0 +1,99 @@
+"""Results as a person reads them."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from insearch.cli.console import show, show_json, show_table, tell
+
+if TYPE_CHECKING:
+    from insearch.demo import DemoResult
+    from insearch.indexing.indexer import Report
+    from insearch.search.ranking import Hit
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _contents(facts: Mapping[str, Any]) -> str:
+    return ", ".join(_count(facts[f"{noun}s"], noun) for noun in ("file", "shot", "keyframe"))
+
+
+def _problems(facts: Mapping[str, Any]) -> list[str]:
+    labels = {"skipped": "skipped", "warnings": "warning:"}
+    return [f"{label} {one['file']}: {one['reason']}" for kind, label in labels.items() for one in facts[kind]]
+
+
+def _short(file: str) -> Path:
+    path = Path(file)
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def show_indexed(report: "Report", json: bool) -> None:
+    facts = report.to_json()
+    for line in _problems(facts):
+        tell(line)
+    if json:
+        show_json(facts)
+    else:
+        rest = f"{report.unchanged:,} unchanged, {len(report.skipped):,} skipped"
+        show(f"indexed {_contents(facts)} in {report.seconds:.1f} s; {rest}")
+
+
+def show_hits(hits: Sequence["Hit"]) -> None:
+    from insearch.formats.sheet import clock
+
+    rows = [
+        (
+            rank,
+            f"{hit.score:.3f}",
+            "yes" if hit.confident else "no",
+            clock(hit.time),
+            "" if hit.time is None else f"{clock(hit.start)}-{clock(hit.end)}",
+            ",".join(map(str, hit.box or ())),
+            _short(hit.file),
+        )
+        for rank, hit in enumerate(hits, 1)
+    ]
+    show_table(("rank", "score", "confident", "time", "shot", "box", "file"), rows)
+    if not any(hit.confident for hit in hits):
+        tell("no confident hit" + ("; these are only the nearest shots" if hits else ", and no shot is even near"))
+
+
+def show_info(facts: Mapping[str, Any]) -> None:
+    show(f"{_contents(facts)}; {facts['bytes'] / 1e6:,.1f} MB; format {facts['format']}; preset {facts['preset']}")
+    for name, figures in facts["channels"].items():
+        show(f"channel {name}: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
+    for line in _problems(facts):
+        show(line)
+    show("")
+    show_table(("option", "value"), list(facts["options"].items()))
+
+
+def show_demo(result: "DemoResult") -> None:
+    show(f"Made {result.video} and indexed it: {_contents(vars(result.report))} in {result.report.seconds:.1f} s.")
+    show("The search, which you can run yourself:")
+    show(f"  insearch search --index {shlex.quote(str(result.index))} --object {shlex.quote(result.example)}")
+    show("")
+    show_hits(result.hits)
+    show("")
+    _show_picture(result.picture)
+    show(f"A picture of the result: {result.picture}")
+
+
+def _show_picture(path: Path) -> None:
+    """Two pixels to a character, on a terminal that has the colours and the glyph."""
+    from PIL import Image
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console()
+    if console.color_system not in ("256", "truecolor") or not console.encoding.startswith("utf"):
+        return
+    picture = Image.open(path).convert("RGB")
+    picture.thumbnail((min(console.width, 160), 200))
+    for y in range(0, picture.height - 1, 2):
+        styles = (f"rgb{picture.getpixel((x, y))} on rgb{picture.getpixel((x, y + 1))}" for x in range(picture.width))
+        console.print(Text.assemble(*(("▀", style.replace(", ", ",")) for style in styles)))

@@ -1,0 +1,1 @@
+"""The files that users exchange: topics, runs, judgements and contact sheets."""

@@ -1,0 +1,163 @@
+"""Turns the pipeline's events into commits."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from insearch.channels.base import Channel
+from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, extract_all
+from insearch.indexing.plan import Plan, Source
+from insearch.media.options import MediaOptions
+from insearch.media.stream import Damage, Shot
+from insearch.progress import Progress
+from insearch.store.reader import Problem
+from insearch.store.writer import NewKeyframe, Writer
+
+COMMIT_KEYFRAMES = 512
+COMMIT_SECONDS = 15
+ROUND_FILES = 4096
+ROUND_BYTES = 16 << 30
+"""Channels train between rounds of files, so what they see doesn't depend on which worker was faster."""
+
+
+@dataclass
+class Report:
+    """What one call of `Index.add` did. `files`, `shots` and `keyframes` count what it added or replaced."""
+
+    files: int = 0
+    shots: int = 0
+    keyframes: int = 0
+    unchanged: int = 0
+    seconds: float = 0
+    channels: list[str] = field(default_factory=list)
+    skipped: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        problems = {kind: [problem._asdict() for problem in getattr(self, kind)] for kind in ("skipped", "warnings")}
+        return vars(self) | problems
+
+
+@dataclass
+class _OpenFile:
+    id: int
+    shots: int = 0
+    keyframes: int = 0
+    fraction: float = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+class Indexer:
+    """One run over a plan."""
+
+    def __init__(
+        self, writer: Writer, options: MediaOptions, channels: Mapping[str, Channel], progress: Progress
+    ) -> None:
+        self._writer, self._options, self._channels, self._progress = writer, options, channels, progress
+        self._report = Report(channels=list(channels))
+        self._open: dict[str, _OpenFile] = {}
+        self._batch: list[tuple[int, Extracted]] = []
+        self._committed_at = time.monotonic()
+        self._done = self._total = 0.0
+
+    def run(self, plan: Plan) -> Report:
+        self._report.unchanged = len(plan.unchanged)
+        for problem in plan.skipped:
+            self._note("skipped", problem)
+        self._total = sum(map(_work, plan.sources.values()))
+        for number, sources in enumerate(_rounds(plan.sources.values())):
+            if number:
+                self._settle(last=False)
+            with contextlib.closing(extract_all(sources, self._options, self._channels)) as events:
+                for source, event in events:
+                    self._handle(source, event)
+                    if len(self._batch) >= COMMIT_KEYFRAMES or time.monotonic() - self._committed_at > COMMIT_SECONDS:
+                        self._commit()
+            self._commit()
+        if self._report.files:
+            self._writer.drop_unused_thumbnails()
+        self._settle(last=True)
+        self._report.skipped.sort()
+        self._report.warnings.sort()
+        return self._report
+
+    def _handle(self, source: Source, event: Event) -> None:
+        if source.path not in self._open:
+            id = self._writer.begin_file(source.path, source.name, source.size, source.mtime_ns, source.shot_table)
+            self._open[source.path] = _OpenFile(id)
+        file = self._open[source.path]
+        match event:
+            case Extracted():
+                file.keyframes += 1
+                self._batch.append((file.id, event))
+            case Shot():
+                if not file.shots and source.table_expected and source.spans is None and event.start is not None:
+                    file.warnings.append("no shot table lists it, so its shots were detected")
+                file.shots += 1
+                name = event.name or source.name + event.suffix
+                frames, times = (event.first_frame, event.last_frame), (event.start, event.end)
+                self._writer.add_shot(file.id, event.number, name, frames, times)
+            case Damage():
+                file.warnings.append(event.reason)
+            case Advanced():
+                self._advance(source, file, event.fraction)
+            case Ended():
+                self._end(source, self._open.pop(source.path), event.failure)
+                self._advance(source, file, 1)
+
+    def _advance(self, source: Source, file: _OpenFile, fraction: float) -> None:
+        self._done += (fraction - file.fraction) * _work(source)
+        file.fraction = fraction
+        self._progress("reading", min(self._done / self._total, 1))
+
+    def _end(self, source: Source, file: _OpenFile, failure: str | None) -> None:
+        if failure is not None:
+            self._batch = [entry for entry in self._batch if entry[0] != file.id]
+            self._writer.abandon_file(file.id)
+            self._note("skipped", Problem(source.path, failure))
+            return
+        self._writer.finish_file(file.id, source.path)
+        if file.warnings:
+            self._note("warnings", Problem(source.path, "; ".join(file.warnings)))
+        self._report.files += 1
+        self._report.shots += file.shots
+        self._report.keyframes += file.keyframes
+
+    def _note(self, kind: str, problem: Problem) -> None:
+        self._writer.note_problem(kind, problem)
+        getattr(self._report, kind).append(problem)
+
+    def _commit(self) -> None:
+        batch, self._batch = self._batch, []
+        if batch:
+            rows = [NewKeyframe(file, new.shot, new.frame, new.time, *new.size, new.thumbnail) for file, new in batch]
+            documents = self._writer.add_keyframes(rows)
+            for name, channel in self._channels.items():
+                channel.add(self._writer.shelf(name), documents, [new.features[name] for _, new in batch])
+        self._writer.commit()
+        self._committed_at = time.monotonic()
+
+    def _settle(self, last: bool) -> None:
+        for name, channel in self._channels.items():
+            channel.settle(self._writer.shelf(name), self._progress, last=last)
+        self._commit()
+
+
+def _work(source: Source) -> int:
+    """A guess at the time that a file takes, in bytes: its size, and as much as a small photo for being there."""
+    return (source.size or 0) + 200_000
+
+
+def _rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
+    current: list[Source] = []
+    size = 0
+    for source in sources:
+        current.append(source)
+        size += source.size or 0
+        if len(current) == ROUND_FILES or size >= ROUND_BYTES:
+            yield current
+            current, size = [], 0
+    if current:
+        yield current

@@ -1,0 +1,46 @@
+"""Packed feature positions and spatial verification. csrc/geometry/verify.h has the layout and the method."""
+
+import numpy as np
+
+from insearch.native.device import CPU
+from insearch.native.signed import Matches
+
+UNITS = 1024
+"""Positions are measured in this many units to a picture's longer side, from its top left corner."""
+VERDICT = CPU.module.verdict_dtype
+
+
+def pack_positions(frames: np.ndarray, longer_side: float) -> np.ndarray:
+    """32 bits for each affine frame (x, y, a11, a12, a21, a22), in pixels whose centres are whole numbers."""
+    x, y, a11, a12, a21, a22 = frames.T
+    unit = UNITS / longer_side
+    column, row = (np.clip((along + 0.5) * unit, 0, UNITS - 1).astype(np.uint32) for along in (x, y))
+    scale = np.clip(np.rint(3.5 * np.log2((a11 * a22 - a12 * a21) * unit**2) + 8), 0, 63).astype(np.uint32)
+    turn = (np.rint(np.arctan2(a21 - a12, a11 + a22) * 32 / np.pi) % 64).astype(np.uint32)
+    return column | row << 10 | scale << 20 | turn << 26
+
+
+def points_of(positions: np.ndarray) -> np.ndarray:
+    """The (x, y) of packed positions, in units."""
+    return np.stack([positions & 1023, positions >> 10 & 1023], axis=-1) + 0.5
+
+
+def verify(positions: np.ndarray, matches: Matches, tolerance: float) -> np.ndarray:
+    """A record of `score`, `inliers`, `certainty`, `spread` and `homography` for each document of `matches`.
+
+    `positions` has one entry for each probe, and `tolerance` is in the query's units.
+    """
+    return CPU.module.verify(matches.starts, positions[matches.probes], matches.positions, matches.weights, tolerance)
+
+
+def project(homographies: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`points` (n, 2) under each of `homographies` (..., 9). One at or beyond the horizon goes far out towards it."""
+    matrices = homographies.reshape(*homographies.shape[:-1], 1, 3, 3)
+    mapped = (matrices[..., :2] * points[:, None]).sum(axis=-1) + matrices[..., 2]
+    return mapped[..., :2] / np.maximum(mapped[..., 2:], 1e-3)
+
+
+def within_outline(outline: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Which of `points` lie inside a convex outline whose corners run clockwise on the screen."""
+    edges, offsets = np.roll(outline, -1, axis=0) - outline, points[:, None] - outline
+    return (edges[:, 0] * offsets[..., 1] >= edges[:, 1] * offsets[..., 0]).all(axis=1)

@@ -1,0 +1,185 @@
+"""An inverted index whose postings carry a binary signature and a position. csrc/signed/signed.h has the method."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from insearch.errors import DeviceError, InputError
+from insearch.native.arrayfile import Arrays
+from insearch.native.checks import finite, numeric, whole_number
+from insearch.native.device import CPU, Device, choose
+
+BITS = 128
+MOST_DOCUMENTS = 1 << 16
+"""Document numbers take two bytes. A larger collection is several indexes, whose frequencies add up."""
+
+
+def selective_kernel(radius: int, power: float) -> np.ndarray:
+    """ASMK's table: at a Hamming distance h up to `radius`, (1 - 2 h / BITS) ** power; beyond it, nothing."""
+    distances = np.arange(BITS + 1)
+    return np.where(distances <= radius, np.maximum(1 - 2 * distances / BITS, 0) ** power, 0).astype(np.float32)
+
+
+class Matches(NamedTuple):
+    """Pairs of a probe and a stored feature. Those of the i-th document asked for are starts[i]:starts[i + 1]."""
+
+    starts: np.ndarray
+    probes: np.ndarray
+    positions: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class Probes:
+    """A query: words, their signatures (n, 16 bytes) and weights, and the kernel's value at each Hamming distance."""
+
+    words: np.ndarray
+    signatures: np.ndarray
+    weights: np.ndarray
+    kernel: np.ndarray
+
+
+class SignedIndex:
+    """Local features by word, for scoring, and by document, for verification and expansion.
+
+    The features of document d are rows starts[d]:starts[d + 1] of `words`, `signatures` (n, 16 bytes) and `positions`
+    (32 bits that the index doesn't interpret). A feature takes 26 bytes.
+    """
+
+    def __init__(
+        self, starts: Any, words: Any, signatures: Any, positions: Any, *, device: str | Device = "auto"
+    ) -> None:
+        words = _unsigned("words", words, None)
+        starts = _unsigned("starts", starts, None).astype(np.int64)
+        if not 1 <= len(starts) <= MOST_DOCUMENTS + 1:
+            raise InputError(f"starts must describe from 0 to {MOST_DOCUMENTS} documents, not {len(starts) - 1}")
+        if starts[0] != 0 or starts[-1] != len(words) or (np.diff(starts) < 0).any():
+            raise InputError(f"starts must rise from 0 to the number of words, {len(words)}")
+        signatures, positions = _signatures(signatures, len(words)), _unsigned("positions", positions, len(words))
+        self._arrays: Arrays = _invert(starts, words, signatures, positions)
+        self._device = choose(device, self_check)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, *, device: str | Device = "auto") -> Self:
+        """The index whose `arrays()` these are, without a copy."""
+        index = cls.__new__(cls)
+        index._arrays, index._device = arrays, choose(device, self_check)
+        return index
+
+    def arrays(self) -> Arrays:
+        """The whole index, for `save_arrays`. docs/format.md describes each array."""
+        return self._arrays
+
+    def __len__(self) -> int:
+        return len(self._arrays["feature_starts"]) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of features of each document."""
+        return np.diff(self._arrays["feature_starts"])
+
+    def frequencies(self, words: np.ndarray) -> np.ndarray:
+        """The number of documents that hold each of `words`."""
+        slots, present = self._find(words)
+        return self._arrays["frequencies"][slots] * present
+
+    def features(self, first: int, count: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The words, signatures and positions of `count` documents, ordered by document and then by word."""
+        arrays, first = self._arrays, whole_number("first", first, 0, len(self))
+        rows = slice(*arrays["feature_starts"][[first, first + whole_number("count", count, 0, len(self) - first)]])
+        postings = arrays["feature_postings"][rows]
+        words = arrays["words"][np.searchsorted(arrays["word_starts"], postings, side="right") - 1]
+        return words, arrays["signatures"][postings].view(np.uint8), arrays["positions"][rows]
+
+    def score(self, probes: Probes) -> np.ndarray:
+        """The selective match kernel between the query and every document, not normalised."""
+        return self._scorer.score(*self._prepare(probes)[1:])
+
+    def match(self, probes: Probes, documents: Any) -> Matches:
+        """The pairs that make up the score of each of `documents`."""
+        documents = _unsigned("documents", documents, None)
+        if (documents >= len(self)).any():
+            raise InputError(f"documents must be below {len(self)}, not {documents.max()}")
+        order, *query = self._prepare(probes)
+        bounds = self._arrays["feature_starts"]
+        starts, pairs, features, weights = self._scorer.match(
+            *query, self._arrays["feature_postings"], bounds[documents], bounds[documents + 1]
+        )
+        return Matches(starts, order[pairs], self._arrays["positions"][features], weights)
+
+    @functools.cached_property
+    def _scorer(self) -> Any:
+        return self._device.module.SignedScorer(
+            self._arrays["posting_documents"], self._arrays["signatures"], len(self)
+        )
+
+    def _find(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The directory's slot for each word, and whether the word is there. The last slot is an empty sentinel."""
+        directory = self._arrays["words"]
+        slots = np.searchsorted(directory[:-1], words.astype(np.uint32, copy=False))
+        return slots, directory[slots] == words
+
+    def _prepare(self, probes: Probes) -> tuple[np.ndarray, ...]:
+        """The probes whose word is here, ordered by word: their numbers, then the native kernel's arguments."""
+        words = _unsigned("words", probes.words, None)
+        signatures = _signatures(probes.signatures, len(words))
+        weights = finite("weights", numeric("weights", probes.weights, len(words))).astype(np.float32, copy=False)
+        kernel = finite("kernel", numeric("kernel", probes.kernel, BITS + 1)).astype(np.float32, copy=False)
+        if (kernel < 0).any():
+            raise InputError("kernel must not be negative")
+        order = np.argsort(words, kind="stable")
+        slots, present = self._find(words[order])
+        order, slots = order[present], slots[present]
+        return order, self._arrays["word_starts"][[slots, slots + 1]], signatures[order], weights[order], kernel
+
+
+def _unsigned(name: str, values: Any, length: int | None) -> np.ndarray:
+    array = numeric(name, values, length)
+    if array.dtype != np.uint32 and array.size and (array.dtype.kind == "f" or array.min() < 0 or array.max() >> 32):
+        raise InputError(f"{name} must be whole numbers from 0 to 2**32 - 1")
+    return array.astype(np.uint32, copy=False)
+
+
+def _signatures(values: Any, length: int) -> np.ndarray:
+    array = numeric("signatures", values, length, BITS // 8)
+    if array.dtype != np.uint8:
+        raise InputError(f"signatures must be uint8, as numpy.packbits gives them, not {array.dtype}")
+    return np.ascontiguousarray(array).view(np.uint64)
+
+
+def _invert(starts: np.ndarray, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Arrays:
+    # Sorting word and row as one number is several times faster than a stable argsort.
+    keys = words.astype(np.uint64) << np.uint64(32) | np.arange(len(words), dtype=np.uint32)
+    keys.sort()
+    rows = keys.astype(np.uint32)
+    words = words[rows]
+    del keys
+    documents = np.repeat(np.arange(len(starts) - 1).astype(np.uint16), np.diff(starts))[rows]
+    new_word, new_pair = np.ones((2, len(words)), bool)
+    new_word[1:] = words[1:] != words[:-1]
+    new_pair[1:] = new_word[1:] | (documents[1:] != documents[:-1])
+    word_starts = np.flatnonzero(new_word)
+    by_document = np.argsort(documents, kind="stable").astype(np.uint32)
+    return {
+        "words": np.append(words[word_starts], np.uint32(0xFFFFFFFF)),
+        "word_starts": np.append(word_starts, [len(words)] * 2).astype(np.uint32),
+        "frequencies": np.append(np.add.reduceat(new_pair, word_starts, dtype=np.uint32), np.uint32(0)),
+        "posting_documents": documents,
+        "signatures": signatures.take(rows, axis=0),
+        "feature_starts": starts.astype(np.uint32),
+        "feature_postings": by_document,
+        "positions": positions[rows[by_document]],
+    }
+
+
+def self_check(card: Device) -> None:
+    """Score a small random index on `card` and on the CPU."""
+    random = np.random.default_rng(0)
+    words, signatures = random.integers(8, size=2000), random.integers(256, size=(2000, BITS // 8), dtype=np.uint8)
+    arrays = SignedIndex(np.arange(0, 2001, 100), words, signatures, words, device=CPU).arrays()
+    probes = Probes(words[:20], signatures[:20], random.random(20), selective_kernel(60, 1))
+    ours, theirs = (SignedIndex.from_arrays(arrays, device=device).score(probes) for device in (CPU, card))
+    if not np.allclose(ours, theirs, rtol=1e-4):
+        raise DeviceError("its signature scores differ from the CPU's")

@@ -1,0 +1,1 @@
+"""From examples to ranked hits."""

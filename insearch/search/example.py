@@ -1,0 +1,150 @@
+"""Examples: how they are written, and how they are read into checked targets."""
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from insearch.channels.base import Target
+from insearch.errors import InputError
+from insearch.media.picture import Picture, as_picture, read_mask, read_picture
+from insearch.native.checks import finite, numeric
+
+_NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
+_TIME = re.compile(rf"{_NUMBER}(?:s|s?-{_NUMBER}s)(?:@(.+))?", re.DOTALL)
+_BOX = re.compile(",".join([_NUMBER] * 4))
+
+OVERSHOOT = 0.02
+"""A box may pass its picture's edge by this fraction, as drawn boxes do. More means it was meant for another size."""
+MARGIN = 0.15
+"""The context kept round a target, as a fraction of its longer side, so that features at its edge are whole."""
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A picture of what is sought: a file or a uint8 array, or with `start` (and `end`) seconds of a video.
+
+    `box` is (x1, y1, x2, y2) in pixels of the picture as displayed. `mask` is a file or an array of that size, white
+    on the target. With both, the target is where they overlap; with neither, it is the whole picture.
+    """
+
+    source: str | os.PathLike[str] | np.ndarray
+    box: Sequence[float] | None = None
+    mask: str | os.PathLike[str] | np.ndarray | None = None
+    start: float | None = None
+    end: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """`FILE`, then optionally `@12.5s` or `@12.5s-15s`, then optionally `@x1,y1,x2,y2` or `@MASK`."""
+        # A file's name may hold "@" too, so the file is the longest beginning that exists.
+        splits = [len(text), *(at for at in reversed(range(len(text))) if text[at] == "@")]
+        at = next((at for at in splits if os.path.isfile(text[:at])), None)  # noqa: PTH113 - never raises
+        if at is None:
+            raise InputError(f"the example {text} names no file that exists")
+        example, region = cls(text[:at]), text[at + 1 :]
+        if time := _TIME.fullmatch(region):
+            example = cls(text[:at], start=float(time[1]), end=float(time[2]) if time[2] else None)
+            region = time[3]
+        elif not region and at < len(text):
+            raise InputError(f"the example {text} ends in @; a box, a mask or a time must follow")
+        if not region:
+            return example
+        if box := _BOX.fullmatch(region):
+            return dataclasses.replace(example, box=[float(value) for value in box.groups()])
+        if not os.path.isfile(region):  # noqa: PTH113
+            raise InputError(f"in {text}, {region!r} is not a box x1,y1,x2,y2, a time like 12.5s or a mask that exists")
+        return dataclasses.replace(example, mask=region)
+
+    def read(self, max_side: int) -> list[Target]:
+        """One target for a picture or a moment, and a few for a range."""
+        name = "the example array" if isinstance(self.source, np.ndarray) else _path("an example", self.source)
+        if self.box is None and self.mask is None:
+            return [Target(name, picture) for picture in self._pictures(name, max_side)]
+        return [self._cut_out(name, picture, max_side) for picture in self._pictures(name, None)]
+
+    def _pictures(self, name: str, max_side: int | None) -> list[Picture]:
+        if self.start is None and self.end is None:
+            is_array = isinstance(self.source, np.ndarray)
+            return [as_picture(np.asarray(self.source), max_side) if is_array else read_picture(name, max_side)]
+        from insearch.media.video import frames_at
+
+        label = f"the times of {name}"
+        times = [0 if self.start is None else self.start, *([] if self.end is None else [self.end])]
+        start, *end = finite(label, numeric(label, times, None)).tolist()
+        if isinstance(self.source, np.ndarray) or start < 0 or (end and end[0] < start):
+            raise InputError(f"{label} must be seconds of a video file, from 0 and in order, not {times}")
+        return [picture for _, picture in frames_at(name, start, end[0] if end else None, max_side)]
+
+    def _cut_out(self, name: str, picture: Picture, max_side: int) -> Target:
+        width, height = picture.size
+        box = (0, 0, width, height) if self.box is None else _checked_box(self.box, name, width, height)
+        mask = None
+        if self.mask is not None:
+            mask, box = _checked_mask(self.mask, box, name, width, height)
+        margin = MARGIN * max(box[2] - box[0], box[3] - box[1])
+        left, top = (max(0, math.floor(low - margin)) for low in box[:2])
+        right, bottom = min(width, math.ceil(box[2] + margin)), min(height, math.ceil(box[3] + margin))
+        whole = Picture(as_picture(picture.pixels, max_side).pixels, picture.size)
+        crop = as_picture(picture.pixels[top:bottom, left:right], max_side)
+        return Target(name, whole, box, crop, (left, top, right, bottom), mask)
+
+
+ExampleLike = Example | str | os.PathLike[str] | np.ndarray
+
+
+def as_examples(given: ExampleLike | Sequence[ExampleLike]) -> list[Example]:
+    """One example or several, each as `Example`, as text for `Example.parse`, as a path or as an array."""
+    items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    return [
+        item if isinstance(item, Example) else Example.parse(item) if isinstance(item, str) else Example(item)
+        for item in items
+    ]
+
+
+def _path(what: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{what} must be a path or a NumPy array, not {type(value).__name__}")
+    return os.fspath(value)
+
+
+def _checked_box(box: Sequence[float], name: str, width: int, height: int) -> Box:
+    x1, y1, x2, y2 = finite(f"the box of {name}", numeric(f"the box of {name}", box, 4)).tolist()
+    text = f"box {x1:g},{y1:g},{x2:g},{y2:g}"
+    if x2 <= x1 or y2 <= y1:
+        raise InputError(f"{text} of {name} is empty; give x1,y1,x2,y2 with x1 < x2 and y1 < y2")
+    clipped = (max(x1, 0), max(y1, 0), min(x2, width), min(y2, height))
+    beyond = max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1)
+    if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
+        raise InputError(f"{text} lies outside {name} ({width}x{height})")
+    if beyond > OVERSHOOT:
+        raise InputError(f"{text} lies partly outside {name} ({width}x{height})")
+    if min(clipped[2] - clipped[0], clipped[3] - clipped[1]) <= 1:
+        raise InputError(f"{text} of {name} is too small; give pixels, not fractions of the picture")
+    return clipped
+
+
+def _checked_mask(given: object, box: Box, name: str, width: int, height: int) -> tuple[np.ndarray, Box]:
+    """The mask, and its bounds within `box`."""
+    if isinstance(given, np.ndarray):
+        label = f"the mask of {name}"
+        values = finite(label, numeric(label, given, None, None))
+        mask = values > values.max(initial=0) / 2
+    else:
+        label = f"the mask {_path('a mask', given)}"
+        mask = read_mask(_path("a mask", given))
+    if mask.shape != (height, width):
+        raise InputError(f"{label} is {mask.shape[1]}x{mask.shape[0]}, but {name} is {width}x{height}")
+    left, top = int(box[0]), int(box[1])
+    inside = mask[top : math.ceil(box[3]), left : math.ceil(box[2])]
+    rows, columns = np.flatnonzero(inside.any(axis=1)) + top, np.flatnonzero(inside.any(axis=0)) + left
+    if not len(rows):
+        raise InputError(f"{label} is empty{' within the box' if mask.any() else ''}; paint the target white")
+    return mask, (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1)

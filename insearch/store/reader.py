@@ -1,0 +1,130 @@
+"""Questions to one commit of the catalogue."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from insearch.native.arrayfile import load_arrays
+from insearch.store.catalogue import CATALOGUE, SEGMENTS, read_settings, transaction
+from insearch.store.shelf import Shelf
+
+
+class FileRecord(NamedTuple):
+    """A file as it was when indexed. `name` begins its shots' ids; `size` is None for arrays given by a caller."""
+
+    id: int
+    name: str
+    size: int | None
+    mtime_ns: int | None
+    shot_table: str | None
+
+
+class KeyframeRecord(NamedTuple):
+    shot: str
+    file: str
+    start: float | None
+    end: float | None
+    time: float | None
+    width: int
+    height: int
+
+
+class Problem(NamedTuple):
+    file: str
+    reason: str
+
+
+class Reader:
+    def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
+        self.db, self.folder = db, folder
+
+    def settings(self) -> dict[str, Any]:
+        return read_settings(self.db)
+
+    def shelf(self, channel: str) -> Shelf:
+        return Shelf(self.db, self.folder, channel)
+
+    def totals(self) -> dict[str, int]:
+        """The numbers of files, shots and keyframes that can be found."""
+        files = "SELECT count(*) FROM files WHERE state = 'live'"
+        parts = "SELECT count(*) FROM {} WHERE file NOT IN (SELECT id FROM files WHERE state != 'live')"
+        queries = {"files": files, "shots": parts.format("shots"), "keyframes": parts.format("keyframes")}
+        return {name: self.db.execute(query).fetchone()[0] for name, query in queries.items()}
+
+    def is_empty(self) -> bool:
+        return not self.db.execute("SELECT 1 FROM files WHERE state = 'live'").fetchone()
+
+    def bytes_on_disk(self) -> int:
+        segments = [self.folder / SEGMENTS / file for (file,) in self.db.execute("SELECT file FROM segments")]
+        return sum(path.stat().st_size for path in [self.folder / CATALOGUE, *segments] if path.exists())
+
+    def problems(self, kind: str) -> list[Problem]:
+        """The files that were `skipped`, or that have `warnings`."""
+        rows = self.db.execute("SELECT path, reason FROM problems WHERE kind = ? ORDER BY path", (kind,))
+        return [Problem(os.fsdecode(path), os.fsdecode(reason)) for path, reason in rows]
+
+    def files_under(self, path: str | None) -> dict[str, FileRecord]:
+        """The indexed files that are `path` or lie under it, by their paths; with None, all of them."""
+        query = "SELECT path, id, name, size, mtime_ns, shot_table FROM files WHERE state = 'live'"
+        if path is None:
+            rows = self.db.execute(query)
+        else:
+            stem = os.fsencode(path).rstrip(b"/")
+            bounds = (stem, stem + b"/", stem + b"0")  # "0" follows "/"
+            rows = self.db.execute(f"{query} AND (path = ? OR (path >= ? AND path < ?))", bounds)
+        return {os.fsdecode(row[0]): FileRecord(*row[1:]) for row in rows}
+
+    def files_named(self, path: str | os.PathLike[str]) -> list[int]:
+        """The indexed files whose name is the relative `path` or lies under it."""
+        stem = encode_name(Path(path))
+        query = "SELECT id FROM files WHERE state = 'live' AND (name = ? OR (name >= ? AND name < ?))"
+        return [id for (id,) in self.db.execute(query, (stem, f"{stem}/", f"{stem}0"))]
+
+    def has_name(self, name: str) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)).fetchone())
+
+    def roots(self) -> dict[str, str]:
+        """The folders that were indexed, and the prefix of the names under each."""
+        return {os.fsdecode(path): prefix for path, prefix in self.db.execute("SELECT path, prefix FROM roots")}
+
+    def keyframes(self, ids: Sequence[int]) -> list[KeyframeRecord]:
+        rows = self.db.execute(
+            """SELECT s.name, f.path, s.start, s.end, k.time, k.width, k.height FROM json_each(?) wanted
+               CROSS JOIN keyframes k ON k.id = wanted.value
+               CROSS JOIN shots s ON s.file = k.file AND s.number = k.shot
+               CROSS JOIN files f ON f.id = k.file""",
+            (json.dumps(ids),),
+        )
+        return [KeyframeRecord(row[0], os.fsdecode(row[1]), *row[2:]) for row in rows]
+
+    def thumbnail(self, keyframe: int) -> bytes | None:
+        """A keyframe's small JPEG, unless its file has been replaced."""
+        query = "SELECT s.file, k.thumbnail FROM keyframes k JOIN segments s ON s.id = k.thumbnails WHERE k.id = ?"
+        for file, row in self.db.execute(query, (keyframe,)):
+            arrays = load_arrays(self.folder / SEGMENTS / file)
+            return arrays["jpeg"][slice(*arrays["starts"][row : row + 2])].tobytes()
+        return None
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """The path by which the catalogue knows a folder or a file. A file that is a link keeps its own name."""
+    path = Path(path)
+    real = os.path.realpath
+    return Path(real(path)) if os.path.isdir(path) else Path(real(path.parent), path.name)  # noqa: PTH112 - never raises
+
+
+def encode_name(name: str | os.PathLike[str]) -> str:
+    """A relative path as it stands in shot ids."""
+    return quote(os.fsencode(name))
+
+
+@contextlib.contextmanager
+def reading(folder: Path) -> Iterator[Reader]:
+    """The last commit, which stays as it is until the block ends. Keep the block short: the writer waits for it."""
+    with transaction(folder) as db:
+        yield Reader(db, folder)

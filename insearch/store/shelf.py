@@ -1,0 +1,96 @@
+"""A channel's part of the store: its segments, and which of their documents still count."""
+
+import json
+import math
+import secrets
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from insearch.errors import StoreError
+from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
+from insearch.store.catalogue import SEGMENTS
+
+KEYFRAME, FILE, SHOT = range(3)
+"""The columns of a segment's `documents` array: a keyframe's id, its file's id, and its shot's number in that file."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """An immutable file of arrays, and the channel's own few `facts` about it."""
+
+    id: int
+    kind: str
+    path: Path
+    facts: dict[str, Any]
+
+    def load(self) -> dict[str, np.ndarray]:
+        return load_arrays(self.path)
+
+
+class Shelf:
+    """One channel's segments within a transaction. Changes show to readers at the writer's next commit."""
+
+    def __init__(self, db: sqlite3.Connection, folder: Path, channel: str) -> None:
+        self._db, self._folder, self._channel = db, folder / SEGMENTS, channel
+
+    def segments(self, kind: str) -> list[Segment]:
+        """Oldest first."""
+        rows = self._db.execute(
+            "SELECT id, file, facts FROM segments WHERE channel = ? AND kind = ? ORDER BY id", (self._channel, kind)
+        )
+        return [Segment(id, kind, self._folder / file, json.loads(facts)) for id, file, facts in rows]
+
+    def is_live(self, documents: np.ndarray) -> np.ndarray:
+        """Which documents belong to a whole file that hasn't been replaced."""
+        return ~np.isin(documents[:, FILE], self._files("state != 'live'"))
+
+    def is_kept(self, documents: np.ndarray) -> np.ndarray:
+        """Which documents a rewrite must keep: the live ones, and those of files still being read."""
+        return ~np.isin(documents[:, FILE], self._files("state != 'live' AND state != 'pending'"))
+
+    def _files(self, condition: str) -> list[int]:
+        return [id for (id,) in self._db.execute(f"SELECT id FROM files WHERE {condition}")]
+
+    def add(self, kind: str, arrays: Arrays, **facts: Any) -> Segment:
+        path = self._new_path(kind)
+        with self._writing():
+            save_arrays(path, arrays)
+        row = (self._channel, kind, path.name, json.dumps(facts))
+        id = self._db.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+        return Segment(id or 0, kind, path, facts)
+
+    def note(self, segment: Segment, **facts: Any) -> None:
+        """Change some of a segment's facts."""
+        self._db.execute("UPDATE segments SET facts = ? WHERE id = ?", (json.dumps(segment.facts | facts), segment.id))
+
+    def drop(self, segments: Sequence[Segment]) -> None:
+        self._db.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in segments])
+
+    def scratch(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """An array on the index's disk, for what may not fit in memory. It is gone with its last reference."""
+        path = self._new_path("scratch")
+        with self._writing():
+            # Writing the blocks now makes a full disk an error; a sparse file would make it a crash.
+            with path.open("wb") as file:
+                size = math.prod(shape) * dtype.itemsize
+                for start in range(0, size, 1 << 24):
+                    file.write(bytes(min(1 << 24, size - start)))
+            array = np.memmap(path, dtype, "r+", shape=shape)
+            path.unlink()
+        return array
+
+    def _new_path(self, kind: str) -> Path:
+        return self._folder / f"{self._channel}-{kind}-{secrets.token_hex(8)}.arrays"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreError(f"can't write in {self._folder}: {error.strerror}") from error

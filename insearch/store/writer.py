@@ -1,0 +1,125 @@
+"""Changes to an index, by the one process that holds its lock."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.errors import StoreError
+from insearch.store.catalogue import SEGMENTS, transaction, write_settings
+from insearch.store.reader import Problem, Reader
+
+LOCK = "writer.lock"
+
+
+class NewKeyframe(NamedTuple):
+    file: int
+    shot: int
+    frame: int
+    time: float | None
+    width: int
+    height: int
+    thumbnail: bytes
+
+
+class Writer(Reader):
+    """A file is `pending` while it is read, so a long one spans commits unseen; `finish_file` makes it `live`."""
+
+    def add_root(self, path: str, prefix: str) -> None:
+        self.db.execute("REPLACE INTO roots VALUES (?, ?)", (os.fsencode(path), prefix))
+
+    def begin_file(self, path: str, name: str, size: int | None, mtime_ns: int | None, shot_table: str | None) -> int:
+        row = (os.fsencode(path), name, size, mtime_ns, shot_table)
+        return self.db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, 'pending')", row).lastrowid or 0
+
+    def add_shot(
+        self, file: int, number: int, name: str, frames: tuple[int, int], times: tuple[float | None, float | None]
+    ) -> None:
+        self.db.execute("INSERT INTO shots VALUES (?, ?, ?, ?, ?, ?, ?)", (file, number, name, *frames, *times))
+
+    def add_keyframes(self, keyframes: Sequence[NewKeyframe]) -> np.ndarray:
+        """Record keyframes and their thumbnails. Returns their `documents` array."""
+        starts = np.cumsum([0, *(len(keyframe.thumbnail) for keyframe in keyframes)])
+        jpeg = np.frombuffer(b"".join(keyframe.thumbnail for keyframe in keyframes), np.uint8)
+        segment = self.shelf("pictures").add("thumbnails", {"starts": starts, "jpeg": jpeg})
+        insert = "INSERT INTO keyframes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        ids = [self.db.execute(insert, (*new[:-1], segment.id, row)).lastrowid for row, new in enumerate(keyframes)]
+        return np.array([(id, new.file, new.shot) for id, new in zip(ids, keyframes, strict=True)], np.int64)
+
+    def finish_file(self, file: int, path: str) -> None:
+        """Let a file be found, in place of any earlier version of it."""
+        self._mark_deleted("path = ? AND state = 'live'", os.fsencode(path))
+        self.db.execute("UPDATE files SET state = 'live' WHERE id = ?", (file,))
+        self.forget_problem(path)
+
+    def abandon_file(self, file: int) -> None:
+        self._mark_deleted("id = ?", file)
+
+    def note_problem(self, kind: str, problem: Problem) -> None:
+        row = (os.fsencode(problem.file), kind, os.fsencode(problem.reason))
+        self.db.execute("REPLACE INTO problems VALUES (?, ?, ?)", row)
+
+    def forget_problem(self, path: str) -> None:
+        self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
+
+    def _mark_deleted(self, condition: str, *values: object) -> None:
+        """The file's row stays as the mark that hides its documents in the segments."""
+        for (file,) in self.db.execute(f"SELECT id FROM files WHERE {condition}", values).fetchall():
+            self.db.execute("UPDATE files SET state = 'deleted' WHERE id = ?", (file,))
+            self.db.execute("DELETE FROM shots WHERE file = ?", (file,))
+            self.db.execute("DELETE FROM keyframes WHERE file = ?", (file,))
+
+    def commit(self) -> None:
+        """Show readers all changes so far, then delete the segment files that the catalogue doesn't name."""
+        write_settings(self.db, {"commit": secrets.token_hex(8)})
+        folder = os.open(self.folder / SEGMENTS, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+        self.db.execute("COMMIT")
+        self.db.execute("BEGIN")
+        self._delete_unnamed_files()
+
+    def drop_unused_thumbnails(self) -> None:
+        used = "SELECT DISTINCT thumbnails FROM keyframes"
+        self.db.execute(f"DELETE FROM segments WHERE kind = 'thumbnails' AND id NOT IN ({used})")
+
+    def recover(self) -> None:
+        """Discard what a writer that was killed left half done."""
+        self._mark_deleted("state != 'live' AND state = 'pending'")
+        self._delete_unnamed_files()
+
+    def _delete_unnamed_files(self) -> None:
+        named = {file for (file,) in self.db.execute("SELECT file FROM segments")}
+        for path in (self.folder / SEGMENTS).glob("*.arrays*"):
+            if path.name not in named:
+                path.unlink()
+
+
+@contextlib.contextmanager
+def writing(folder: Path) -> Iterator[Writer]:
+    """The index's only writer. The system releases its lock if the process dies."""
+    with contextlib.ExitStack() as stack:
+        try:
+            lock = stack.enter_context((folder / LOCK).open("a+"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing isn't enough once a child shares the file
+            lock.truncate(0)
+            lock.write(f"process {os.getpid()} on {socket.gethostname()}, since {time.strftime('%F %T')}")
+            lock.flush()
+            (folder / SEGMENTS).mkdir(exist_ok=True)
+        except BlockingIOError:
+            raise StoreError(f"{folder} is being written by {(folder / LOCK).read_text()}; wait for it") from None
+        except OSError as error:
+            raise StoreError(f"can't write in {folder}: {error.strerror}") from error
+        writer = Writer(stack.enter_context(transaction(folder)), folder)
+        writer.recover()
+        yield writer

@@ -1,0 +1,191 @@
+import logging
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scenes
+from PIL import Image, ImageOps
+from scenes import confident, overlap
+
+from insearch import Decoded, Example, Index, InputError, StoreError
+from insearch.drawing import emblem, place, street, write_video
+
+RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]
+
+
+def test_an_object_is_found_with_its_file_time_and_box(collection):
+    hits = collection.index.search(object=collection.example)
+    assert confident(hits) == confident(hits[:4]) == RIGHT
+    assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
+    for hit in hits[:4]:
+        assert hit.size == list(scenes.SIZE)
+        assert overlap(hit.box, collection.boxes.get(hit.shot, [170, 70, 330, 230])) > 0.85
+        assert hit.file == str(collection.root / "media" / hit.shot.partition("#")[0])
+        if "#" in hit.shot:
+            assert (hit.start, hit.end) == pytest.approx((1, 2)) and 1 <= hit.time < 2
+        else:
+            assert hit.start is hit.end is hit.time is None
+
+
+def test_a_mask_an_array_and_a_moment_of_video_find_the_same(collection, tmp_path):
+    x1, y1, x2, y2 = collection.box
+    mask = np.zeros(scenes.SIZE[::-1], bool)
+    mask[y1:y2, x1:x2] = True
+    Image.fromarray(mask).save(tmp_path / "m@sk.png")
+    photo = shutil.copy(collection.root / "example.png", tmp_path / "me@home.png")
+    for example in (
+        f"{photo}@{tmp_path / 'm@sk.png'}",
+        Example(np.asarray(Image.open(photo)), mask=mask),
+        np.asarray(emblem(0)),
+        f"{collection.root}/media/film.mp4@1.5s@170,70,330,230",
+        f"{collection.root}/media/film.mp4@1.1s-1.9s@170,70,330,230",
+    ):
+        assert confident(collection.index.search(object=example)) == RIGHT
+
+
+def test_a_mask_picks_the_target_within_its_bounds(collection):
+    picture = street(3, scenes.SIZE)
+    x1, y1, x2, y2 = place(picture, emblem(0), (200, 150), 150)
+    around = np.ones(scenes.SIZE[::-1], bool)
+    around[y1 - 8 : y2 + 8, x1 - 8 : x2 + 8] = False
+    assert confident(collection.index.search(place=Example(np.asarray(picture), mask=around))) == ["3.jpg"]
+
+
+def test_the_background_is_a_hint_and_never_a_match(collection):
+    picture = street(3, scenes.SIZE)
+    box = place(picture, emblem(0), (200, 150), 130)
+    example = Example(np.asarray(picture), box)
+    hits = collection.index.search(object=example)
+    assert confident(hits) == confident(hits[:4]) == RIGHT
+    without = Index.open(collection.index.folder, options={"words.background": 0}).search(object=example)
+    gains = {hit.shot: hit.score - other.score for hit in hits for other in without if other.shot == hit.shot}
+    assert max(gains, key=gains.get) == "3.jpg" and gains["3.jpg"] > 0.05
+
+
+def test_a_negative_print_is_found(collection):
+    assert confident(collection.index.search(object=np.asarray(ImageOps.invert(emblem(0))))) == RIGHT
+
+
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_what_is_absent_gives_no_confident_hit(collection, seed):
+    hits = collection.index.search(object=np.asarray(emblem(seed)))
+    hits += collection.index.search(place=np.asarray(street(500 + seed, scenes.SIZE)))
+    assert hits and not confident(hits)
+    assert "blank.png" not in [hit.shot for hit in hits]
+
+
+def test_several_examples_find_what_each_shows_and_several_kinds_need_them_all(collection):
+    media = collection.root / "media"
+    assert confident(collection.index.search(place=[media / "1.jpg", media / "7.jpg"])) == ["1.jpg", "7.jpg"]
+    hits = collection.index.search(object=collection.example, place=np.asarray(street(5, scenes.SIZE)))
+    assert confident(hits) == [hits[0].shot] == ["5.jpg"]
+    assert set(hits[0].evidence) == {"object", "place"}
+    assert overlap(hits[0].box, collection.boxes["5.jpg"]) > 0.85
+
+
+def test_expansion_reaches_a_view_that_the_example_cannot(tmp_path):
+    """Each photo shows the mural more foreshortened than the last."""
+    mural, media = emblem(3), [Decoded(f"other {seed}", np.asarray(street(seed, scenes.SIZE))) for seed in range(6)]
+    for step, squeeze in enumerate([0.72, 0.52, 0.37, 0.27]):
+        picture = street(50 + step, scenes.SIZE)
+        box = place(picture, mural, (200, 150), 280, squeeze=squeeze)
+        media.append(Decoded(str(step), np.asarray(picture)))
+    Index.open(tmp_path, create=True).add(media)
+    plain = Index.open(tmp_path, options={"words.expansions": 0}).search(object=np.asarray(mural))
+    expanded = Index.open(tmp_path).search(object=np.asarray(mural))
+    assert "3" not in confident(plain)
+    assert confident(expanded) == ["0", "1", "2", "3"]
+    assert overlap(next(hit.box for hit in expanded if hit.shot == "3"), box) > 0.7
+
+
+def test_every_one_of_many_appearances_is_verified(tmp_path):
+    index = Index.open(tmp_path, create=True, options={"words.shortlist": 4, "words.expansions": 0})
+    media = []
+    for number in range(20):
+        picture = street(number, (240, 200))
+        place(picture, emblem(0), (120, 100), 120 + 2 * number)
+        media.append(np.asarray(picture))
+    index.add(media)
+    assert len(confident(index.search(object=np.asarray(emblem(0))))) == 20
+
+
+def test_boxes_are_in_the_pixels_of_a_large_picture(tmp_path):
+    picture = street(0, (600, 450)).resize((3000, 2250))
+    box = place(picture, emblem(0), (2100, 900), 700)
+    index = Index.open(tmp_path, create=True)
+    index.add(np.asarray(picture))
+    for example in (np.asarray(emblem(0)), Example(np.asarray(picture), box)):
+        (hit,) = index.search(object=example)
+        assert hit.confident and hit.size == [3000, 2250] and overlap(hit.box, box) > 0.9
+
+
+def test_a_second_of_a_long_fixed_take_is_found(tmp_path):
+    scene, shown = street(0, (640, 480)), street(0, (640, 480))
+    box = place(shown, emblem(0), (500, 380), 79)  # 2% of the frame
+    write_video(tmp_path / "camera.mp4", (shown if 401 <= frame < 411 else scene for frame in range(600)), rate=10)
+    index = Index.open(tmp_path / "index", create=True)
+    assert index.add(tmp_path).keyframes < 8
+    hit = index.search(object=np.asarray(emblem(0)))[0]
+    assert hit.confident and 40.1 <= hit.time < 41.1 and overlap(hit.box, box) > 0.7
+
+
+def test_within_and_top(collection):
+    search, film = collection.index.search, collection.root / "media" / "film.mp4"
+    for within in (film, "film.mp4"):
+        hits = search(object=collection.example, within=within)
+        assert {hit.file for hit in hits} == {str(film)} and confident(hits) == ["film.mp4#25"]
+    assert search(object=collection.example, top=2) == search(object=collection.example)[:2]
+    with pytest.raises(InputError, match="no indexed file lies within"):
+        search(object=collection.example, within=collection.root / "med")
+
+
+def test_threads_get_the_same_answer(collection):
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda _: collection.index.search(object=collection.example), range(8)))
+    assert all(answer == answers[0] for answer in answers)
+
+
+def test_a_person_is_searched_by_texture_with_a_warning(collection, caplog):
+    with caplog.at_level(logging.WARNING):
+        assert confident(collection.index.search(person=collection.example)) == RIGHT
+    assert "no faces" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("example", "message"),
+    [
+        ("{photo}@900,10,950,60", r"box 900,10,950,60 lies outside .*example.png \(400x300\)"),
+        ("{photo}@300,10,600,200", "lies partly outside"),
+        ("{photo}@50,50,20,90", "is empty"),
+        ("{photo}@0.1,0.1,0.6,0.6", "not fractions"),
+        ("{photo}@1,2,3", "is not a box"),
+        ("{photo}@", "must follow"),
+        ("{photo}x@1,2,30,40", "names no file"),
+        ("{media}/blank.png", "has no features"),
+        ("{media}/blank.png@10,10,90,90", "has no features"),
+        ("{media}/film.mp4@99s", "film.mp4"),
+        ("{media}/film.mp4@2s-1s", "in order"),
+        ("{media}/film.mp4", "film.mp4"),
+        (Example(np.zeros((9, 9), np.uint8), mask=np.zeros((9, 9))), "is empty"),
+        (Example(np.zeros((9, 9), np.uint8), mask=np.ones((5, 7))), "is 7x5, but"),
+        (Example(np.zeros((9, 9), np.uint8), box=[0, 0, np.nan, 4]), "NaN"),
+        (Example(np.zeros((9, 9), np.uint8), box=[0, 0, 4]), "shape"),
+        (np.full((9, 9, 3), np.nan), "uint8"),
+        (np.zeros((2, 9, 9, 3), np.uint8), "shape"),
+        (7, "path or a NumPy array"),
+        ([], "examples"),
+    ],
+)
+def test_a_bad_example_is_named(collection, example, message):
+    if isinstance(example, str):
+        example = example.format(photo=collection.root / "example.png", media=collection.root / "media")
+    with pytest.raises(InputError, match=message):
+        collection.index.search(object=example)
+
+
+def test_a_missing_or_empty_index_is_an_error(collection, tmp_path):
+    with pytest.raises(StoreError, match="no index in"):
+        Index.open(tmp_path / "nowhere")
+    with pytest.raises(InputError, match="holds no media"):
+        Index.open(tmp_path / "new", create=True).search(object=collection.example)

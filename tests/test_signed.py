@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from insearch import InputError, Probes, SignedIndex
+from insearch.native.arrayfile import load_arrays, save_arrays
+from insearch.native.signed import selective_kernel
+
+# documents, the most features in one, words, probes
+CASES = [
+    (1, 1, 1, 1),
+    (7, 40, 1, 5),
+    (30, 60, 20, 50),
+    (200, 30, 5000, 300),
+    (3, 900, 2, 4),
+    (5, 0, 3, 3),
+    (4, 9, 3, 0),
+]
+
+
+def make(seed, documents, most, words, probes):
+    random = np.random.default_rng(seed)
+    starts = np.cumsum([0, *random.integers(most == 1, most + 1, documents)])
+
+    def features(count):
+        return random.integers(words, size=count), random.integers(256, size=(count, 16), dtype=np.uint8)
+
+    stored = (starts, *features(starts[-1]), np.arange(starts[-1]))
+    return stored, Probes(*features(probes), random.random(probes) + 0.1, selective_kernel(60, 2))
+
+
+def pairs_by_definition(stored, probes):
+    """{(document, probe, feature): weight}"""
+    starts, words, signatures, _ = stored
+    pairs = {}
+    for document in range(len(starts) - 1):
+        rows = np.arange(starts[document], starts[document + 1])
+        for probe, word in enumerate(probes.words):
+            same = rows[words[rows] == word]
+            values = probes.kernel[np.unpackbits(signatures[same] ^ probes.signatures[probe], axis=1).sum(1, int)]
+            for feature, value in zip(same[values > 0], values[values > 0], strict=True):
+                pairs[document, probe, feature] = probes.weights[probe] * value / np.sqrt((values > 0).sum())
+    return pairs
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_scores_and_matches_follow_the_definition(device, case):
+    stored, probes = make(sum(case), *case)
+    index, wanted = SignedIndex(*stored, device=device), pairs_by_definition(stored, probes)
+    scores = np.zeros(case[0])
+    for (document, _, _), weight in wanted.items():
+        scores[document] += weight
+    np.testing.assert_allclose(index.score(probes), scores, rtol=1e-4)
+
+    documents = np.arange(case[0])[::-1]
+    matches = index.match(probes, documents)
+    keys = zip(np.repeat(documents, np.diff(matches.starts)), matches.probes, matches.positions, strict=True)
+    assert dict(zip(keys, matches.weights, strict=True)) == pytest.approx(wanted, rel=1e-4)
+    assert len(matches.weights) == len(wanted)
+
+
+def test_features_and_frequencies_survive_a_file(tmp_path):
+    stored, _ = make(0, 30, 60, 20, 0)
+    starts, words, signatures, _ = stored
+    save_arrays(tmp_path / "index", SignedIndex(*stored, device="cpu").arrays())
+    index = SignedIndex.from_arrays(load_arrays(tmp_path / "index"), device="cpu")
+    for document in range(30):
+        its_words, its_signatures, rows = index.features(document)
+        assert sorted(rows) == list(range(starts[document], starts[document + 1]))
+        assert (its_words == words[rows]).all() and (its_signatures == signatures[rows]).all()
+    sets = [set(part) for part in np.split(words, starts[1:-1])]
+    assert index.frequencies(np.arange(25)).tolist() == [sum(word in one for one in sets) for word in range(25)]
+
+
+def test_scores_do_not_depend_on_threads(use_threads):
+    stored, probes = make(1, 300, 200, 10, 400)
+    index, results = SignedIndex(*stored, device="cpu"), []
+    for count in (1, 3):
+        use_threads(count)
+        results.append(index.score(probes))
+    assert results[0].any() and np.array_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("argument", "value", "message"),
+    [
+        (0, [0, 5], "starts must rise"),
+        (0, np.zeros(70_000, int), "65536 documents"),
+        (1, [0.5, 1], "whole numbers"),
+        (1, [-1, 1], "whole numbers"),
+        (2, np.zeros((2, 8), np.uint8), "shape"),
+        (2, np.zeros((2, 16)), "uint8"),
+    ],
+)
+def test_bad_arguments_are_named(argument, value, message):
+    arguments = [[0, 2], [1, 2], np.zeros((2, 16), np.uint8), [0, 0]]
+    arguments[argument] = value
+    with pytest.raises(InputError, match=message):
+        SignedIndex(*arguments, device="cpu")

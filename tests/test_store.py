@@ -1,0 +1,143 @@
+import contextlib
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import scenes
+from scenes import confident
+
+from insearch import Index, StoreError
+from insearch.drawing import emblem, write_video
+from insearch.native.arrayfile import load_arrays, save_arrays
+
+EMBLEM = np.asarray(emblem(0))
+
+# Indexes with small commits, and kills itself at the Nth time that it would sync a file or a folder.
+KILLED = """
+import itertools, os, signal, sys
+import insearch, insearch.indexing.indexer
+insearch.indexing.indexer.COMMIT_KEYFRAMES = 2
+calls = itertools.count(1)
+os.fsync = lambda _: next(calls) == int(sys.argv[3]) and os.kill(os.getpid(), signal.SIGKILL)
+insearch.Index.open(sys.argv[1], create=True, device="cpu").add(sys.argv[2])
+"""
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Media, and the hits of an index that was built from them undisturbed."""
+    root = tmp_path_factory.mktemp("small")
+    scenes.photos(root / "media", [1, 2, 5])
+    write_video(root / "media" / "0.mp4", scenes.film(range(20, 25), with_emblem=[20, 24], frames=15))
+    index = Index.open(root / "index", create=True, device="cpu")
+    index.add(root / "media")
+    return root / "media", index.search(object=EMBLEM)
+
+
+@pytest.mark.parametrize("moment", [1, 3, 5, 6, 9, 13, 17, 19, 20, 21])
+def test_a_killed_run_opens_and_resumes_to_the_same_result(small, tmp_path, moment):
+    media, wanted = small
+    done = subprocess.run([sys.executable, "-c", KILLED, tmp_path / "index", media, str(moment)])
+    assert done.returncode == -signal.SIGKILL
+    index = Index.open(tmp_path / "index", device="cpu")
+    committed = index.info()["files"]
+    if committed:
+        assert set(confident(index.search(object=EMBLEM))) <= set(confident(wanted))
+    report = index.add(media)
+    assert (report.unchanged, report.files) == (committed, 4 - committed)
+    assert index.search(object=EMBLEM) == wanted
+    with contextlib.closing(sqlite3.connect(index.folder / "insearch.sqlite")) as db:
+        assert sorted(os.listdir(index.folder / "segments")) == sorted(
+            row[0] for row in db.execute("SELECT file FROM segments")
+        )
+
+
+def test_readers_see_whole_commits_and_a_second_writer_is_refused(small, tmp_path, monkeypatch):
+    media, wanted = small
+    monkeypatch.setattr("insearch.indexing.indexer.COMMIT_KEYFRAMES", 1)
+    writer, reader = Index.open(tmp_path, create=True, device="cpu"), Index.open(tmp_path, device="cpu")
+    writer.add(media / "2.jpg")
+    seen, stop = [], threading.Event()
+
+    def read():
+        while not stop.is_set():
+            seen.append(set(confident(reader.search(object=EMBLEM))))
+
+    def try_to_write(stage, fraction):
+        with pytest.raises(StoreError, match=f"being written by process {os.getpid()}"):
+            reader.add(media)
+
+    thread = threading.Thread(target=read)
+    thread.start()
+    try:
+        writer.add(media, retrain=True, progress=try_to_write)
+    finally:
+        stop.set()
+        thread.join()
+    assert seen and all("2.jpg" in shots and ("0.mp4#0" in shots) == ("0.mp4#60" in shots) for shots in seen)
+    assert reader.search(object=EMBLEM) == wanted
+
+
+def test_an_interrupt_stops_the_threads_and_frees_the_lock(small, tmp_path):
+    def interrupt(stage, fraction):
+        raise KeyboardInterrupt
+
+    index = Index.open(tmp_path, create=True, device="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        index.add(small[0], progress=interrupt)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("insearch")]
+    assert index.add(small[0]).files == 4
+
+
+def test_a_full_disk_is_named_and_loses_nothing(small, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    index = Index.open(tmp_path, create=True, device="cpu")
+    index.add(small[0] / "2.jpg")
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="No space left"):
+        patch.setattr(os, "fsync", full)
+        index.add(small[0])
+    assert confident(index.search(object=EMBLEM)) == ["2.jpg"]
+
+
+def test_a_folder_of_something_else_is_refused_and_untouched(tmp_path):
+    (tmp_path / "thesis.txt").write_text("years of work")
+    for folder in (tmp_path, tmp_path / "thesis.txt"):
+        with pytest.raises(StoreError, match="something other than an index"):
+            Index.open(folder, create=True)
+    assert os.listdir(tmp_path) == ["thesis.txt"] and (tmp_path / "thesis.txt").read_text() == "years of work"
+
+
+@pytest.mark.parametrize(
+    ("pragma", "message"), [("user_version = 99", "upgrade"), ("application_id = 1", "not the catalogue")]
+)
+def test_a_newer_or_foreign_catalogue_is_refused(tmp_path, pragma, message):
+    Index.open(tmp_path, create=True)
+    with contextlib.closing(sqlite3.connect(tmp_path / "insearch.sqlite")) as db:
+        db.execute(f"PRAGMA {pragma}")
+    with pytest.raises(StoreError, match=message):
+        Index.open(tmp_path, create=True)
+
+
+def test_a_moved_index_works_and_a_cut_segment_is_named(collection, tmp_path):
+    folder = shutil.copytree(collection.index.folder, tmp_path / "what? #1%")
+    assert Index.open(folder).search(object=EMBLEM) == collection.index.search(object=EMBLEM)
+    (postings,) = folder.glob("segments/*postings*")
+    os.truncate(postings, 1000)
+    with pytest.raises(StoreError, match=postings.name):
+        Index.open(folder).search(object=EMBLEM)
+
+
+def test_arrays_come_back_aligned_and_equal(tmp_path):
+    arrays = {"a": np.arange(7, dtype=np.uint8), "none": np.zeros((0, 3)), "turned": np.arange(6.0).reshape(2, 3).T}
+    save_arrays(tmp_path / "file", arrays)
+    for name, array in load_arrays(tmp_path / "file").items():
+        np.testing.assert_array_equal(array, arrays[name], strict=True)
+        assert not array.size or array.ctypes.data % 64 == 0
