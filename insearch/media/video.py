@@ -6,7 +6,7 @@ import math
 import types
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
@@ -50,8 +50,10 @@ class Video:
             file = opened.enter_context(Path(self._path).open("rb", buffering=0))
             source = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
             limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+            # Python 3.11 gets PyAV 18, which would otherwise refuse a file whose tags aren't UTF-8.
+            lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
             try:
-                self._container = opened.enter_context(av.open(source, "r", container_options=limits))
+                self._container = opened.enter_context(av.open(source, "r", container_options=limits, **lenient))
             except av.FFmpegError as error:
                 raise MediaError(self._path, _why_unreadable(self._path)) from error
             self._stream = self._main_stream()
@@ -110,7 +112,7 @@ class Video:
     def _promised_end(self) -> float:
         """Where the header says that the video ends. The file's own duration may be that of a longer sound track."""
         stream, container = self._stream, self._container
-        if container.duration_estimation_method == "bitrate":
+        if container.start_time is None:  # a raw stream, whose duration is a guess from the bit rate
             return 0.0
         if stream.duration and stream.time_base:
             return float(((stream.start_time or 0) + stream.duration) * stream.time_base) - self._origin
@@ -176,11 +178,11 @@ class Video:
         display = None
         frames = self._decoded()
         for frame in itertools.dropwhile(lambda frame: not frame.key_frame, frames) if from_key_frame else frames:
-            stamp = frame.dts if avi else frame.best_effort_timestamp
+            stamp = frame.dts if avi or frame.pts is None else frame.pts
             time = None if stamp is None else stamp * tick - origin
             duration = frame.duration * tick if frame.duration > 0 else self._period
             self._reached = (self._reached if time is None else time) + duration
-            self._errors += frame.is_corrupt or bool(frame.decode_error_flags)
+            self._errors += frame.is_corrupt
             display = display or Display.of(frame, self._max_side)
             aspect = float(self._fixed_aspect or codec.sample_aspect_ratio or 1)
             yield time, duration, VideoPixels(frame, aspect if 0.1 < aspect < 10 else 1, display)
