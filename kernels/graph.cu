@@ -144,6 +144,9 @@ void find_neighbours(const Units& units, int64_t k, RankKey* neighbours) {
     check_interrupt();
   }
   found.download(neighbours, found.size());
+  parallel_for(nodes, 128, [&](int64_t begin, int64_t end) {
+    for (int64_t node = begin; node < end; ++node) sort_keys(neighbours + node * k, k);
+  });
 }
 
 std::unique_ptr<Multiplier> make_multiplier(const Edges& edges) { return std::make_unique<GpuMultiplier>(edges); }

@@ -25,7 +25,6 @@ class Graph {
     multiplier_ = make_multiplier(*edges_);
   }
 
-  // Each node's neighbours and their cosines, in no order.
   py::tuple neighbours() const {
     Array<int64_t> nodes({keys_.shape(0), keys_.shape(1)});
     Array<float> cosines({keys_.shape(0), keys_.shape(1)});

@@ -21,8 +21,11 @@ struct Units {
 template <class T>
 void normalise(const T* vectors, int64_t dimensions, const Units& units);
 
-// Writes each vector's k neighbours in no order, and 0 for those that it lacks. A pair's cosine has the same bits from
-// both sides. The CPU and the GPU each implement this.
+// Sorts keys, the largest first. All but zeros are distinct.
+void sort_keys(RankKey* keys, size_t size);
+
+// Writes each vector's k neighbours, nearest first, and 0 for those that it lacks. A pair's cosine has the same bits
+// from both sides. The CPU and the GPU each implement this.
 void find_neighbours(const Units& units, int64_t k, RankKey* neighbours);
 
 // W as a CSR matrix with unsorted rows.

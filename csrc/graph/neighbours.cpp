@@ -50,19 +50,6 @@ void dot_products(const float* a, const float* const* others, int64_t size, floa
   }
 }
 
-// Removes all but the k largest. There are mostly just a few to remove.
-void keep_largest(std::vector<RankKey>& keys, size_t k) {
-  if (keys.size() > k + 8) {
-    std::nth_element(keys.begin(), keys.begin() + k, keys.end(), std::greater<>());
-    keys.resize(k);
-  }
-  for (; keys.size() > k; keys.pop_back()) {
-    RankKey least = keys.back();
-    for (const RankKey key : keys) least = std::min(least, key);
-    *std::find(keys.begin(), keys.end(), least) = keys.back();
-  }
-}
-
 class Search {
  public:
   Search(const Units& units, int k)
@@ -212,7 +199,7 @@ class Search {
     thread_local std::vector<RankKey> keys;
     exact_best(row, keys);
     rows_[row].size = keys.size();
-    rows_[row].exact_bar = keys.size() == size_t(k_) ? *std::min_element(keys.begin(), keys.end()) : 1;
+    rows_[row].exact_bar = keys.size() == size_t(k_) ? keys.back() : 1;
     for (size_t i = 0; i < keys.size(); ++i)
       products(row)[i] = score_of(keys[i]) * kOne, ids(row)[i] = item_of(keys[i]);
   }
@@ -221,7 +208,8 @@ class Search {
   void exact_best(int64_t row, std::vector<RankKey>& keys) const {
     keys.clear();
     for_each_exact(row, ids(row), rows_[row].size, [&](RankKey key) { keys.push_back(key); });
-    keep_largest(keys, k_);
+    sort_keys(keys.data(), keys.size());
+    keys.resize(std::min<size_t>(keys.size(), k_));
   }
 
   // Visits those of the vectors `id` that exist and have a positive cosine with the row's.

@@ -42,8 +42,7 @@ class KnnGraph:
     def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
         """Each vector's own choices and their cosines, nearest first, of shape (n, k); -1 and 0 after the last."""
         nodes, cosines = self._native.neighbours()
-        order = np.lexsort((nodes, -cosines))
-        return np.take_along_axis(nodes, order, 1), np.take_along_axis(cosines, order, 1)
+        return nodes, cosines
 
     def matrix(self) -> Any:
         """The symmetric weights W, as a new `scipy.sparse.csr_array`. `degrees` holds the sums of its rows."""

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "common/parallel.h"
@@ -53,16 +52,28 @@ void normalise(const T* vectors, int64_t dimensions, const Units& units) {
 template void normalise(const float*, int64_t, const Units&);
 template void normalise(const double*, int64_t, const Units&);
 
+// A few keys are placed by counting the larger ones, which has no branch to mispredict.
+void sort_keys(RankKey* keys, size_t size) {
+  constexpr size_t kFew = 128;
+  if (size > kFew) return std::sort(keys, keys + size, std::greater<>());
+  int64_t given[kFew];
+  const size_t padded = ceil_div(size, 8) * 8;
+  std::fill(std::copy_n(keys, size, given), given + padded, 0);
+  std::fill_n(keys, size, 0);
+  vectorised([&] {
+    for (size_t i = 0; i < size; ++i) {
+      int64_t larger = 0;
+      for (size_t j = 0; j < padded; ++j) larger += given[j] > given[i];
+      keys[larger] = given[i];
+    }
+  });
+}
+
 // A node's row is its own neighbours, and the nodes that chose it but are farther than its farthest neighbour.
 Edges::Edges(const RankKey* neighbours, int64_t nodes, int64_t k) : starts(nodes + 1) {
-  std::vector<RankKey> farthest(nodes, std::numeric_limits<RankKey>::max());
+  std::vector<RankKey> farthest(nodes);  // 0 for a node that has chosen all that it has a positive cosine with
   std::vector<int64_t> sizes(nodes);
-  for (int64_t node = 0; node < nodes; ++node) {
-    for (const RankKey* key = neighbours + node * k; key < neighbours + (node + 1) * k; ++key) {
-      farthest[node] = std::min(farthest[node], *key ? *key : farthest[node]);
-      sizes[node] += *key != 0;
-    }
-  }
+  for (int64_t node = 0; k && node < nodes; ++node) farthest[node] = neighbours[(node + 1) * k - 1];
   const auto for_each_choice = [&](auto visit) {
     for (int64_t node = 0; node < nodes; ++node) {
       for (const RankKey* key = neighbours + node * k; key < neighbours + (node + 1) * k; ++key) {
@@ -70,7 +81,7 @@ Edges::Edges(const RankKey* neighbours, int64_t nodes, int64_t k) : starts(nodes
       }
     }
   };
-  for_each_choice([&](int64_t, int32_t other, float, bool one_way) { sizes[other] += one_way; });
+  for_each_choice([&](int64_t node, int32_t other, float, bool one_way) { ++sizes[node], sizes[other] += one_way; });
   std::partial_sum(sizes.begin(), sizes.end(), starts.begin() + 1);
   std::vector<int64_t> next = starts;
   const int64_t spare = starts.back();  // takes the writes for mutual choices, which saves a branch
