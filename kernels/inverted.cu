@@ -1,7 +1,7 @@
 // Exact top-k on the GPU, from the same compressed postings as on the CPU.
 //
 // `locate_runs` makes a table of each query's runs by tile. In `score_windows` a block takes one query through windows
-// of up to 32,768 documents, whose sums lie in shared memory: eight lanes decode a short run, and a warp a long one.
+// of up to 32,768 documents, whose sums lie in shared memory: four lanes decode a short run, and a warp a long one.
 // Sums are fixed-point numbers, scaled by the power of two in each document's inverse norm. Integer atomics are native
 // in shared memory, and their order doesn't matter, so equal documents get equal scores. Only k keys a query leave the
 // card, and the host weighs the next queries and orders the last results while the card works.
@@ -15,7 +15,7 @@ namespace insearch::inverted {
 namespace {
 
 constexpr int kThreads = 1024;
-constexpr int kShortLanes = 8, kFieldsPerLane = 4, kShortRun = 160;
+constexpr int kShortLanes = 4, kFieldsPerLane = 4, kShortRun = 160;
 constexpr int kBytesPerDocument = 5;  // of shared memory: a sum and an exponent
 constexpr float kOne = 2147483648.f;
 constexpr int64_t kScratchBytes = 512 << 20;
