@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from footage import HEIGHT, WIDTH, Reading, scene, stills, write
 
-from insearch.bench.shots import f1
+from insearch.bench.measure import Settings
+from insearch.bench.shots import f1, run
 from insearch.errors import InputError
 from insearch.media.frame import kernels
 from insearch.media.options import MediaOptions
@@ -124,6 +125,10 @@ def test_a_long_take_is_one_shot_to_detect_shots(tmp_path):
 
 def test_f1():
     assert f1([(8, 8), (25, 25), (28, 28), (53, 53)], [(10, 10), (20, 30), (50, 50)]) == 4 / 7
+
+
+def test_the_benchmark_finds_the_boundaries_that_it_drew():
+    assert next(run(Settings(CPU, quick=True))).quality == "F1 1.000"
 
 
 def test_labelled_clip(shared_data):

@@ -4,12 +4,13 @@ import functools
 import importlib.util
 import itertools
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from insearch.bench.measure import Row, Settings, timed
+from insearch.drawing import write_video
 from insearch.media.options import MediaOptions
 from insearch.media.stream import detect_shots
 
@@ -17,7 +18,7 @@ Boundary = tuple[int, int]
 """The first frame after the old shot and the first frame of the new one, which at a cut are the same."""
 
 TOLERANCE = 2
-_WIDTH, _HEIGHT, _RATE = 768, 432, 25
+_WIDTH, _HEIGHT = 768, 432
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -27,7 +28,7 @@ def run(settings: Settings) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         video = Path(folder, "drawn.mp4")
         truth: list[Boundary] = []
-        _write(video, _edit(7 if settings.quick else 31, truth))
+        write_video(video, _edit(7 if settings.quick else 31, truth))
         yield from compare(video, truth, f"shot detection, {_WIDTH}x{_HEIGHT}", 1 if settings.quick else 3)
 
 
@@ -100,14 +101,3 @@ def _take(random: np.random.Generator) -> Iterator[np.ndarray]:
         scene += cv2.resize(noise.astype(np.float32), (2 * _WIDTH, _HEIGHT), interpolation=cv2.INTER_CUBIC)
     pixels, speed = scene.clip(0, 255).astype(np.uint8), random.uniform(0, 4)
     return (pixels[:, int(speed * step) :][:, :_WIDTH].copy() for step in itertools.count())
-
-
-def _write(path: Path, frames: Iterable[np.ndarray]) -> None:
-    import av
-
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", _RATE, {"preset": "veryfast"})
-        stream.codec_context.width, stream.codec_context.height = _WIDTH, _HEIGHT
-        for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-        container.mux(stream.encode())
