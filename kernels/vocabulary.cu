@@ -44,12 +44,13 @@ DeviceArray<int> descend(const Forest& forest, const Request& request, Rows desc
     const Kept parents{kept.data(), l ? request.beams[l - 1].most : 1};
     const DeviceArray<int> grouped = l ? group_visits(kept, forest.nodes(l - 1)) : DeviceArray<int>();
     const int64_t places = l ? grouped.size() : count;
-    const DeviceArray<uint16_t> scores(count * parents.most * padded(level.fanout));
+    const DeviceArray<uint16_t> lows(count * parents.most * ceil_div(level.fanout, kTile));
+    const DeviceArray<uint4> eights(lows.size() * kTile / 8);
+    const Scores scores{eights.data(), lows.data()};
     launch_threads(code_dims == 64 ? score<64> : score<0>, ceil_div(places, kGroup) * kWarp, level, code_dims, codes,
-                   parents, grouped.data(), places, scores.data());
+                   parents, grouped.data(), places, scores);
     DeviceArray<int> children(count * beam.most);
-    launch_threads(select, count * kWarp, scores.data(), count, level.fanout, parents, beam,
-                   Kept{children.data(), beam.most});
+    launch_threads(select, count * kWarp, scores, count, level.fanout, parents, beam, Kept{children.data(), beam.most});
     kept = std::move(children);
   }
   return kept;

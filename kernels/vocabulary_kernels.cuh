@@ -2,8 +2,9 @@
 //
 // A *visit* is one descriptor with one node that it kept, numbered descriptor * parents + rank. For each level the
 // visits are sorted by node into groups of 16, so that a warp scores a group against the node's children as one small
-// product on the tensor cores. The 16-bit scores go to memory, visit by visit, and a warp then selects from each
-// descriptor's row of them. Atomics decide only the order within a node, on which no result depends.
+// product on the tensor cores. The 16-bit scores go to memory, visit by visit, with the least of each tile; a warp then
+// selects from each descriptor's row, and reads only the tiles that can matter. Atomics decide only the order within a
+// node, on which no result depends.
 #pragma once
 
 #include <type_traits>
@@ -21,6 +22,12 @@ using Key = unsigned long long;  // distance << 32 | word
 struct Codes {
   uint8_t* shifted;  // [descriptors][code_dims], q + 64
   int* offsets;
+};
+
+// One level's scores, as [visits][tiles] of kTile.
+struct Scores {
+  uint4* eights;
+  uint16_t* lows;  // the least of each tile
 };
 
 // The nodes that each descriptor kept in a level.
@@ -90,6 +97,14 @@ __global__ void place_visits(const int* nodes, int visits, const int* places, co
   if (const int64_t visit = thread_index(); visit < visits) grouped[places[nodes[visit]] + ranks[visit]] = visit;
 }
 
+// Calls body(j, score) for each of eight scores.
+template <class Body>
+__device__ inline void for_each_score(uint4 eight, Body body) {
+  const unsigned pairs[4] = {eight.x, eight.y, eight.z, eight.w};
+#pragma unroll
+  for (int j = 0; j < 8; ++j) body(j, int(j % 2 ? pairs[j / 2] >> 16 : pairs[j / 2] & 0xffff));
+}
+
 // Eight scores of one row, from the four products of a tile. `real` of them belong to nodes, and the rest are padding.
 __device__ inline uint4 pack_scores(const int (&dots)[4][4], int row, int offset, uint4 biases, int real) {
   const unsigned bias_pairs[4] = {biases.x, biases.y, biases.z, biases.w};
@@ -109,7 +124,7 @@ __device__ inline uint4 pack_scores(const int (&dots)[4][4], int row, int offset
 // 8 t + 7, which it stores at once.
 template <int kFixedDims>
 __global__ void score(Level level, int any_dims, Codes codes, Kept parents, const int* grouped, int places,
-                      uint16_t* scores) {
+                      Scores scores) {
   const int code_dims = kFixedDims ? kFixedDims : any_dims, width = ceil_div(level.fanout, kTile) * kTile;
   const int start = warp_index() * kGroup, g = lane_index() / 4, t = lane_index() % 4;
   auto visit_at = [&](int place) { return place >= places ? -1 : grouped ? grouped[place] : place; };
@@ -136,19 +151,28 @@ __global__ void score(Level level, int any_dims, Codes codes, Kept parents, cons
     const uint4 biases = __ldg(reinterpret_cast<const uint4*>(level.biases + first_node + first) + t);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
+      const uint4 eight = pack_scores(dots, row, offsets[row], biases, level.fanout - first - 8 * t);
+      int low = kWorstScore;
+      for_each_score(eight, [&](int, int score) { low = min(low, score); });
+      for (int step = 1; step < 4; step *= 2) low = min(low, __shfl_xor_sync(kAllLanes, low, step));
       if (visits[row] < 0) continue;
-      reinterpret_cast<uint4*>(scores + size_t(visits[row]) * width + first)[t] =
-          pack_scores(dots, row, offsets[row], biases, level.fanout - first - 8 * t);
+      const size_t at = size_t(visits[row]) * (width / kTile) + first / kTile;
+      scores.eights[4 * at + t] = eight;
+      if (t == 0) scores.lows[at] = low;
     }
   }
 }
 
-// Calls body(j, score) for each of eight scores.
-template <class Body>
-__device__ inline void for_each_score(uint4 eight, Body body) {
-  const unsigned pairs[4] = {eight.x, eight.y, eight.z, eight.w};
+// A bit for each score of a tile that is no more than `limit`.
+__device__ inline unsigned at_most(const uint4* tile, int limit) {
+  unsigned bits = 0;
 #pragma unroll
-  for (int j = 0; j < 8; ++j) body(j, int(j % 2 ? pairs[j / 2] >> 16 : pairs[j / 2] & 0xffff));
+  for (int e = 0; e < kTile / 8; ++e) {
+    for_each_score(tile[e], [&](int j, int score) {
+      if (score <= limit) bits |= 1u << (8 * e + j);
+    });
+  }
+  return bits;
 }
 
 // The sum of `value` over the lanes before this one.
@@ -161,28 +185,32 @@ __device__ inline int sum_before(int value) {
   return sum - value;
 }
 
-// A warp for each descriptor: fills its row of `kept` with the nodes that the beam keeps, and then -1.
-__global__ void select(const uint16_t* scores, int descriptors, int fanout, Kept parents, Beam beam, Kept kept) {
+// A warp for each descriptor, and a lane for every 32nd tile: fills the descriptor's row of `kept` with the nodes that
+// the beam keeps, and then -1. A lane's first tile stays in registers, which is all of them in the upper levels.
+__global__ void select(Scores scores, int descriptors, int fanout, Kept parents, Beam beam, Kept kept) {
   const int i = warp_index(), lane = lane_index();
   if (i >= descriptors) return;
-  const int width = ceil_div(fanout, kTile) * kTile, eights = parents.most * width / 8;
-  const uint4* row = reinterpret_cast<const uint4*>(scores) + size_t(i) * eights;
+  const int tiles_each = ceil_div(fanout, kTile), tiles = parents.most * tiles_each;
+  const uint4* row = scores.eights + size_t(i) * tiles * 4;
+  const uint16_t* lows = scores.lows + size_t(i) * tiles;
+  const uint4* own = row + 4 * min(lane, tiles - 1);
+  const uint4 held[4] = {own[0], own[1], own[2], own[3]};
+  auto in_tile = [&](int tile, int limit) {
+    return tile < tiles && lows[tile] <= limit ? at_most(row + 4 * tile, limit) : 0;
+  };
   int best = kWorstScore;
-#pragma unroll 4
-  for (int e = lane; e < eights; e += kWarp) for_each_score(row[e], [&](int, int score) { best = min(best, score); });
+  for (int tile = lane; tile < tiles; tile += kWarp) best = min(best, int(lows[tile]));
   const Cut cut = find_cut(beam, warp_least(best), [&](int limit) {
-    int count = 0;
-#pragma unroll 4
-    for (int e = lane; e < eights; e += kWarp) for_each_score(row[e], [&](int, int score) { count += score <= limit; });
+    int count = lane < tiles ? __popc(at_most(held, limit)) : 0;
+    for (int tile = lane + kWarp; tile < tiles; tile += kWarp) count += __popc(in_tile(tile, limit));
     return int(warp_sum(count));
   });
   int* out = kept.nodes + size_t(i) * kept.most;
-  for (int e = lane, written = 0, ties = cut.ties; written < cut.wanted; e += kWarp) {
-    unsigned chosen = 0, tied = 0;
-    if (e < eights) for_each_score(row[e], [&](int j, int score) { chosen |= (score <= cut.limit) << j; });
+  for (int tile = lane, written = 0, ties = cut.ties; written < cut.wanted; tile += kWarp) {
+    unsigned chosen = in_tile(tile, cut.limit);
     if (!__any_sync(kAllLanes, chosen)) continue;
     if (cut.ties < cut.wanted) {
-      if (chosen) for_each_score(row[e], [&](int j, int score) { tied |= (score == cut.limit) << j; });
+      unsigned tied = chosen & ~in_tile(tile, cut.limit - 1);
       int allowed = ties - sum_before(__popc(tied));
       ties -= warp_sum(__popc(tied));
       for (; tied && allowed > 0; --allowed) tied &= tied - 1;
@@ -191,7 +219,7 @@ __global__ void select(const uint16_t* scores, int descriptors, int fanout, Kept
     int at = written + sum_before(__popc(chosen));
     written += warp_sum(__popc(chosen));
     if (!chosen) continue;
-    const int first_node = parents.node(i * parents.most + 8 * e / width) * fanout + 8 * e % width;
+    const int first_node = parents.node(i * parents.most + tile / tiles_each) * fanout + tile % tiles_each * kTile;
     for (; chosen && at < cut.wanted; chosen &= chosen - 1) out[at++] = first_node + __ffs(chosen) - 1;
   }
   for (int at = cut.wanted + lane; at < kept.most; at += kWarp) out[at] = -1;

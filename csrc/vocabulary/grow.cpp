@@ -82,7 +82,7 @@ class Grower {
 
   Plane across_an_axis(const Sample& sample, const Sums& total, std::minstd_rand& random) const {
     const int size = sample.size(), dims = dims_;
-    Sums squares{}, axes;
+    Sums squares{}, axes{};
     for (const int8_t* code : sample) {
       for (int j = 0; j < dims; ++j) squares[j] += code[j] * code[j];
     }
