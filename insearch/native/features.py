@@ -1,8 +1,7 @@
 """Local features: Hessian-Affine, Harris-Laplace or MSER regions, with RootSIFT or colour SIFT."""
 
-import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,29 +133,40 @@ def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:
     if min(grey.shape) < 3:
         return np.empty((0, 6), np.float32)
     mser = cv2.MSER.create(delta=3, min_area=24, max_area=max(grey.size // 20, 1000), max_variation=0.5)
-    contrasts, frames = [], []
-    for pixels, (left, top, width, height) in zip(*mser.detectRegions(grey), strict=True):
-        x, y = np.asarray(pixels).T
-        around = grey[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2]
-        contrasts.append(abs(cv2.mean(around)[0] - grey[y, x].mean()))
-        frames.append(_ellipse(x, y, options.affine))
-    order = np.argsort(np.negative(contrasts), kind="stable")[
-        : np.count_nonzero(np.array(contrasts) >= options.threshold)
-    ]
-    ranked = np.array(frames, np.float32).reshape(-1, 6)[order]
+    regions, boxes = mser.detectRegions(grey)
+    if not regions:
+        return np.empty((0, 6), np.float32)
     # Nested regions that hardly differ would be described many times over.
-    cells = np.column_stack([ranked[:, :2] / 3, 2 * np.log2(ranked[:, 2] * ranked[:, 5])]).round()
-    return ranked[np.sort(np.unique(cells, axis=0, return_index=True)[1])[: options.count]]
+    corners, sizes = np.hsplit(np.asarray(boxes), 2)
+    cells = np.column_stack([(corners + sizes / 2) / 3, 3 * np.log2(sizes.prod(1)) / 2]).round()
+    distinct = np.unique(cells, axis=0, return_index=True)[1].tolist()
+    counts = np.array([len(regions[i]) for i in distinct])
+    x, y = np.concatenate([regions[i] for i in distinct]).T
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, counts.cumsum() - counts, dtype=float) / counts
+
+    surroundings = [
+        cv2.mean(grey[max(top - 2, 0) : top + height + 2, max(left - 2, 0) : left + width + 2])[0]
+        for left, top, width, height in np.asarray(boxes)[distinct].tolist()
+    ]
+    contrasts = abs(means(grey[y, x]) - surroundings)
+    kept = min(np.count_nonzero(contrasts >= options.threshold), options.count)
+    return _ellipses(x.astype(float), y.astype(float), means, options.affine)[
+        np.argsort(-contrasts, stable=True)[:kept]
+    ]
 
 
-def _ellipse(x: np.ndarray, y: np.ndarray, affine: bool) -> tuple[float, ...]:
-    """The upright frame of a set of pixels. A disc gets the scale that the Hessian detector would give it."""
-    centre_x, centre_y = x.mean(), y.mean()
-    dx, dy, scale = x - centre_x, y - centre_y, 2 / len(x)
-    xx, xy, yy = scale * (dx @ dx) + 1 / 6, scale * (dx @ dy), scale * (dy @ dy) + 1 / 6  # a pixel has a width too
-    area = math.sqrt(xx * yy - xy * xy)
-    width = math.sqrt(xx if affine else area)
-    return centre_x, centre_y, width, 0, xy / width if affine else 0, area / width
+def _ellipses(x: np.ndarray, y: np.ndarray, means: Callable[[np.ndarray], np.ndarray], affine: bool) -> np.ndarray:
+    """Upright frames for sets of pixels. A disc gets the scale that the Hessian detector would give it."""
+    centre_x, centre_y = means(x), means(y)
+    xx = 2 * (means(x * x) - centre_x**2 + 1 / 12)  # a pixel has a width too
+    yy = 2 * (means(y * y) - centre_y**2 + 1 / 12)
+    xy = 2 * (means(x * y) - centre_x * centre_y)
+    area = np.sqrt(xx * yy - xy * xy)
+    width, zero = np.sqrt(xx if affine else area), np.zeros_like(area)
+    frames = [centre_x, centre_y, width, zero, xy / width if affine else zero, area / width]
+    return np.column_stack(frames).astype(np.float32)
 
 
 def self_check(card: Device) -> None:
