@@ -228,6 +228,7 @@ def test_bad_arguments_are_refused(device):
         "column index": lambda: index.search(sp.csr_array(([1], [7], [0, 1]), shape=(1, 3))),
         "k must be a whole number": lambda: index.search(np.ones(3), 0),
         "not 1000000000000": lambda: index.search(np.ones(3), 10**12),
+        "blocks must be an iterable": lambda: InvertedIndex.from_blocks(None, device=device),
         "blocks is empty": lambda: InvertedIndex.from_blocks([], device=device),
         r"counts must have shape \(any, 3\)": lambda: InvertedIndex.from_blocks([np.eye(3), np.eye(4)], device=device),
         "must have 3 frequencies": lambda: InvertedIndex(np.eye(3), statistics=Statistics(5, [1]), device=device),

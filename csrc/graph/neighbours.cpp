@@ -55,7 +55,7 @@ class Search {
   Search(const Units& units, int k)
       : units_(units),
         k_(k),
-        full_(ceil_div(2 * k + 32, kPanel) * kPanel - 8),
+        full_(ceil_div(2 * k + 32, kPanel) * kPanel - 8),  // pruning reads whole panels
         capacity_(ceil_div(full_ + kPanel, kPanel) * kPanel),
         pairs_(units.stride / 2),
         panels_(ceil_div(units.size, kPanel)),
@@ -200,8 +200,9 @@ class Search {
     exact_best(row, keys);
     rows_[row].size = keys.size();
     rows_[row].exact_bar = keys.size() == size_t(k_) ? keys.back() : 1;
-    for (size_t i = 0; i < keys.size(); ++i)
+    for (size_t i = 0; i < keys.size(); ++i) {
       products(row)[i] = score_of(keys[i]) * kOne, ids(row)[i] = item_of(keys[i]);
+    }
   }
 
   // Up to k of a row's candidates, by their exact cosines.

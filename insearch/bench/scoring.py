@@ -7,6 +7,7 @@ already weighted and normalised: the whole matrix would take them 12 GB, and the
 import functools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -149,6 +150,8 @@ def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
     except ImportError as error:
         yield Row(work, "cuSPARSE", note=f"needs torch with CUDA: {error}")
         return
+
+    warnings.filterwarnings("ignore", "Sparse", UserWarning)  # torch calls its sparse tensors beta
 
     def on_card(matrix: Any) -> Any:
         parts = (matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data)

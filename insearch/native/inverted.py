@@ -58,6 +58,8 @@ class InvertedIndex:
         cls, blocks: Iterable[Any], *, statistics: Statistics | None = None, device: str | Device = "auto"
     ) -> Self:
         """The index of these sparse matrices, one below the other. Only one is held at a time."""
+        if not isinstance(blocks, Iterable):
+            raise InputError(f"blocks must be an iterable of sparse matrices, not {type(blocks).__name__}")
         device = choose(device, self_check)
         return cls.from_arrays(_build(blocks, statistics), statistics=statistics, device=device)
 
