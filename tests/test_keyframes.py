@@ -3,7 +3,7 @@ import gc
 import cv2
 import numpy as np
 import pytest
-from footage import HEIGHT, WIDTH, Reading, scene, stills
+from footage import HEIGHT, WIDTH, Reading, scene, stills, write
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
@@ -75,6 +75,24 @@ def test_an_edited_shot_with_changing_captions_has_at_most_three():
         frame[-12:, 20:-20] = scene(10 + number // 15, WIDTH - 40, 12)
     shots = [key.shot for key in Reading(talk + stills(20, seed=1), rate=RATE).keyframes]
     assert 1 <= shots.count(0) <= 3 and shots.count(1) == 1
+
+
+def test_a_codecs_noise_is_no_news(tmp_path):
+    path = write(tmp_path / "a.mp4", fixed_camera(20), rate=RATE, crf="30", g="30")
+    assert len(Reading(path, long_take=1).keyframes) <= 2
+
+
+def test_each_page_of_small_print_on_a_screen_is_a_keyframe():
+    random = np.random.default_rng(0)
+    pages = np.full((3, 480, 640, 3), 255, np.uint8)
+    for page in pages:
+        for y in range(20, 480, 16):
+            cv2.putText(page, "".join(random.choice(list("abcdefghijklmnop   "), 110)), (10, y), 0, 0.35, (0, 0, 0))
+    assert [key.frame // 10 for key in Reading([page for page in pages for _ in range(10)], rate=5).keyframes] == [
+        0,
+        1,
+        2,
+    ]
 
 
 def test_the_sharp_frames_are_preferred():

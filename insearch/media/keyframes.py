@@ -105,7 +105,7 @@ class ViewFinder:
         """The views that this candidate brings to an end."""
         self._recent.append(candidate.detail)
         self._steps.append(None)
-        candidate.noise = novelty.noise_level(list(self._recent)[-3:])
+        candidate.noise = novelty.noise_level(self._recent, candidate.sample.sharpness)
         ended = []
         if self._view is None or self._is_news(candidate, self._view):
             held_long = candidate.seconds >= self._patience

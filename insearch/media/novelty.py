@@ -6,11 +6,14 @@ given its exposure. What still differs over a window of the wanted area is new.
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+
+from insearch.media.frame import kernels
 
 WIDTH, HEIGHT = 160, 120
 
@@ -40,10 +43,15 @@ class Difference:
         return self.outside + float(np.mean(self.residual > self.noise + _UNRELATED * self.texture))
 
 
-def noise_level(frames: Sequence[np.ndarray]) -> float:
-    """The difference that is no news, judging by the two successive frames that are most alike."""
+def noise_level(frames: Sequence[np.ndarray], sharpness: float) -> float:
+    """The difference that is no news in the last of these frames, which at full size has this sharpness.
+
+    It is less on a recorded screen: a picture that stands quite still, with detail too fine to show at this size.
+    """
+    if len(frames) < 4 or sharpness < 2.5 * kernels.sharpness(frames[-1][..., 0].copy(), 8):
+        return NOISE
     steps = (cv2.norm(a, b, cv2.NORM_L1) / (WIDTH * HEIGHT) for a, b in itertools.pairwise(frames))
-    return min(NOISE, _LEAST_NOISE + 2 * min(steps, default=NOISE))
+    return _LEAST_NOISE if statistics.median(steps) < 0.1 else NOISE
 
 
 class Comparer:
