@@ -1,7 +1,7 @@
 """Accuracy, query time and indexing cost on labelled sets: python bench/accuracy.py SET...
 
-A set is a folder with media/, topics.json and qrels.txt. Each is indexed through the command line. For `confident`, each
-set's topics are also put to the other sets' indexes, where their targets are taken to be absent.
+A set is a folder with media/, topics.json and qrels.txt. Each is indexed through the command line. For `confident`,
+each set's topics are also put to the other sets' indexes, where their targets are taken to be absent.
 """
 
 import argparse

@@ -3,7 +3,7 @@ import pytest
 
 from insearch import InputError, Probes, SignedIndex
 from insearch.native.arrayfile import load_arrays, save_arrays
-from insearch.native.signed import selective_kernel
+from insearch.native.signed import selective_kernel, sign
 
 # documents, the most features in one, words, probes
 CASES = [
@@ -69,6 +69,16 @@ def test_features_and_frequencies_survive_a_file(tmp_path):
         assert (its_words == words[rows]).all() and (its_signatures == signatures[rows]).all()
     sets = [set(part) for part in np.split(words, starts[1:-1])]
     assert index.frequencies(np.arange(25)).tolist() == [sum(word in one for one in sets) for word in range(25)]
+
+
+@pytest.mark.parametrize(("count", "dimensions"), [(0, 128), (300, 128), (40, 192), (5, 3)])
+def test_signatures_are_the_signs_of_projected_residuals(device, count, dimensions):
+    random = np.random.default_rng(count)
+    descriptors, centroids = (random.integers(256, size=(rows, dimensions), dtype=np.uint8) for rows in (count, 9))
+    words = random.integers(9, size=(count, 3), dtype=np.uint32)
+    projection = random.integers(-4096, 4097, (128, dimensions), np.int16)
+    signs = (descriptors[:, None].astype(int) - centroids[words]) @ projection.T > 0
+    np.testing.assert_array_equal(sign(descriptors, words, centroids, projection), np.packbits(signs, 2, "little"))
 
 
 def test_scores_do_not_depend_on_threads(use_threads):

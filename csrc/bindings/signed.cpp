@@ -44,11 +44,11 @@ py::tuple match(const SignedScorer& scorer, const Array<uint32_t>& ranges, const
   std::vector<std::vector<Match>> found(firsts.size());
   {
     py::gil_scoped_release released;
+    const Pairer pairer(scorer.postings, probes, kernel.data());
     parallel_for(firsts.size(), 4, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         require(lasts.data()[i] <= features.size(), kDamaged);
-        found[i] =
-            match_document(scorer.postings, features.data(), firsts.data()[i], lasts.data()[i], probes, kernel.data());
+        found[i] = pairer.pair(features.data(), firsts.data()[i], lasts.data()[i]);
       }
     });
   }

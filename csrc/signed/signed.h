@@ -81,10 +81,20 @@ struct Match {
   float weight;
 };
 
-// The pairs of a probe and one of a document's features with k[h] > 0, each weighing its share of the score above.
-// `features` lists each document's postings in rising order, and the document has [first, last) of it. Probes are
-// ordered by word.
-std::vector<Match> match_document(const SignedPostings& postings, const uint32_t* features, uint32_t first,
-                                  uint32_t last, const Probes& probes, const float* kernel);
+// Finds the pairs of a probe and one of a document's features with k[h] > 0, each weighing its share of the score
+// above. Probes are ordered by word.
+class Pairer {
+ public:
+  Pairer(const SignedPostings& postings, const Probes& probes, const float* kernel);
+  // `features` lists each document's postings in rising order, and this document has [first, last) of it.
+  std::vector<Match> pair(const uint32_t* features, uint32_t first, uint32_t last) const;
+
+ private:
+  const SignedPostings postings_;
+  const Probes probes_;
+  const float* const kernel_;
+  int shift_ = 0;
+  std::vector<int32_t> first_probe_;  // by posting >> shift_: the first probe whose word meets that stretch, or -1
+};
 
 }  // namespace insearch

@@ -5,18 +5,17 @@ from typing import Self
 import numpy as np
 
 from insearch.native.arrayfile import Arrays
-from insearch.native.signed import BITS
+from insearch.native.signed import BITS, PROJECTION_RANGE, sign
 from insearch.native.vocabulary import Vocabulary
 from insearch.progress import Progress
 
 WHITENING = 0.7
 """0 leaves the residuals' variances as they are and 1 makes them equal, which gives noise too much say."""
 RESIDUALS = 20_000
-CHUNK = 4096
 
 
 class Codebook:
-    """A signature's bits are the signs of (descriptor - its word's centroid) @ projection."""
+    """A signature's bits are the signs of projection @ (descriptor - its word's centroid), for uint8 descriptors."""
 
     def __init__(self, vocabulary: Vocabulary, projection: np.ndarray) -> None:
         self._vocabulary, self._projection = vocabulary, projection
@@ -34,6 +33,8 @@ class Codebook:
             device=device,
             progress=lambda _: progress("training the vocabulary", next(done) / iterations),
         )
+        if vocabulary.arrays()["centroids"].dtype != np.uint8:
+            vocabulary = Vocabulary(np.rint(vocabulary.centroids).astype(np.uint8), device=device)
         some = sample[:RESIDUALS]
         residuals = some.astype(np.float64) - vocabulary.arrays()["centroids"][vocabulary.assign(some)[0][:, 0]]
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(some))
@@ -41,7 +42,10 @@ class Codebook:
         whitening = axes * (variances + variances.mean() / 10 + 1e-9) ** (-WHITENING / 2) @ axes.T
         side = max(len(axes), BITS)
         rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(side, side)))[0][: len(axes), :BITS]
-        return cls(vocabulary, (whitening @ rotation).astype(np.float32))
+        projection = rotation.T @ whitening
+        return cls(
+            vocabulary, np.rint(projection * PROJECTION_RANGE / np.abs(projection).max()).astype(np.int16, order="C")
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, device: str) -> Self:
@@ -56,10 +60,4 @@ class Codebook:
     def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each descriptor's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature in each."""
         words = self._vocabulary.assign(descriptors, min(k, len(self)))[0].astype(np.uint32)
-        signatures = np.empty((*words.shape, BITS // 8), np.uint8)
-        for start in range(0, len(words), CHUNK):
-            rows = slice(start, start + CHUNK)
-            residuals = np.subtract(descriptors[rows, None], self._centroids[words[rows]], dtype=np.float32)
-            signs = residuals.reshape(-1, residuals.shape[2]) @ self._projection > 0
-            signatures[rows] = np.packbits(signs).reshape(signatures[rows].shape)
-        return words, signatures
+        return words, sign(descriptors, words, self._centroids, self._projection)

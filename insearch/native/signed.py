@@ -14,6 +14,15 @@ from insearch.native.device import CPU, Device, choose
 BITS = 128
 MOST_DOCUMENTS = 1 << 16
 """Document numbers take two bytes. A larger collection is several indexes, whose frequencies add up."""
+PROJECTION_RANGE = 1 << 12
+
+
+def sign(descriptors: np.ndarray, words: np.ndarray, centroids: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """The signatures (n, k, 16) of uint8 descriptors in their uint32 `words` (n, k), lowest bit first.
+
+    They are the signs of `projection` (int16, BITS rows, within PROJECTION_RANGE) times the residuals.
+    """
+    return CPU.module.sign(descriptors, words, centroids, projection)
 
 
 def selective_kernel(radius: int, power: float) -> np.ndarray:

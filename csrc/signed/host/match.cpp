@@ -5,39 +5,45 @@
 
 namespace insearch {
 
-// A merge of two sorted lists finds the features in a probed word without a branch. Their signatures, which lie all
-// over the postings, are then fetched ahead.
-std::vector<Match> match_document(const SignedPostings& postings, const uint32_t* features, uint32_t first,
-                                  uint32_t last, const Probes& probes, const float* kernel) {
-  struct Start {
-    int32_t probe;
-    uint32_t feature;
-  };
-  thread_local std::vector<Start> scratch;
-  scratch.resize(probes.size + 1);
-  Start* starts = scratch.data();
+Pairer::Pairer(const SignedPostings& postings, const Probes& probes, const float* kernel)
+    : postings_(postings), probes_(probes), kernel_(kernel) {
+  while (postings.size >> shift_ > 16 * probes.size) ++shift_;
+  first_probe_.assign((postings.size >> shift_) + 1, -1);
+  for (int32_t probe = int32_t(probes.size) - 1; probe >= 0; --probe) {
+    const uint32_t begin = probes.begins[probe], end = probes.ends[probe];
+    if (begin == end || (probe > 0 && probes.begins[probe - 1] == begin)) continue;
+    std::fill(&first_probe_[begin >> shift_], &first_probe_[(end - 1) >> shift_] + 1, probe);
+  }
+}
+
+// The table picks the features that may be in a probed word, without a branch. Their signatures, which lie all over
+// the postings, are then fetched ahead.
+std::vector<Match> Pairer::pair(const uint32_t* features, uint32_t first, uint32_t last) const {
+  thread_local std::vector<Match> scratch;
+  scratch.resize(std::max(first, last) - first + 1);
+  Match* likely = scratch.data();
   std::vector<Match> matches;
   vectorised([&] {
     int64_t count = 0;
-    uint32_t feature = first;
-    for (int32_t probe = 0; probe < probes.size && feature < last;) {
-      const uint32_t posting = features[feature];
-      const bool behind = posting < probes.begins[probe];
-      starts[count] = {probe, feature};
-      count += !behind & (posting < probes.ends[probe]);
-      feature += behind;
-      probe += !behind;
+    for (uint32_t feature = first; feature < last; ++feature) {
+      const int32_t probe = first_probe_[std::min<size_t>(features[feature] >> shift_, first_probe_.size() - 1)];
+      likely[count] = {probe, feature, 0};
+      count += probe >= 0;
     }
+    uint32_t next = first;
     for (int64_t i = 0; i < count; ++i) {
-      if (i + 16 < count) __builtin_prefetch(postings.signatures + features[starts[i + 16].feature]);
-      const int32_t probe = starts[i].probe;
-      const size_t before = matches.size();
-      for (uint32_t at = starts[i].feature; at < last && features[at] < probes.ends[probe]; ++at) {
-        const float value = kernel[hamming(probes.signatures[probe], postings.signatures[features[at]])];
-        if (value > 0) matches.push_back({probe, at, value * probes.weights[probe]});
+      if (i + 16 < count) __builtin_prefetch(postings_.signatures + features[likely[i + 16].feature]);
+      const uint32_t feature = likely[i].feature, posting = features[feature];
+      if (feature < next) continue;  // done with the first of its word
+      for (int32_t probe = likely[i].probe; probe < probes_.size && probes_.begins[probe] <= posting; ++probe) {
+        const size_t before = matches.size();
+        for (next = feature; next < last && features[next] < probes_.ends[probe]; ++next) {
+          const float value = kernel_[hamming(probes_.signatures[probe], postings_.signatures[features[next]])];
+          if (value > 0) matches.push_back({probe, next, value * probes_.weights[probe]});
+        }
+        const size_t burst = matches.size() - before;
+        for (size_t k = before; burst > 1 && k < matches.size(); ++k) matches[k].weight /= std::sqrt(float(burst));
       }
-      const size_t burst = matches.size() - before;
-      for (size_t k = before; burst > 1 && k < matches.size(); ++k) matches[k].weight /= std::sqrt(float(burst));
     }
   });
   return matches;
