@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from insearch.native.device import Device, threads
-from insearch.native.vocabulary import Vocabulary
 
 Search = Callable[[np.ndarray], np.ndarray]
 """From descriptors to the nearest word of each."""
@@ -113,7 +112,7 @@ def _faiss_search(index: Any, parameters: str) -> Search:
 
 def faiss_factories(words: int) -> list[str]:
     lists = 2 ** round(math.log2(4 * math.sqrt(words)))
-    for_many_words = [f"IVF{4 * lists}_HNSW32,PQ64x4fs,RFlat", "HNSW16"]
+    for_many_words = [f"PCAR64,IVF{lists},PQ32x4fs,RFlat", "HNSW16"]
     return [f"IVF{lists},PQ64x4fs,RFlat", *(for_many_words if words > 10_000 else [])]
 
 
@@ -126,9 +125,8 @@ def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray) -> Iterator[F
     for factory in faiss_factories(len(centroids)):
         index = faiss.index_factory(centroids.shape[1], factory)
         if inverted := faiss.try_extract_index_ivf(index):
-            # faiss would take minutes to find the same kind of centres for its lists.
-            inverted.quantizer.add(Vocabulary.train(truth.centroids, inverted.nlist, device="cpu").centroids)
-            index.train(centroids[:: math.ceil(len(centroids) / 50_000)])
+            inverted.cp.min_points_per_centroid = 1
+            index.train(centroids[:: max(len(centroids) // (24 * inverted.nlist), 1)])
         start = time.perf_counter()
         index.add(centroids)
         seconds_to_add = time.perf_counter() - start
@@ -147,13 +145,10 @@ def _faiss_settings(index: Any, factory: str, truth: Truth, recall: float) -> It
     def search_at(template: str, width: int) -> Search:
         return _faiss_search(index, template.format(width))
 
-    if factory.startswith("HNSW"):
-        templates = ["efSearch={0}"]
-    else:
-        coarse = ",quantizer_efSearch={0}" if "_HNSW" in factory else ""
-        templates = [f"k_factor_rf={depth},nprobe={{0}}{coarse}" for depth in (10, 20, 40, 80)]
+    reranked = [f"k_factor_rf={depth},nprobe={{}}" for depth in (10, 20, 40, 80)]
+    templates = ["efSearch={}"] if factory.startswith("HNSW") else reranked
     for template in templates:
-        if width := least_setting(functools.partial(search_at, template), truth, recall, 4, 256):
+        if width := least_setting(functools.partial(search_at, template), truth, recall, 2, 256):
             yield template.format(width)
 
 

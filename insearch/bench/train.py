@@ -12,27 +12,27 @@ from insearch.native import kmeans
 from insearch.native.device import Device
 from insearch.native.vocabulary import Vocabulary
 
-ITERATIONS = 10
-PAPER_DESCRIPTORS, PAPER_WORDS = 75_000_000, 1_000_000
+ITERATIONS = 5
+PAPER_DESCRIPTORS, PAPER_WORDS, PAPER_ITERATIONS = 75_000_000, 1_000_000, 10
 
 
 def run(settings: Settings) -> Iterator[Row]:
     count, words, queries = (16_000, 2048, 6000) if settings.quick else (2_000_000, 262_144, 200_000)
     data = descriptors(settings.pictures, count, queries)
-    work = _work(data.collection, words, data.source)
-    yield _ours(work, data.collection, words, settings.device)
+    work = _work(data.collection, words, ITERATIONS, data.source)
+    yield _ours(work, data.collection, words, ITERATIONS, settings.device)
     try:
         yield _faiss(work, data.collection, words, settings.device)
     except ImportError:
         yield Row(work, "faiss", note="not installed")
     if settings.device.name == "cuda" and not settings.quick:
         many = _noisy_copies(data.collection, PAPER_DESCRIPTORS)
-        work = _work(many, PAPER_WORDS, f"noisy copies of {count:,} {data.source}")
-        yield _ours(work, many, PAPER_WORDS, settings.device)
+        work = _work(many, PAPER_WORDS, PAPER_ITERATIONS, f"noisy copies of {count:,} {data.source}")
+        yield _ours(work, many, PAPER_WORDS, PAPER_ITERATIONS, settings.device)
 
 
-def _work(collection: np.ndarray, words: int, source: str) -> str:
-    return f"train {words:,} words in {ITERATIONS} iterations on {len(collection):,} {source}"
+def _work(collection: np.ndarray, words: int, iterations: int, source: str) -> str:
+    return f"train {words:,} words in {iterations} iterations on {len(collection):,} {source}"
 
 
 def _truth(centroids: np.ndarray, collection: np.ndarray, count: int, device: Device) -> Truth:
@@ -45,9 +45,9 @@ def _objective(centroids: np.ndarray, collection: np.ndarray, device: Device) ->
     return f"objective {_truth(centroids, collection, 10_000, device).distances.mean():.0f}"
 
 
-def _ours(work: str, collection: np.ndarray, words: int, device: Device) -> Row:
+def _ours(work: str, collection: np.ndarray, words: int, iterations: int, device: Device) -> Row:
     start = time.perf_counter()
-    vocabulary = Vocabulary.train(collection, words, iterations=ITERATIONS, device=device)
+    vocabulary = Vocabulary.train(collection, words, iterations=iterations, device=device)
     seconds = time.perf_counter() - start
     return Row(work, "insearch", seconds, len(collection), _objective(vocabulary.centroids, collection, device))
 
@@ -61,7 +61,7 @@ def _faiss(work: str, collection: np.ndarray, words: int, device: Device) -> Row
     recall = truth.recall(lambda batch: ours.assign(batch, effort=kmeans.EFFORT)[0][:, 0])
     peers = faiss_peers(truth, recall, collection[:: len(collection) // 16_000])
     peer = min(peers, key=lambda peer: peer.seconds_to_add + peer.seconds_each * len(collection))
-    peer.search()
+    peer.search()  # sets its parameters
     peer.index.reset()
     clustering = faiss.Clustering(collection.shape[1], words)
     clustering.niter, clustering.min_points_per_centroid = ITERATIONS, 1
