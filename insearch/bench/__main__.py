@@ -9,39 +9,38 @@ import resource
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from insearch.bench.measure import Row, Settings
+from insearch.cli.arguments import device_option, json_option, threads_option
 from insearch.cli.console import run_app, show, show_json, show_table, tell
 from insearch.errors import InputError
-from insearch.native.device import CPU, Device, choose, set_threads, threads
+from insearch.native.device import CPU, Device, choose, threads
 
 SUITES = ("extraction", "assign", "train", "scoring", "graph", "shots")
 
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
 
-
-@app.command()
-def main(
-    suites: Annotated[list[str] | None, typer.Argument(help=f"Of {', '.join(SUITES)}. Default: all.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="Small sizes, which take seconds and not minutes.")] = False,
-    pictures: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="DIR", exists=True, help="Photos to take descriptors from. Default: drawn pictures."),
-    ] = None,
-    device: Annotated[str, typer.Option(metavar="auto|cpu|cuda")] = "auto",
-    count: Annotated[int | None, typer.Option("--threads", min=1, max=1024, help="For us and the peers.")] = None,
-    json: Annotated[bool, typer.Option("--json", help="Write one JSON document to standard output.")] = False,
-) -> None:
+@click.command(epilog=f"The suites are {', '.join(SUITES)}; the default is all.")
+@click.argument("suites", nargs=-1)
+@click.option("--quick", is_flag=True, help="Small sizes, which take seconds and not minutes.")
+@click.option(
+    "--pictures",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="DIR",
+    help="Photos to take descriptors from. Default: drawn pictures.",
+)
+@device_option
+@threads_option
+@json_option
+def main(suites: tuple[str, ...], quick: bool, pictures: tuple[Path, ...], device: str, json: bool) -> None:
     """Time each kernel beside its peers. A peer that isn't installed is listed without a time."""
-    for name in suites or ():
+    for name in suites:
         if name not in SUITES:
             raise InputError(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
-    if count:
-        set_threads(count)
-    settings = Settings(choose(device), quick, tuple(pictures or ()))
+    settings = Settings(choose(device), quick, pictures)
     hardware, results = _hardware(settings.device), {}
     (tell if json else show)(", ".join(f"{name}: {value}" for name, value in hardware.items() if value))
     for name in suites or SUITES:
@@ -108,4 +107,4 @@ def _show_suite(rows: Iterable[dict[str, Any]]) -> None:
 
 
 if __name__ == "__main__":
-    run_app(app, "python -m insearch.bench")
+    run_app(main, "python -m insearch.bench")

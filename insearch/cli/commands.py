@@ -1,125 +1,115 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
+from click import argument, option
 
 from insearch.cli import reports
+from insearch.cli.arguments import PATH, device_option, json_option, threads_option
 from insearch.cli.console import progress_bars, show, show_json, show_table, tell, write_text
 from insearch.errors import InputError
 
 if TYPE_CHECKING:
     from insearch.index import Index
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-Folder = Annotated[Path, typer.Option("--index", metavar="DIR", help="The index's folder.", readable=False)]
-Device = Annotated[str, typer.Option(metavar="auto|cpu|cuda", help="Where the kernels run.")]
-Threads = Annotated[int | None, typer.Option(min=1, max=1024, metavar="N", help="Default: every core.")]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="An option of the preset; `info` lists them.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Write one JSON document to standard output.")]
-Examples = Annotated[list[str] | None, typer.Option(metavar="EX", help="An example; repeat the option for more.")]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        import importlib.metadata
-
-        show(f"insearch {importlib.metadata.version('insearch')}")
-        raise typer.Exit
+index_option = option("--index", "folder", type=PATH, required=True, metavar="DIR", help="The index's folder.")
+set_option = option(
+    "--set",
+    "options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="An option of the preset; `info` lists them.",
+    callback=lambda _context, _parameter, settings: _options(settings),
+)
 
 
-@app.callback()
-def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="insearch")
+def app() -> None:
     """Find every shot where an object or a place appears in an archive of video and photos."""
 
 
-def _use_threads(threads: int | None) -> None:
-    from insearch.native.device import set_threads
-
-    if threads is not None:
-        set_threads(threads)
-
-
-def _options(settings: Sequence[str] | None) -> dict[str, str]:
-    for setting in settings or ():
+def _options(settings: Sequence[str]) -> dict[str, str]:
+    for setting in settings:
         if "=" not in setting:
             raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-    return {key.strip(): value for key, value in (setting.split("=", 1) for setting in settings or ())}
+    return {key.strip(): value for key, value in (setting.split("=", 1) for setting in settings)}
 
 
-def _open(folder: Path, device: str, threads: int | None, settings: Sequence[str] | None, **more: Any) -> "Index":
+def _open(folder: Path, **opening: Any) -> "Index":
     from insearch.index import Index
 
-    _use_threads(threads)
-    return Index.open(folder, device=device, options=_options(settings), **more)
+    return Index.open(folder, **opening)
 
 
 @app.command()
-def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where its files go.")] = Path("insearch-demo"),
-    device: Device = "auto",
-    threads: Threads = None,
-) -> None:
+@option("--out", type=PATH, default="insearch-demo", metavar="DIR", show_default=True, help="Where its files go.")
+@device_option
+@threads_option
+def demo(out: Path, device: str) -> None:
     """Make a small video, index it, and find an emblem in it."""
     from insearch.demo import run_demo
 
-    _use_threads(threads)
     with progress_bars() as progress:
         result = run_demo(out, device, progress)
     reports.show_demo(result)
 
 
 @app.command()
+@argument("media", nargs=-1, type=PATH)
+@index_option
+@option("--preset", metavar="NAME", help="For a new index. Default: default.")
+@option("--channels", metavar="A,B", help="Default: the preset's.")
+@option("--retrain", is_flag=True, help="Train the vocabulary afresh.")
+@option("--shots", type=PATH, metavar="TABLE", help="NIST's master shot table.")
+@option("--collection", type=PATH, metavar="XML", help="NIST's video list, for --shots.")
+@device_option
+@threads_option
+@set_option
+@json_option
 def index(
-    folder: Folder,
-    media: Annotated[list[Path] | None, typer.Argument(help="Folders, photos and videos.", readable=False)] = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="For a new index. Default: default.")] = None,
-    channels: Annotated[str | None, typer.Option(metavar="A,B", help="Default: the preset's.")] = None,
-    retrain: Annotated[bool, typer.Option("--retrain", help="Train the vocabulary afresh.")] = False,
-    shots: Annotated[Path | None, typer.Option(metavar="TABLE", help="NIST's master shot table.")] = None,
-    collection: Annotated[Path | None, typer.Option(metavar="XML", help="NIST's video list, for --shots.")] = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    settings: Settings = None,
-    json: Json = False,
+    media: Sequence[Path],
+    channels: str | None,
+    retrain: bool,
+    shots: Path | None,
+    collection: Path | None,
+    json: bool,
+    **opening: Any,
 ) -> None:
-    """Index what is new or changed in MEDIA. After an interruption, run it again to resume."""
-    import os
+    """Index what is new or changed among folders, photos and videos.
 
+    After an interruption, run it again to resume.
+    """
     if not media and not retrain:
         raise InputError("name the folders, photos or videos to index")
     if media and not any(map(os.path.lexists, media)):
         raise InputError(f"{media[0]}: no such file or folder")
     names = None if channels is None else [name.strip() for name in channels.split(",")]
-    opened = _open(folder, device, threads, settings, create=bool(media), preset=preset, channels=names)
+    opened = _open(create=bool(media), channels=names, **opening)
     with progress_bars() as progress:
-        report = opened.add(media or (), shots=shots, collection=collection, retrain=retrain, progress=progress)
+        report = opened.add(media, shots=shots, collection=collection, retrain=retrain, progress=progress)
     reports.show_indexed(report, json)
     if media and not report.files and not report.unchanged:
         raise InputError(f"nothing in {', '.join(map(str, media))} is a photo or video that could be indexed")
 
 
 @app.command()
-def search(
-    folder: Folder,
-    object: Examples = None,
-    person: Examples = None,
-    place: Examples = None,
-    within: Annotated[Path | None, typer.Option(metavar="PATH", help="Only this indexed file or folder.")] = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="The most hits to give.")] = 20,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a contact sheet.")] = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    settings: Settings = None,
-    json: Json = False,
-) -> None:
+@index_option
+@option("--object", multiple=True, metavar="EX", help="An example of an object; repeat the option for more.")
+@option("--person", multiple=True, metavar="EX", help="An example of a person.")
+@option("--place", multiple=True, metavar="EX", help="An example of a place.")
+@option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
+@option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
+@option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
+@device_option
+@threads_option
+@set_option
+@json_option
+def search(folder: Path, device: str, options: dict[str, str], html: Path | None, json: bool, **query: Any) -> None:
     """Find the shots that show what the examples show.
 
     \b
@@ -127,8 +117,8 @@ def search(
       photo.jpg   photo.jpg@x1,y1,x2,y2   photo.jpg@mask.png
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
-    opened = _open(folder, device, threads, settings)
-    hits = opened.search(object=object or (), person=person or (), place=place or (), within=within, top=top)
+    opened = _open(folder, device=device, options=options)
+    hits = opened.search(**query)
     if html is not None:
         from insearch.formats.sheet import contact_sheet
 
@@ -140,22 +130,21 @@ def search(
 
 
 @app.command()
-def run(
-    topics: Annotated[Path, typer.Argument(help="A JSON file of topics.")],
-    folder: Folder,
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The TREC run to write.")],
-    examples: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the folder of TOPICS.")] = None,
-    device: Device = "auto",
-    threads: Threads = None,
-    settings: Settings = None,
-) -> None:
-    """Search for each topic, and write the best 1,000 shots of each as a TREC run."""
+@argument("topics", type=PATH)
+@index_option
+@option("--out", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
+@option("--examples", type=PATH, metavar="DIR", help="Where the examples are. Default: the folder of TOPICS.")
+@device_option
+@threads_option
+@set_option
+def run(topics: Path, out: Path, examples: Path | None, **opening: Any) -> None:
+    """Write the best 1,000 shots for each topic of a JSON file as a TREC run."""
     from insearch.formats.topics import read_topics
     from insearch.formats.trec import format_run
 
     if out.suffix.lower() == ".xml":
         raise InputError(f"{out}: runs are written as TREC text, not XML; give a name that doesn't end in .xml")
-    wanted, opened = read_topics(topics, examples), _open(folder, device, threads, settings)
+    wanted, opened = read_topics(topics, examples), _open(**opening)
     with progress_bars() as progress:
         results = opened.run(wanted, progress=progress)
     write_text(out, format_run({id: [(hit.shot, hit.score) for hit in hits] for id, hits in results.items()}))
@@ -163,13 +152,15 @@ def run(
 
 
 @app.command("eval")
-def evaluate(
-    run: Annotated[Path, typer.Argument(help="Lines of 'topic Q0 shot rank score tag'.")],
-    qrels: Annotated[Path, typer.Argument(help="Lines of 'topic 0 shot relevance'; -1 is junk.")],
-    each: Annotated[bool, typer.Option("--each", "-q", help="Also give each topic's average precision.")] = False,
-    json: Json = False,
-) -> None:
-    """Give a run's mean average precision."""
+@argument("run", type=PATH)
+@argument("qrels", type=PATH)
+@option("--each", "-q", is_flag=True, help="Also give each topic's average precision.")
+@json_option
+def evaluate(run: Path, qrels: Path, each: bool, json: bool) -> None:
+    """Give a run's mean average precision.
+
+    RUN has lines of 'topic Q0 shot rank score tag', and QRELS of 'topic 0 shot relevance', where -1 is junk.
+    """
     from insearch.formats.trec import average_precisions, read_judgements, read_run
 
     ranked, judged = read_run(run), read_judgements(qrels)
@@ -185,16 +176,19 @@ def evaluate(
 
 
 @app.command()
-def shots(video: Path, threads: Threads = None, settings: Settings = None, json: Json = False) -> None:
+@argument("video", type=PATH)
+@threads_option
+@set_option
+@json_option
+def shots(video: Path, options: dict[str, str], json: bool) -> None:
     """List a video's shots. The frames of a fade or a dissolve lie between two of them."""
     from insearch.formats.sheet import clock
     from insearch.media.stream import detect_shots
     from insearch.presets import Configuration
 
-    _use_threads(threads)
-    options = Configuration.new(None, None, _options(settings)).sections()["media"]
+    media = Configuration.new(None, None, options).sections()["media"]
     with progress_bars() as progress:
-        found = detect_shots(video, options, lambda fraction: progress("reading", fraction))
+        found = detect_shots(video, media, lambda fraction: progress("reading", fraction))
     fields = ("first_frame", "last_frame", "start", "end")
     if json:
         show_json([{name: getattr(shot, name) for name in fields} for shot in found])
@@ -203,9 +197,11 @@ def shots(video: Path, threads: Threads = None, settings: Settings = None, json:
 
 
 @app.command()
-def info(folder: Folder, json: Json = False) -> None:
+@index_option
+@json_option
+def info(folder: Path, json: bool) -> None:
     """Say what an index holds, its options, and which files gave trouble."""
-    facts = _open(folder, "cpu", None, None).info()
+    facts = _open(folder, device="cpu").info()
     if json:
         show_json(facts)
     else:
@@ -213,7 +209,9 @@ def info(folder: Folder, json: Json = False) -> None:
 
 
 @app.command()
-def doctor(device: Device = "auto", json: Json = False) -> None:
+@device_option
+@json_option
+def doctor(device: str, json: bool) -> None:
     """Check the installation and the GPU. The exit status is 1 if something is broken."""
     from insearch.doctor import examine
 
@@ -222,4 +220,4 @@ def doctor(device: Device = "auto", json: Json = False) -> None:
         show_json([finding._asdict() for finding in findings])
     else:
         show_table(("part", "state", "detail"), findings)
-    raise typer.Exit(any(finding.state == "broken" for finding in findings))
+    raise SystemExit(int(any(finding.state == "broken" for finding in findings)))

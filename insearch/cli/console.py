@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,7 @@ def run_app(app: Callable[..., object], name: str) -> None:
     log = logging.getLogger("insearch")
     log.addHandler(_Teller())
     log.setLevel(logging.INFO)
+    warnings.filterwarnings("ignore", module="PIL")  # about tags that we don't read; damage to pixels is reported
     try:
         app(prog_name=name)
     except InsearchError as error:
