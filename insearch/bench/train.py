@@ -35,14 +35,14 @@ def _work(collection: np.ndarray, words: int, iterations: int, source: str) -> s
     return f"train {words:,} words in {iterations} iterations on {len(collection):,} {source}"
 
 
-def _truth(centroids: np.ndarray, collection: np.ndarray, count: int, device: Device) -> Truth:
-    sample = collection[np.random.default_rng(1).choice(len(collection), count, replace=False)]
-    return Truth(centroids, sample, exact_search(centroids, device)[1])
+def _sample(collection: np.ndarray, count: int, seed: int) -> np.ndarray:
+    return collection[np.random.default_rng(seed).choice(len(collection), min(count, len(collection)), replace=False)]
 
 
 def _objective(centroids: np.ndarray, collection: np.ndarray, device: Device) -> str:
-    """By exact search, on the same sample of the descriptors for every method."""
-    return f"objective {_truth(centroids, collection, 10_000, device).distances.mean():.0f}"
+    """On the same sample for every method, which is large enough to tell 0.2% apart, by an all but exact search."""
+    distances = Vocabulary(centroids, device=device).assign(_sample(collection, 200_000, seed=1), effort=8)[1]
+    return f"objective {distances.mean(dtype=np.float64):.0f}"
 
 
 def _ours(work: str, collection: np.ndarray, words: int, iterations: int, device: Device) -> Row:
@@ -56,8 +56,9 @@ def _faiss(work: str, collection: np.ndarray, words: int, device: Device) -> Row
     """faiss's k-means, with whichever index does an iteration soonest at the recall that our iterations have."""
     import faiss
 
-    seeds = collection[np.random.default_rng(2).choice(len(collection), words, replace=False)]
-    truth, ours = _truth(seeds, collection, 2000, device), Vocabulary(seeds, device=device)
+    seeds = _sample(collection, words, seed=2)
+    truth = Truth(seeds, _sample(collection, 2000, seed=3), exact_search(seeds, device)[1])
+    ours = Vocabulary(seeds, device=device)
     recall = truth.recall(lambda batch: ours.assign(batch, effort=kmeans.EFFORT)[0][:, 0])
     peers = faiss_peers(truth, recall, collection[:: len(collection) // 16_000])
     peer = min(peers, key=lambda peer: peer.seconds_to_add + peer.seconds_each * len(collection))

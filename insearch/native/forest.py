@@ -1,6 +1,7 @@
 """A vocabulary's forest: its shape, its arrays and how widely to search. csrc/vocabulary/forest.h has the method."""
 
 import math
+import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,8 @@ WIDEST_EFFORT = 32
 
 Beam = tuple[int, int, int]
 
+_blas_lock = threading.Lock()  # the limit on its threads holds for the whole process
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -47,7 +50,7 @@ class Encoder:
         sample = centroids[np.sort(random.choice(len(centroids), min(len(centroids), 8192), replace=False))]
         mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         centred = sample.astype(np.float64) - mean
-        with threadpool_limits(1, "blas"):  # its rounding depends on the number of threads
+        with _blas_lock, threadpool_limits(1, "blas"):  # its rounding depends on the number of threads
             variances, axes = np.linalg.eigh(centred.T @ centred)
             needed = np.searchsorted(np.cumsum(variances[::-1]), 0.9 * variances.sum()) + 1
             code_dims = int(np.clip(32 * math.ceil(needed / 32), 64, MAX_CODE_DIMS))
