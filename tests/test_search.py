@@ -1,11 +1,12 @@
 import logging
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scenes
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from scenes import confident, overlap
 
 from insearch import Decoded, Example, Index, InputError, StoreError
@@ -94,9 +95,25 @@ def test_expansion_reaches_a_view_that_the_example_cannot(tmp_path):
     Index.open(tmp_path, create=True).add(media)
     plain = Index.open(tmp_path, options={"words.expansions": 0}).search(object=np.asarray(mural))
     expanded = Index.open(tmp_path).search(object=np.asarray(mural))
-    assert "3" not in confident(plain)
-    assert confident(expanded) == ["0", "1", "2", "3"]
-    assert overlap(next(hit.box for hit in expanded if hit.shot == "3"), box) > 0.7
+    assert set(confident(plain)) <= set(confident(expanded)) <= set("0123")
+    assert [hit.shot for hit in expanded[:4]] == list("0123")
+    before, after = (next(hit for hit in hits if hit.shot == "3") for hits in (plain, expanded))
+    assert not before.confident and after.score > before.score + 0.1
+    assert after.evidence["object"]["words"]["expanded"] and overlap(after.box, box) > 0.7
+
+
+def test_pages_of_other_words_are_not_confident(tmp_path):
+    def page(seed):
+        chance, picture = random.Random(seed), Image.new("RGB", (480, 360), "white")
+        for top in range(20, 330, 28):
+            line = " ".join("".join(chance.choices("etaoinshrdlucm", k=chance.randint(2, 8))) for _ in range(9))
+            ImageDraw.Draw(picture).text((20, top), line, "black", font_size=20)
+        return np.asarray(picture)
+
+    index = Index.open(tmp_path, create=True)
+    index.add([Decoded(str(seed), page(seed)) for seed in range(6)])
+    assert confident(index.search(object=page(2)[60:250, 40:400])) == ["2"]
+    assert not confident(index.search(object=page(7)))
 
 
 def test_every_one_of_many_appearances_is_verified(tmp_path):

@@ -25,34 +25,34 @@ def make(seed, documents, most, words, probes):
         return random.integers(words, size=count), random.integers(256, size=(count, 16), dtype=np.uint8)
 
     stored = (starts, *features(starts[-1]), np.arange(starts[-1]))
-    return stored, Probes(*features(probes), random.random(probes) + 0.1, selective_kernel(60, 2))
+    return stored, (*features(probes), random.random(probes) + 0.1, selective_kernel(60, 2))
 
 
-def pairs_by_definition(stored, probes):
+def pairs_by_definition(stored, probe_words, probe_signatures, weights, kernel):
     """{(document, probe, feature): weight}"""
     starts, words, signatures, _ = stored
     pairs = {}
     for document in range(len(starts) - 1):
         rows = np.arange(starts[document], starts[document + 1])
-        for probe, word in enumerate(probes.words):
+        for probe, word in enumerate(probe_words):
             same = rows[words[rows] == word]
-            values = probes.kernel[np.unpackbits(signatures[same] ^ probes.signatures[probe], axis=1).sum(1, int)]
+            values = kernel[np.unpackbits(signatures[same] ^ probe_signatures[probe], axis=1).sum(1, int)]
             for feature, value in zip(same[values > 0], values[values > 0], strict=True):
-                pairs[document, probe, feature] = probes.weights[probe] * value / np.sqrt((values > 0).sum())
+                pairs[document, probe, feature] = weights[probe] * value / np.sqrt((values > 0).sum())
     return pairs
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_scores_and_matches_follow_the_definition(device, case):
     stored, probes = make(sum(case), *case)
-    index, wanted = SignedIndex(*stored, device=device), pairs_by_definition(stored, probes)
+    index, wanted = SignedIndex(*stored, device=device), pairs_by_definition(stored, *probes)
     scores = np.zeros(case[0])
     for (document, _, _), weight in wanted.items():
         scores[document] += weight
-    np.testing.assert_allclose(index.score(probes), scores, rtol=1e-4)
+    np.testing.assert_allclose(index.score(Probes(*probes)), scores, rtol=1e-4)
 
     documents = np.arange(case[0])[::-1]
-    matches = index.match(probes, documents)
+    matches = index.match(Probes(*probes), documents)
     keys = zip(np.repeat(documents, np.diff(matches.starts)), matches.probes, matches.positions, strict=True)
     assert dict(zip(keys, matches.weights, strict=True)) == pytest.approx(wanted, rel=1e-4)
     assert len(matches.weights) == len(wanted)
@@ -86,7 +86,7 @@ def test_scores_do_not_depend_on_threads(use_threads):
     index, results = SignedIndex(*stored, device="cpu"), []
     for count in (1, 3):
         use_threads(count)
-        results.append(index.score(probes))
+        results.append(index.score(Probes(*probes)))
     assert results[0].any() and np.array_equal(*results)
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
 #include "common/simd.h"
@@ -24,6 +25,7 @@ constexpr float kMostShear = 0.6f;       // relative to the similarity: a foresh
 constexpr double kSteadying = 0.05;      // the pull towards a plain map, in points' worth
 constexpr float kUprightTangent = 0.7f;  // most things are seen within 35 degrees of how the example shows them,
 constexpr float kTurnedOver = 0.6f;      // and chance agreements at any angle
+constexpr float kChance = 0.35f;  // what fits by chance, such as words in two pages of text, over the root of all pairs
 
 constexpr float square(float value) { return value * value; }
 
@@ -206,6 +208,8 @@ Verdict verify(const Pairs& pairs, float tolerance) {
     table.fill(pairs);
     verdict = best_verdict(table, tolerance);
   });
+  const float chance = kChance * std::sqrt(std::accumulate(pairs.weights, pairs.weights + pairs.size, 0.f));
+  verdict.certainty = std::max(verdict.certainty - chance, 0.f);
   return verdict;
 }
 

@@ -22,8 +22,8 @@ struct Pairs {
 struct Verdict {
   float score = 0;  // the sum of the inliers' weights, discounted if the map turns the query over
   int32_t inliers = 0;
-  float certainty = 0;  // the same over the inliers within a third of the tolerance, without the discount for turning
-  float spread = 0;     // the standard deviation of those in the query, along their narrowest direction, in units
+  float certainty = 0;  // the weight of the inliers within a third of the tolerance, beyond what chance would give
+  float spread = 0;     // those inliers' standard deviation in the query, along their narrowest direction, in units
   float homography[9] = {};  // from the query's units to the stored picture's
 };
 

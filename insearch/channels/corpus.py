@@ -21,13 +21,9 @@ USUAL_LENGTH = 1500
 class Terms(NamedTuple):
     """Query features in the words of one generation: a row for each word that a feature probes."""
 
-    words: np.ndarray
-    signatures: np.ndarray
-    weights: np.ndarray
+    scoring: Probes
+    pairing: Probes
     positions: np.ndarray
-
-    def probes(self, kernel: np.ndarray) -> Probes:
-        return Probes(self.words, self.signatures, self.weights, kernel)
 
 
 Query = Mapping[int, Terms]
@@ -81,7 +77,7 @@ class Corpus:
         for part in self._parts:
             if part.generation in query:
                 rows = slice(part.first_row, part.first_row + len(part.index))
-                scores[rows] = part.index.score(query[part.generation].probes(SCORING))
+                scores[rows] = part.index.score(query[part.generation].scoring)
         return scores / self._norms
 
     def verify(self, query: Query, rows: np.ndarray, tolerance: float) -> np.ndarray:
@@ -91,17 +87,21 @@ class Corpus:
             own = (rows >= part.first_row) & (rows < part.first_row + len(part.index))
             if part.generation in query and own.any():
                 terms = query[part.generation]
-                matches = part.index.match(terms.probes(PAIRING), rows[own] - part.first_row)
+                matches = part.index.match(terms.pairing, rows[own] - part.first_row)
                 verdicts[own] = verify(terms.positions, matches, tolerance)
         return verdicts
 
     def _terms(self, generation: int, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Terms:
-        """Words weigh the root of their idf, relative to the query's median. It is above 0 even in one document."""
+        """Words weigh the root of their idf, relative to the query's mean. It is above 0 even in one document."""
         positions, words = positions.repeat(words.shape[1]), words.ravel()
-        order = np.argsort(words, kind="stable")  # so that each segment's directory is read in order
-        words, signatures, positions = words[order], signatures.reshape(-1, 16)[order], positions[order]
+        order = np.argsort(
+            words.astype(np.int64) << 32 | np.arange(len(words))
+        )  # so that each segment's directory is read in order
+        words, signatures, positions = words[order], signatures.reshape(-1, 16).take(order, axis=0), positions[order]
         indexes = [part.index for part in self._parts if part.generation == generation]
         frequencies = sum((index.frequencies(words) for index in indexes), np.zeros(len(words)))
         idf = np.log1p(max(sum(map(len, indexes)), 1) / np.maximum(frequencies, 1))
-        weights = np.sqrt(idf / np.median(idf)) if len(words) else idf
-        return Terms(words, signatures, weights.astype(np.float32), positions)
+        weights = np.sqrt(idf * len(idf) / max(idf.sum(), 1e-9))
+        return Terms(
+            Probes(words, signatures, weights, SCORING), Probes(words, signatures, weights, PAIRING), positions
+        )

@@ -29,8 +29,9 @@ FEATURES_PER_WORD = 64
 FROZEN_FEATURES_PER_WORD = 32
 """Fewer, since the collection will go on growing."""
 SAMPLE_PER_WORD = 24
-SEGMENT_FEATURES = 6_000_000
-"""Building a segment takes about 90 bytes of memory for each."""
+MOST_SAMPLED = 1 << 23
+SEGMENT_FEATURES = 4_000_000
+"""Building a segment takes about 70 bytes of memory for each."""
 MERGE_FACTOR = 4
 
 
@@ -150,7 +151,8 @@ class Generations:
         words = self._options.size or min(max(count // per_word, 1), 1 << 20)
         if state == "draft":
             words = min(words, DRAFT_WORDS)
-        sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, words * SAMPLE_PER_WORD, self._shelf)
+        size = max(min(words * SAMPLE_PER_WORD, MOST_SAMPLED), words)
+        sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, size, self._shelf)
         codebook = Codebook.train(sample, min(words, len(sample)), self._options.iterations, self._device, progress)
         return self._shelf.add("codebook", codebook.arrays(), state=state, features=count, words=len(codebook))
 

@@ -34,7 +34,7 @@ LEAST_SPREAD = 0.02
 """Both are fractions of the target's diagonal. Inliers along one line don't pin a plane down."""
 LOCATED = 4
 """The inliers that make a box worth showing."""
-SEED_SHARE = 0.6
+SEED_SHARE = 0.5
 """Of the certainty of a confident hit, what a hit needs to be expanded."""
 SAME_PLACE = 0.25
 """How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
@@ -51,8 +51,8 @@ class MatchingOptions:
     """The weight of an example's features outside its target; the 2013 paper has 1 to the target's 3."""
     shortlist: int = 150
     """The keyframes that are verified for each example, at the least; 0 turns verification off."""
-    certainty: float = 7.0
-    """What a confident hit needs, in distinct and well-placed matches."""
+    certainty: float = 5.0
+    """What a confident hit needs, in distinct and well-placed matches beyond chance."""
     expansions: int = 10
     """The verified hits that are searched with in turn."""
 

@@ -15,7 +15,7 @@ from insearch.progress import Progress
 from insearch.store.reader import Problem
 from insearch.store.writer import NewKeyframe, Writer
 
-COMMIT_KEYFRAMES = 512
+COMMIT_KEYFRAMES = 256
 COMMIT_SECONDS = 15
 ROUND_FILES = 4096
 ROUND_BYTES = 16 << 30

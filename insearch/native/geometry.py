@@ -42,5 +42,6 @@ def project(homographies: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def within_outline(outline: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Which of `points` lie inside a convex outline whose corners run clockwise on the screen."""
-    edges, offsets = np.roll(outline, -1, axis=0) - outline, points[:, None] - outline
-    return (edges[:, 0] * offsets[..., 1] >= edges[:, 1] * offsets[..., 0]).all(axis=1)
+    (x, y), (left, top) = points.T, outline.T[..., None]
+    across, down = (np.roll(outline, -1, axis=0) - outline).T[..., None]
+    return (across * (y - top) >= down * (x - left)).all(axis=0)

@@ -1,7 +1,6 @@
 """An inverted index whose postings carry a binary signature and a position. csrc/signed/signed.h has the method."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -40,14 +39,20 @@ class Matches(NamedTuple):
     weights: np.ndarray
 
 
-@dataclass(frozen=True)
 class Probes:
-    """A query: words, their signatures (n, 16 bytes) and weights, and the kernel's value at each Hamming distance."""
+    """A query: words, their signatures (n, 16 bytes) and weights, and the kernel's value at each Hamming distance.
 
-    words: np.ndarray
-    signatures: np.ndarray
-    weights: np.ndarray
-    kernel: np.ndarray
+    It is checked and ordered by word once, however many indexes it is put to.
+    """
+
+    def __init__(self, words: Any, signatures: Any, weights: Any, kernel: Any) -> None:
+        words = _unsigned("words", words, None)
+        self.order = np.argsort(words, kind="stable")
+        self.words, self.signatures = words[self.order], _signatures(signatures, len(words)).take(self.order, axis=0)
+        self.weights = finite("weights", numeric("weights", weights, len(words))).astype(np.float32)[self.order]
+        self.kernel = finite("kernel", numeric("kernel", kernel, BITS + 1)).astype(np.float32)
+        if (self.kernel < 0).any():
+            raise InputError("kernel must not be negative")
 
 
 class SignedIndex:
@@ -131,17 +136,11 @@ class SignedIndex:
         return slots, directory[slots] == words
 
     def _prepare(self, probes: Probes) -> tuple[np.ndarray, ...]:
-        """The probes whose word is here, ordered by word: their numbers, then the native kernel's arguments."""
-        words = _unsigned("words", probes.words, None)
-        signatures = _signatures(probes.signatures, len(words))
-        weights = finite("weights", numeric("weights", probes.weights, len(words))).astype(np.float32, copy=False)
-        kernel = finite("kernel", numeric("kernel", probes.kernel, BITS + 1)).astype(np.float32, copy=False)
-        if (kernel < 0).any():
-            raise InputError("kernel must not be negative")
-        order = np.argsort(words, kind="stable")
-        slots, present = self._find(words[order])
-        order, slots = order[present], slots[present]
-        return order, self._arrays["word_starts"][[slots, slots + 1]], signatures[order], weights[order], kernel
+        """The probes whose word is here: their numbers, then the native kernel's arguments."""
+        slots, present = self._find(probes.words)
+        rows, starts = np.flatnonzero(present), self._arrays["word_starts"]
+        ranges = np.stack([starts[slots[rows]], starts[1:][slots[rows]]])
+        return probes.order[rows], ranges, probes.signatures.take(rows, axis=0), probes.weights[rows], probes.kernel
 
 
 def _unsigned(name: str, values: Any, length: int | None) -> np.ndarray:
@@ -160,7 +159,8 @@ def _signatures(values: Any, length: int) -> np.ndarray:
 
 def _invert(starts: np.ndarray, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Arrays:
     # Sorting word and row as one number is several times faster than a stable argsort.
-    keys = words.astype(np.uint64) << np.uint64(32) | np.arange(len(words), dtype=np.uint32)
+    keys = np.left_shift(words, 32, dtype=np.uint64)
+    keys |= np.arange(len(words), dtype=np.uint32)
     keys.sort()
     rows = keys.astype(np.uint32)
     words = words[rows]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from insearch.channels.base import Evidence
-from insearch.store.reader import KeyframeRecord, Reader
+from insearch.store.reader import Reader
 from insearch.store.shelf import FILE, KEYFRAME, SHOT
 
 FUSION_DEPTH = 2000
@@ -53,14 +53,16 @@ def rank(reader: Reader, parts: Parts, top: int) -> list[Hit]:
     scores = np.exp(logs / len(parts))
     # All that tie for the last place are looked up, so that their ids decide and not the order of indexing.
     best = np.flatnonzero(scores >= (np.partition(scores, -top)[-top] if len(scores) > top else 0))
-    leads = [_lead(parts, row) for row in rows[best].tolist()]
-    keyframes = [int(evidence.documents[row, KEYFRAME]) for evidence, row in leads]
-    hits = [
-        _hit(record, evidence.boxes[row], float(scores[at]), bool(confident[at]), _details(parts, rows[at]), keyframe)
-        for at, (evidence, row), keyframe, record in zip(
-            best, leads, keyframes, reader.keyframes(keyframes), strict=True
-        )
-    ]
+    rows, scores, confident = rows[best], scores[best], confident[best]
+    keyframes, boxes = _locate(parts, rows)
+    records = reader.keyframes(keyframes)
+    sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)
+    pixels = np.rint(np.nan_to_num(boxes * sizes.max(axis=1, keepdims=True)).clip(0, np.tile(sizes, 2))).astype(int)
+    shown = [box if box[0] < box[2] and box[1] < box[3] else None for box in pixels.tolist()]
+    columns = zip(
+        shown, sizes.tolist(), scores.tolist(), confident.tolist(), _details(parts, rows), keyframes, strict=True
+    )
+    hits = [Hit(*record[:5], *rest) for record, rest in zip(records, columns, strict=True)]
     return sorted(hits, key=lambda hit: (-hit.score, hit.shot))[:top]
 
 
@@ -75,24 +77,21 @@ def _best_rows(parts: Parts) -> np.ndarray:
     return rows
 
 
-def _lead(parts: Parts, rows: list[int]) -> tuple[Evidence, int]:
-    """The part that gives a hit its time and box: the first that located its target, or else that has the shot."""
-    present = [(evidence, row) for evidence, row in zip(parts.values(), rows, strict=True) if row >= 0]
-    return next((one for one in present if not np.isnan(one[0].boxes[one[1], 0])), present[0])
+def _locate(parts: Parts, rows: np.ndarray) -> tuple[list[int], np.ndarray]:
+    """Each shot's keyframe and box, from the first part that located its target there, or else that has the shot."""
+    keyframes, boxes = np.full(len(rows), -1), np.full((len(rows), 4), np.nan)
+    for evidence, row in zip(parts.values(), rows.T, strict=True):
+        waiting = np.flatnonzero((row >= 0) & np.isnan(boxes[:, 0]))
+        taken = waiting[(keyframes[waiting] < 0) | ~np.isnan(evidence.boxes[row[waiting], 0])]
+        keyframes[taken], boxes[taken] = evidence.documents[row[taken], KEYFRAME], evidence.boxes[row[taken]]
+    return keyframes.tolist(), boxes
 
 
-def _details(parts: Parts, rows: np.ndarray) -> dict[str, dict[str, dict[str, Any]]]:
-    details: dict[str, dict[str, dict[str, Any]]] = {}
-    for ((kind, channel), evidence), row in zip(parts.items(), rows, strict=True):
-        if row >= 0:
-            figures = {"score": evidence.scores, "confident": evidence.confident} | evidence.details
-            details.setdefault(kind, {})[channel] = {name: values[row].item() for name, values in figures.items()}
+def _details(parts: Parts, rows: np.ndarray) -> list[dict[str, dict[str, dict[str, Any]]]]:
+    details: list[dict[str, dict[str, dict[str, Any]]]] = [{} for _ in rows]
+    for ((kind, channel), evidence), row in zip(parts.items(), rows.T, strict=True):
+        shots = np.flatnonzero(row >= 0)
+        figures = {"score": evidence.scores, "confident": evidence.confident} | evidence.details
+        for shot, *values in zip(shots.tolist(), *(one[row[shots]].tolist() for one in figures.values()), strict=True):
+            details[shot].setdefault(kind, {})[channel] = dict(zip(figures, values, strict=True))
     return details
-
-
-def _hit(record: KeyframeRecord, box: np.ndarray, score: float, confident: bool, details: Any, keyframe: int) -> Hit:
-    size = [record.width, record.height]
-    pixels = None
-    if not np.isnan(box[0]):
-        pixels = [round(min(max(value * max(size), 0), size[i % 2])) for i, value in enumerate(box.tolist())]
-    return Hit(*record[:5], pixels, size, score, confident, details, keyframe)
