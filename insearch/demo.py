@@ -39,8 +39,7 @@ class DemoResult:
 
 def run_demo(folder: Path, device: str, progress: Progress) -> DemoResult:
     video, photo, picture = folder / "film.mp4", folder / "example.jpg", folder / "result.png"
-    if not (folder / "index").is_dir() and any(path.exists() for path in (video, photo, picture)):
-        raise InputError(f"{folder} holds files that the demo would overwrite; name another folder with --out")
+    _claim(folder)
     index = Index.open(folder / "index", create=True, device=device)
     write_video(video, _film(progress))
     scene = street(SHOTS, SIZE)
@@ -51,6 +50,18 @@ def run_demo(folder: Path, device: str, progress: Progress) -> DemoResult:
     hits = index.search(object=example, top=5)
     _result(index, scene, box, hits).save(picture)
     return DemoResult(video, folder / "index", example, report, hits, picture)
+
+
+def _claim(folder: Path) -> None:
+    """The demo writes only in a folder that is new, empty or its own."""
+    marker = folder / ".insearch-demo"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not marker.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} holds other files than the demo's; name another folder with --out")
+        marker.touch()
+    except OSError as error:
+        raise InputError(f"can't write in {folder}: {error.strerror}") from error
 
 
 def _badge(number: int) -> Image.Image:

@@ -1,5 +1,14 @@
 """The errors that insearch raises. Each message is one line that names the cause."""
 
+from typing import NamedTuple
+
+
+class Problem(NamedTuple):
+    """What is wrong with one file, where the work goes on without it."""
+
+    file: str
+    reason: str
+
 
 class InsearchError(Exception):
     """The base of them all."""
@@ -18,6 +27,10 @@ class MediaError(InputError):
 
     def __str__(self) -> str:
         return f"{self.file}: {self.reason}"
+
+
+class NoFeaturesError(InputError):
+    """An example is too plain or too small to search with."""
 
 
 class StoreError(InsearchError):

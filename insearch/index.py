@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from insearch.channels.base import KINDS
-from insearch.errors import InputError
+from insearch.channels.base import KINDS, Channel, Target
+from insearch.errors import InputError, NoFeaturesError
 from insearch.formats.trec import DEPTH
+from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
 from insearch.presets import CHANNELS, Configuration
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 MOST_EXAMPLES = 256
 
-StrPath = str | os.PathLike[str]
 Examples = ExampleLike | Sequence[ExampleLike]
 
 
@@ -47,7 +47,7 @@ class Index:
     @classmethod
     def open(
         cls,
-        folder: StrPath,
+        folder: FilePath,
         *,
         create: bool = False,
         device: str = "auto",
@@ -65,16 +65,15 @@ class Index:
         if create:
             create_folder(folder, lambda: dataclasses.asdict(Configuration.new(preset, channels, options)))
         with reading(folder) as reader:
-            stored = reader.settings()
-        configuration = Configuration(stored["preset"], stored["channels"], stored["options"])
+            configuration = Configuration.stored(reader.settings())
         return cls(folder, configuration.changed(preset, channels, options), device)
 
     def add(
         self,
         media: "Media | Iterable[Media]" = (),
         *,
-        shots: StrPath | None = None,
-        collection: StrPath | None = None,
+        shots: FilePath | None = None,
+        collection: FilePath | None = None,
         retrain: bool = False,
         progress: Progress = silent,
     ) -> "Report":
@@ -90,6 +89,8 @@ class Index:
         began = time.perf_counter()
         table = read_table(shots, collection)
         with writing(self.folder) as writer:
+            if not writer.is_empty():
+                self._warn_of_late_options(Configuration.stored(writer.settings()))
             write_settings(writer.db, dataclasses.asdict(self._configuration))
             plan = Plan(writer, table)
             plan.add_all(media)
@@ -100,13 +101,21 @@ class Index:
         report.seconds = time.perf_counter() - began
         return report
 
+    def _warn_of_late_options(self, stored: Configuration) -> None:
+        before = stored.values()
+        for key, value in self._configuration.values().items():
+            if value != before[key] and key.startswith("media."):
+                log.warning("%s=%s applies only to files that are read from now on", key, value)
+            elif value != before[key] and ".vocabulary." in key:
+                log.warning("%s=%s applies from the next training, which retrain brings about", key, value)
+
     def search(
         self,
         *,
         object: Examples = (),
         person: Examples = (),
         place: Examples = (),
-        within: StrPath | None = None,
+        within: FilePath | None = None,
         top: int = 100,
     ) -> list[Hit]:
         """The `top` shots, best first, that show what the examples show. Several kinds mean all of them in one shot.
@@ -117,30 +126,34 @@ class Index:
         return self._answer(self._prepare(dict(zip(KINDS, (object, person, place), strict=True))), within, top)
 
     def run(self, topics: Mapping[str, Mapping[str, Examples]], *, progress: Progress = silent) -> dict[str, list[Hit]]:
-        """The best 1,000 shots for each topic, which is the example arguments of `search`."""
+        """The best 1,000 shots for each topic, which is the example arguments of `search`.
+
+        An example with no features is left out with a warning if its topic has others, so that a long run goes on.
+        """
         results = {}
         for done, (id, topic) in enumerate(topics.items()):
             progress("searching", done / len(topics))
             try:
-                results[id] = self._answer(self._prepare(topic), None, DEPTH)
+                results[id] = self._answer(self._prepare(topic, lenient=True), None, DEPTH)
             except InputError as error:
                 raise InputError(f"topic {id}: {error}") from error
         return results
 
-    def _prepare(self, given: Mapping[str, Examples]) -> dict[tuple[str, str], Any]:
+    def _prepare(self, given: Mapping[str, Examples], lenient: bool = False) -> dict[tuple[str, str], list[Any]]:
         """Each channel's features for each kind of example."""
         examples = {kind: found for kind in given if (found := as_examples(given[kind]))}
         if not 1 <= (count := sum(map(len, examples.values()))) <= MOST_EXAMPLES:
             raise InputError(f"a search takes 1 to {MOST_EXAMPLES} examples of an object, person or place, not {count}")
         if "person" in examples:
             log.warning("the index has no faces, so a person is found only where they look just as in an example")
-        queries: dict[tuple[str, str], Any] = {}
+        queries = {}
         for kind, of_kind in examples.items():
             targets = [example.read(self._media.max_side) for example in of_kind]
-            queries |= {(kind, name): channel.prepare(kind, targets) for name, channel in self._channels.items()}
+            for name, channel in self._channels.items():
+                queries[kind, name] = _features(channel, kind, targets, lenient)
         return queries
 
-    def _answer(self, queries: Mapping[tuple[str, str], Any], within: StrPath | None, top: int) -> list[Hit]:
+    def _answer(self, queries: Mapping[tuple[str, str], Any], within: FilePath | None, top: int) -> list[Hit]:
         depth = top if len(queries) == 1 else max(top, FUSION_DEPTH)
         with reading(self.folder) as reader:
             if reader.is_empty():
@@ -171,7 +184,22 @@ class Index:
             }
 
 
-def _files_within(reader: Reader, within: StrPath | None) -> np.ndarray | None:
+def _features(channel: Channel, kind: str, examples: Sequence[Sequence[Target]], lenient: bool) -> list[Any]:
+    features: list[Any] = []
+    plain = []
+    for targets in examples:
+        try:
+            features += channel.prepare(kind, targets)
+        except NoFeaturesError as error:
+            plain.append(error)
+    if plain and not (lenient and features):
+        raise plain[0]
+    for one in plain:
+        log.warning("%s; the topic's other examples are used", one)
+    return features
+
+
+def _files_within(reader: Reader, within: FilePath | None) -> np.ndarray | None:
     """The ids of the files under a path on disk or, failing that, under a path as it stands in shot ids."""
     if within is None:
         return None

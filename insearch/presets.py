@@ -45,6 +45,10 @@ class Configuration:
         values = chosen.values()
         return cls(preset, channels, {key: values[key] for key in values if key in options or chosen._pins(key)})
 
+    @classmethod
+    def stored(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(settings["preset"], settings["channels"], settings["options"])
+
     def changed(self, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
         """A stored configuration with what a user asks for now, which must not contradict it."""
         _check_known("preset", [self.preset if preset is None else preset], PRESETS)

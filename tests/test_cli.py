@@ -28,7 +28,8 @@ def test_the_demo_finds_its_emblem_and_draws_the_result(tmp_path):
 def test_index_search_and_info_give_json(collection, tmp_path):
     media = collection.root / "media"
     report = insearch_json("index", media, tmp_path / "gone", "--index", tmp_path / "i", "--channels", "words")
-    assert (report["files"], report["shots"], report["channels"], report["warnings"]) == (14, 16, ["words"], [])
+    assert (report["files"], report["shots"], report["channels"]) == (14, 16, ["words"])
+    assert report["warnings"] == [{"file": str(media / "blank.png"), "reason": "it is blank, so nothing can match it"}]
     assert [set(one) for one in report["skipped"]] == [{"file", "reason"}]
     hits = insearch_json("search", "--index", tmp_path / "i", "--object", collection.example, "--top", 5)["hits"]
     assert hits == [hit.to_json() for hit in collection.index.search(object=collection.example, top=5)]
@@ -92,6 +93,7 @@ def test_help_imports_nothing_heavy():
         ("index {tmp}/none --index {tmp}/new", "no such file"),
         ("index {root}/media --index {root}", "something other than an index"),
         ("index {tmp} --index {tmp}/new", "nothing in"),
+        ("demo --out {root}", "holds other files"),
         ("shots {root}/example.png", "still picture"),
         ("eval {tmp}/none {tmp}/none", "can't read"),
     ],

@@ -68,7 +68,35 @@ def test_unreadable_files_are_named_and_cost_nothing_else(tmp_path):
     shutil.copy(media / "5.jpg", media / "empty.jpg")
     index.add(media)
     assert confident(index.search(object=EMBLEM)) == ["2.jpg", "5.jpg", "empty.jpg"]
-    assert str(media / "empty.jpg") not in [one["file"] for one in index.info()["skipped"]]
+    (media / "text.mp4").unlink()
+    index.add(media)
+    skipped = {one["file"]: one["reason"] for one in index.info()["skipped"]}
+    assert set(skipped) == {str(tmp_path / "gone"), str(media / "2.jpg")}
+    assert "earlier version stays" in skipped[str(media / "2.jpg")]
+
+
+def test_moved_and_linked_files_keep_their_ids_and_are_not_read_again(tmp_path):
+    scenes.photos(tmp_path / "old", [1, 2, 5])
+    index = Index.open(tmp_path / "index", create=True)
+    index.add(tmp_path / "old")
+    new = (tmp_path / "old").rename(tmp_path / "new")
+    (new / "5.jpg").rename(new / "renamed.jpg")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "disk").symlink_to(new)
+    for media in (tmp_path / "links", new):
+        report = index.add(media)
+        assert (report.files, report.unchanged) == (0, 3)
+    hits = index.search(object=EMBLEM, within=tmp_path / "links" / "disk")
+    assert {hit.shot: hit.file for hit in hits[:2]} == {"2.jpg": str(new / "2.jpg"), "5.jpg": str(new / "renamed.jpg")}
+
+
+def test_a_file_of_the_same_size_and_time_is_not_taken_for_a_moved_one(tmp_path):
+    index = Index.open(tmp_path / "index", create=True)
+    for seed in range(2):
+        street(seed, (200, 150)).save(path := tmp_path / f"{seed}.bmp")
+        os.utime(path, (5, 5))
+        assert index.add(path).files == 1
+        path.unlink()
 
 
 def test_ids_are_encoded_paths_and_a_colliding_folder_gets_a_prefix(tmp_path):
@@ -99,6 +127,12 @@ def test_a_shot_table_names_the_shots(tmp_path):
     assert index.add(tmp_path).files == 0
     (hit,) = [hit for hit in index.search(object=EMBLEM) if hit.confident]
     assert (hit.shot, hit.start, hit.end) == ("shot1_2", pytest.approx(0.8), pytest.approx(3)) and 1 <= hit.time < 2
+    os.utime(tmp_path / "one.mp4", (0, 0))
+    assert "needs its shot table" in index.add(tmp_path).skipped[0].reason
+    assert confident(index.search(object=EMBLEM)) == ["shot1_2"]
+    videos.write_text(videos.read_text().replace("one.mp4", "unlisted.mp4"))
+    with pytest.raises(InputError, match=r"shot1_1, which the index has in .*one\.mp4"):
+        index.add(tmp_path, shots=table, collection=videos)
     with pytest.raises(InputError, match="go together"):
         index.add(tmp_path, shots=table)
 

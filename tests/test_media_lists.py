@@ -6,9 +6,9 @@ from fractions import Fraction
 import pytest
 from footage import Reading, error, scene, stills, write
 
-from insearch.errors import InputError
+from insearch.errors import InputError, Problem
 from insearch.media import text
-from insearch.media.files import Found, Skipped, find_media
+from insearch.media.files import Found, find_media
 from insearch.media.shot_table import Span, read_shot_table
 
 LIST = "<VideoFileList><VideoFile><id>7</id><filename>été.mp4</filename></VideoFile></VideoFileList>"
@@ -32,7 +32,6 @@ def test_a_folder(tmp_path):
         "mp4",
         "old/insearch.sqlite",
         "old/t.jpg",
-        "new/t.jpg",
     ]
     for name in wanted + ignored:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -41,10 +40,11 @@ def test_a_folder(tmp_path):
     (tmp_path / "gone.mp4").symlink_to("nowhere")
     (tmp_path / "self").symlink_to("self")
     os.mkfifo(tmp_path / "pipe.mp4")
-    entries = list(find_media(tmp_path, tmp_path / "new"))
+    (tmp_path / "raw.CR2").touch()
+    entries = list(find_media(tmp_path, "insearch.sqlite"))
     assert entries[:4] == [Found(str(tmp_path / n), n, len(n), (tmp_path / n).stat().st_mtime_ns) for n in wanted]
     assert [(type(entry), entry.file) for entry in entries[4:]] == [
-        (Skipped, str(tmp_path / name)) for name in ("gone.mp4", "pipe.mp4", "self")
+        (Problem, str(tmp_path / name)) for name in ("gone.mp4", "pipe.mp4", "raw.CR2", "self")
     ]
     assert [found.name for found in find_media(tmp_path / "notes.txt", None)] == ["notes.txt"]
 
@@ -54,7 +54,7 @@ def test_a_link_to_a_folder_elsewhere_is_followed(tmp_path):
         (tmp_path / name).mkdir()
     (tmp_path / "disk/a.jpg").touch()
     (tmp_path / "media/link").symlink_to(tmp_path / "disk")
-    assert [found.name for found in find_media(tmp_path / "media", None)] == ["link/a.jpg"]
+    assert [found[:2] for found in find_media(tmp_path / "media")] == [(str(tmp_path / "disk/a.jpg"), "link/a.jpg")]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

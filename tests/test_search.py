@@ -39,7 +39,7 @@ def test_a_mask_an_array_and_a_moment_of_video_find_the_same(collection, tmp_pat
         f"{photo}@{tmp_path / 'm@sk.png'}",
         Example(np.asarray(Image.open(photo)), mask=mask),
         np.asarray(emblem(0)),
-        f"{collection.root}/media/film.mp4@1.5s@170,70,330,230",
+        f"{collection.root}/media/film.mp4@0:01.50@170,70,330,230",
         f"{collection.root}/media/film.mp4@1.1s-1.9s@170,70,330,230",
     ):
         assert confident(collection.index.search(object=example)) == RIGHT
@@ -116,6 +116,46 @@ def test_pages_of_other_words_are_not_confident(tmp_path):
     assert not confident(index.search(object=page(7)))
 
 
+@pytest.mark.parametrize(("text", "corner"), [("(c) County Record Office", (20, 420)), ("NEWS\nLIVE 24", (20, 15))])
+def test_a_shared_watermark_is_no_match_unless_it_is_the_target(tmp_path, text, corner):
+    def marked(seed):
+        picture = street(seed)
+        style = {"font_size": 26, "stroke_width": 2}
+        ImageDraw.Draw(picture).text(corner, text, "white", stroke_fill="black", **style)
+        return np.asarray(picture), ImageDraw.Draw(picture).textbbox(corner, text, **style)
+
+    index = Index.open(tmp_path, create=True)
+    index.add([marked(seed)[0] for seed in range(6)])
+    for seed in (20, 21, 22):
+        assert not confident(index.search(place=marked(seed)[0]))
+    assert len(confident(index.search(object=Example(*marked(20))))) == 6
+
+
+def test_a_hit_never_vouches_for_itself(tmp_path):
+    Index.open(tmp_path, create=True).add(np.asarray(street(0, scenes.SIZE)))
+    view = np.asarray(street(0, scenes.SIZE).rotate(30))
+    (hit,) = Index.open(tmp_path, options={"words.expansions": 0}).search(place=view)
+    nearly = Index.open(tmp_path, options={"words.certainty": hit.evidence["place"]["words"]["certainty"] * 1.1})
+    assert not confident(nearly.search(place=view))
+
+
+def test_a_scene_that_fills_the_archive_is_found_from_another_view(tmp_path):
+    """The vocabulary then has a word for each of its features."""
+    scene, noise = street(0, (240, 180)), np.random.default_rng(0)
+    index = Index.open(tmp_path, create=True)
+    index.add([(scene + noise.normal(0, 2, (180, 240, 3))).clip(0, 255).astype(np.uint8) for _ in range(150)])
+    view = scene.crop((60, 60, 180, 180)).resize((150, 190)).rotate(20, Image.Resampling.BICUBIC)
+    assert len(confident(index.search(object=np.asarray(view), top=200))) == 150
+
+
+def test_a_run_goes_on_without_a_blank_example(collection, caplog):
+    blank = collection.root / "media" / "blank.png"
+    assert confident(collection.index.run({"a": {"object": [blank, collection.example]}})["a"]) == RIGHT
+    assert "blank.png has no features" in caplog.text
+    with pytest.raises(InputError, match=r"topic b: .*blank\.png has no features"):
+        collection.index.run({"b": {"object": [blank]}})
+
+
 def test_every_one_of_many_appearances_is_verified(tmp_path):
     index = Index.open(tmp_path, create=True, options={"words.shortlist": 4, "words.expansions": 0})
     media = []
@@ -183,7 +223,7 @@ def test_a_person_is_searched_by_texture_with_a_warning(collection, caplog):
         ("{media}/blank.png@10,10,90,90", "has no features"),
         ("{media}/film.mp4@99s", "film.mp4"),
         ("{media}/film.mp4@2s-1s", "in order"),
-        ("{media}/film.mp4", "film.mp4"),
+        ("{media}/film.mp4", "is a video; say when"),
         (Example(np.zeros((9, 9), np.uint8), mask=np.zeros((9, 9))), "is empty"),
         (Example(np.zeros((9, 9), np.uint8), mask=np.ones((5, 7))), "is 7x5, but"),
         (Example(np.zeros((9, 9), np.uint8), box=[0, 0, np.nan, 4]), "NaN"),

@@ -135,6 +135,13 @@ def test_a_moved_index_works_and_a_cut_segment_is_named(collection, tmp_path):
         Index.open(folder).search(object=EMBLEM)
 
 
+def test_a_mapping_holds_no_descriptor(tmp_path):
+    save_arrays(tmp_path / "file", {"a": np.arange(3)})
+    before = len(os.listdir("/dev/fd"))
+    held = [load_arrays(tmp_path / "file") for _ in range(50)]
+    assert len(os.listdir("/dev/fd")) == before and not held[0]["a"].flags.writeable
+
+
 def test_arrays_come_back_aligned_and_equal(tmp_path):
     arrays = {"a": np.arange(7, dtype=np.uint8), "none": np.zeros((0, 3)), "turned": np.arange(6.0).reshape(2, 3).T}
     save_arrays(tmp_path / "file", arrays)

@@ -136,13 +136,33 @@ float total_weight(const PointPair* pairs, int count) {
   return total;
 }
 
-float narrowest_spread(const PointPair* pairs, int count) {
-  double x = 0, y = 0, xx = 0, xy = 0, yy = 0;
-  for (const PointPair* p = pairs; p < pairs + count; ++p) {
-    x += p->x, y += p->y, xx += p->x * p->x, xy += p->x * p->y, yy += p->y * p->y;
+// The quartiles of some measure of the pairs. A few strays don't move them.
+template <class Measure>
+std::array<float, 3> quartiles(const PointPair* pairs, int count, Measure measure) {
+  float values[kMostPairs];
+  std::transform(pairs, pairs + count, values, measure);
+  float *low = values + count / 4, *middle = values + count / 2, *high = values + count - 1 - count / 4;
+  std::nth_element(values, middle, values + count);
+  std::nth_element(values, low, middle);
+  if (high > middle) std::nth_element(middle + 1, high, values + count);
+  return {*low, *middle, *high};
+}
+
+void describe_support(const PointPair* pairs, int count, Verdict& verdict) {
+  verdict.spread = INFINITY;
+  for (int turn = 0; turn < 32; turn += 2) {
+    const float cos = similarities.cos[turn], sin = similarities.sin[turn];
+    const auto along = quartiles(pairs, count, [=](const PointPair& pair) { return pair.x * cos + pair.y * sin; });
+    verdict.spread = std::min(verdict.spread, along[2] - along[0]);
   }
-  xx -= x * x / count, xy -= x * y / count, yy -= y * y / count;
-  return float(std::sqrt(std::max(0., (xx + yy - std::hypot(xx - yy, 2 * xy)) / (2 * count))));
+  float sizes[2] = {1, 1};
+  constexpr float PointPair::* kAxes[] = {&PointPair::x, &PointPair::y, &PointPair::u, &PointPair::v};
+  for (int axis = 0; axis < 4; ++axis) {
+    const auto along = quartiles(pairs, count, [&](const PointPair& pair) { return pair.*kAxes[axis]; });
+    verdict.centres[axis] = along[1];
+    sizes[axis / 2] += square(along[2] - along[0]);
+  }
+  verdict.zoom = std::sqrt(sizes[1] / sizes[0]);
 }
 
 Verdict refine(Table& table, int seed, float tolerance) {
@@ -169,7 +189,7 @@ Verdict refine(Table& table, int seed, float tolerance) {
   return best;
 }
 
-Verdict best_verdict(Table& table, float tolerance) {
+Verdict best_verdict(Table& table, float tolerance, float chance) {
   // A pair that a heavier one's proposal explains would propose much the same.
   std::pair<float, int> proposals[kProposals];
   alignas(64) float explained[kMostPairs];
@@ -187,29 +207,27 @@ Verdict best_verdict(Table& table, float tolerance) {
     const Verdict verdict = refine(table, proposals[i].second, tolerance);
     if (verdict.score > best.score) best = verdict;
   }
-  if (best.inliers == 0) return best;
+  if (best.score <= chance * kTurnedOver) return best;
   Homography map;
   PointPair close[kMostPairs];
   std::copy_n(best.homography, map.size(), map.begin());
   table.keep_near_map(map, tolerance / 3);
-  if (const int close_count = table.distinct(close)) {
-    best.certainty = total_weight(close, close_count);
-    best.spread = narrowest_spread(close, close_count);
-  }
+  const int close_count = table.distinct(close);
+  best.certainty = std::max(total_weight(close, close_count) - chance, 0.f);
+  if (best.certainty > 0) describe_support(close, close_count, best);
   return best;
 }
 
 }  // namespace
 
 Verdict verify(const Pairs& pairs, float tolerance) {
+  const float chance = kChance * std::sqrt(std::accumulate(pairs.weights, pairs.weights + pairs.size, 0.f));
   Verdict verdict;
   vectorised([&] {
     Table table;
     table.fill(pairs);
-    verdict = best_verdict(table, tolerance);
+    verdict = best_verdict(table, tolerance, chance);
   });
-  const float chance = kChance * std::sqrt(std::accumulate(pairs.weights, pairs.weights + pairs.size, 0.f));
-  verdict.certainty = std::max(verdict.certainty - chance, 0.f);
   return verdict;
 }
 

@@ -22,8 +22,10 @@ struct Pairs {
 struct Verdict {
   float score = 0;  // the sum of the inliers' weights, discounted if the map turns the query over
   int32_t inliers = 0;
-  float certainty = 0;  // the weight of the inliers within a third of the tolerance, beyond what chance would give
-  float spread = 0;     // those inliers' standard deviation in the query, along their narrowest direction, in units
+  float certainty = 0;       // the weight of the inliers within a third of the tolerance, beyond what chance would give
+  float spread = 0;          // the narrowest band of the query, in units, that holds the middle half of those inliers
+  float centres[4] = {};     // their median x and y in the query, then in the stored picture
+  float zoom = 0;            // their size in the stored picture over that in the query
   float homography[9] = {};  // from the query's units to the stored picture's
 };
 

@@ -27,16 +27,16 @@ void sign_residual(const int16_t* residual, const int16_t* projection, int dimen
 
 }  // namespace
 
-void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, const uint8_t* centroids,
+void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, const uint8_t* origins,
           const int16_t* projection, int dimensions, uint8_t* signatures) {
   parallel_for(count * k, 512, [&](int64_t begin, int64_t end) {
     vectorised([=] {
       alignas(64) int16_t residual[kMostSignedDimensions];
       for (int64_t at = begin; at < end; ++at) {
-        __builtin_prefetch(centroids + int64_t(words[std::min(at + 1, end - 1)]) * dimensions);
+        __builtin_prefetch(origins + int64_t(words[std::min(at + 1, end - 1)]) * dimensions);
         const uint8_t *descriptor = descriptors + at / k * dimensions,
-                      *centroid = centroids + int64_t(words[at]) * dimensions;
-        for (int i = 0; i < dimensions; ++i) residual[i] = int16_t(descriptor[i] - centroid[i]);
+                      *origin = origins + int64_t(words[at]) * dimensions;
+        for (int i = 0; i < dimensions; ++i) residual[i] = int16_t(descriptor[i] - origin[i]);
         if (dimensions == 128) {
           sign_residual<128>(residual, projection, dimensions, signatures + at * kBytes);
         } else {

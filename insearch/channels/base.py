@@ -88,12 +88,15 @@ class Channel(abc.ABC):
         """Figures for `info`."""
 
     @abc.abstractmethod
-    def prepare(self, kind: str, examples: Sequence[Sequence[Target]]) -> Any:
-        """The features of a query's examples of one kind. An example that is a stretch of video has several targets."""
+    def prepare(self, kind: str, targets: Sequence[Target]) -> Sequence[Any]:
+        """The features of one example, which has several targets if it is a stretch of video.
+
+        Raises `NoFeaturesError` if there is nothing to search with.
+        """
 
     @abc.abstractmethod
-    def search(self, shelf: Shelf, commit: str, query: Any, files: np.ndarray | None, depth: int) -> Evidence:
-        """The best `depth` or more shots for what `prepare` gave, among `files` if they are given.
+    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None, depth: int) -> Evidence:
+        """The best `depth` or more shots for all that `prepare` gave for one kind, among `files` if given.
 
         What is opened from the shelf may be kept for as long as `commit` stays the same.
         """

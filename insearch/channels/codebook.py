@@ -12,47 +12,51 @@ from insearch.progress import Progress
 WHITENING = 0.7
 """0 leaves the residuals' variances as they are and 1 makes them equal, which gives noise too much say."""
 RESIDUALS = 20_000
+MEMBERS_PER_WORD = 8
+STEP = 0.45
+TIGHT = 0.22
+"""A word is tight if the radius of its descriptors is under TIGHT, and the origin of the tightest moves by STEP. Both
+are fractions of the radius of all descriptors."""
 
 
 class Codebook:
-    """A signature's bits are the signs of projection @ (descriptor - its word's centroid), for uint8 descriptors."""
+    """A signature's bits are the signs of projection @ (descriptor - its word's origin), for uint8 descriptors.
 
-    def __init__(self, vocabulary: Vocabulary, projection: np.ndarray) -> None:
-        self._vocabulary, self._projection = vocabulary, projection
-        self._centroids = vocabulary.arrays()["centroids"]  # as stored: a million words are never copied to floats
+    A word's origin is its centroid, unless its descriptors are nearly copies, as those of a fixed camera are. Their
+    residuals would then be noise, and match no other view. Such a word's origin lies some way towards the mean.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, origins: np.ndarray, projection: np.ndarray) -> None:
+        self._vocabulary, self._origins, self._projection = vocabulary, origins, projection
 
     @classmethod
     def train(cls, sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Self:
         """From descriptors in random order."""
-        done = iter(range(1, iterations + 1))
         progress("training the vocabulary", 0)
         vocabulary = Vocabulary.train(
             sample,
             words,
             iterations=iterations,
             device=device,
-            progress=lambda _: progress("training the vocabulary", next(done) / iterations),
+            progress=lambda iteration: progress("training the vocabulary", iteration.number / iterations),
         )
-        if vocabulary.arrays()["centroids"].dtype != np.uint8:
-            vocabulary = Vocabulary(np.rint(vocabulary.centroids).astype(np.uint8), device=device)
-        some = sample[:RESIDUALS]
-        residuals = some.astype(np.float64) - vocabulary.arrays()["centroids"][vocabulary.assign(some)[0][:, 0]]
-        variances, axes = np.linalg.eigh(residuals.T @ residuals / len(some))
-        # The floor keeps a tiny collection from stretching the directions that it happens not to use.
-        whitening = axes * (variances + variances.mean() / 10 + 1e-9) ** (-WHITENING / 2) @ axes.T
-        side = max(len(axes), BITS)
-        rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(side, side)))[0][: len(axes), :BITS]
-        projection = rotation.T @ whitening
-        return cls(
-            vocabulary, np.rint(projection * PROJECTION_RANGE / np.abs(projection).max()).astype(np.int16, order="C")
-        )
+        members = sample[: max(MEMBERS_PER_WORD * words, RESIDUALS)]
+        assigned, distances = (column[:, 0] for column in vocabulary.assign(members))
+        variances = np.bincount(assigned, distances, words) / np.maximum(np.bincount(assigned, minlength=words), 1)
+        some = members[:RESIDUALS].astype(np.float64)
+        origins = _origins(vocabulary.arrays()["centroids"], variances, some)
+        return cls(vocabulary, origins, _projection(some - origins[assigned[:RESIDUALS]]))
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, device: str) -> Self:
-        return cls(Vocabulary.from_arrays(arrays, device=device), arrays["signature_projection"])
+        vocabulary = Vocabulary.from_arrays(arrays, device=device)
+        return cls(vocabulary, arrays["signature_origins"], arrays["signature_projection"])
 
     def arrays(self) -> Arrays:
-        return self._vocabulary.arrays() | {"signature_projection": self._projection}
+        return self._vocabulary.arrays() | {
+            "signature_origins": self._origins,
+            "signature_projection": self._projection,
+        }
 
     def __len__(self) -> int:
         return len(self._vocabulary)
@@ -60,4 +64,27 @@ class Codebook:
     def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each descriptor's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature in each."""
         words = self._vocabulary.assign(descriptors, min(k, len(self)))[0].astype(np.uint32)
-        return words, sign(descriptors, words, self._centroids, self._projection)
+        return words, sign(descriptors, words, self._origins, self._projection)
+
+
+def _origins(centroids: np.ndarray, variances: np.ndarray, some: np.ndarray) -> np.ndarray:
+    mean = some.mean(axis=0).astype(np.float32)
+    overall = max(some.var(axis=0).sum(), 1)
+    steps = (STEP * np.sqrt(np.maximum(overall - variances / TIGHT**2, 0))).astype(np.float32)
+    origins = np.empty(centroids.shape, np.uint8)
+    for start in range(0, len(centroids), RESIDUALS):
+        rows = slice(start, start + RESIDUALS)
+        way = mean - centroids[rows]
+        share = np.minimum(steps[rows] / np.maximum(np.linalg.norm(way, axis=1), 1), 1)
+        origins[rows] = np.rint(centroids[rows] + share[:, None] * way)
+    return origins
+
+
+def _projection(residuals: np.ndarray) -> np.ndarray:
+    """Whitening, then a random rotation."""
+    variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
+    # The floor keeps a tiny collection from stretching the directions that it happens not to use.
+    whitening = axes * (variances + variances.mean() / 10 + 1e-9) ** (-WHITENING / 2) @ axes.T
+    side = max(len(axes), BITS)
+    projection = np.linalg.qr(np.random.default_rng(0).normal(size=(side, side)))[0][:BITS, : len(axes)] @ whitening
+    return np.rint(projection * PROJECTION_RANGE / np.abs(projection).max()).astype(np.int16)

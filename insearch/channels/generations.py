@@ -88,8 +88,7 @@ class Generations:
             self._shelf.add("raw", arrays | dict(zip(("descriptors", "positions"), raw.columns, strict=True)))
         current = current or self._train("draft", silent)
         self._add_postings(current, _encode(Codebook.from_arrays(current.load(), self._device), raw))
-        if current.facts["state"] != "draft":
-            self._merge(current)
+        self._merge(current)
 
     def settle(self, progress: Progress, last: bool) -> None:
         """Train the generation that is due, and drop what no live document needs."""
@@ -153,6 +152,8 @@ class Generations:
             words = min(words, DRAFT_WORDS)
         size = max(min(words * SAMPLE_PER_WORD, MOST_SAMPLED), words)
         sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, size, self._shelf)
+        if len(sample) < size and not self._options.size:  # most descriptors are copies
+            words = max(words * len(sample) // size, 1)
         codebook = Codebook.train(sample, min(words, len(sample)), self._options.iterations, self._device, progress)
         return self._shelf.add("codebook", codebook.arrays(), state=state, features=count, words=len(codebook))
 

@@ -24,14 +24,19 @@ VERIFIED = 12
 FEW_FEATURES = 30
 SIGNATURE_KNEE = 10
 """The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
+NEGATIVE_WEIGHT = 0.8
 BACKGROUND_LIMIT = 1
 EXPANSION_LIMIT = 4
 HALF_SCORE = 5
 """The total that gives a score of one half."""
 
 TOLERANCE = 0.044
-LEAST_SPREAD = 0.02
-"""Both are fractions of the target's diagonal. Inliers along one line don't pin a plane down."""
+"""The error that an inlier may have, as a fraction of the target's diagonal."""
+LEAST_SPREAD = 0.05
+"""Of the shorter side of what both pictures show. Inliers in a narrower band may be an edge or a watermark."""
+LEAST_SPREAD_IN_PLACE = 0.14
+IN_PLACE = 12
+"""The same for inliers within so many units of where they are in the example's frame, as a channel's logo would be."""
 LOCATED = 4
 """The inliers that make a box worth showing."""
 SEED_SHARE = 0.5
@@ -41,6 +46,8 @@ SAME_PLACE = 0.25
 SURE_SHARE = 0.1
 """Verification goes on, in batches that double, while this share of a batch is confident."""
 ROWS_PER_SHOT = 20
+LEAST_ROWS = 2000
+"""The keyframes that are put forward for each shot that is asked for, and at the least."""
 
 
 @dataclass(frozen=True)
@@ -80,28 +87,36 @@ class Views:
     target: Sample
     box: np.ndarray
     """The target's bounds, in the units of its positions."""
+    window: np.ndarray
+    """Those units in the whole picture's: x and y of their origin, and their size."""
     negative: Sample | None
     """The target with light and dark swapped, as logos and prints often are."""
     background: Sample | None
 
 
-NEGATIVE_WEIGHT = 0.8
+class _Shape(NamedTuple):
+    """Where a view has the target."""
+
+    outline: np.ndarray
+    sides: np.ndarray
+    window: np.ndarray
 
 
 class Matcher:
     """The state of one search. Each row remembers its most certain verdict."""
 
     def __init__(self, corpus: Corpus, options: MatchingOptions, allowed: np.ndarray, depth: int) -> None:
-        self._corpus, self._options, self._allowed, self._depth = corpus, options, allowed, depth
+        self._corpus, self._options, self._allowed = corpus, options, allowed
+        self._rows = max(depth * ROWS_PER_SHOT, LEAST_ROWS)
         self._certainty, self._inliers = np.zeros(len(corpus), np.float32), np.zeros(len(corpus), np.int32)
         self._outlines = np.zeros((len(corpus), 4, 2), np.float32)
         self._expanded = np.zeros(len(corpus), bool)
-        self._direct: tuple[np.ndarray, np.ndarray] = (self._inliers, self._outlines)
+        self._direct: tuple[np.ndarray, np.ndarray] = (self._certainty, self._outlines)
 
     def run(self, examples: Sequence[Views]) -> Evidence:
         totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
         totals += self._expand(totals)
-        rows = _best(totals, self._depth * ROWS_PER_SHOT)
+        rows = _best(totals, self._rows)
         outlines = self._outlines[rows] / UNITS
         boxes = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
         boxes[self._inliers[rows] < LOCATED] = np.nan
@@ -115,14 +130,15 @@ class Matcher:
 
     def _match_example(self, views: Views) -> np.ndarray:
         options, count = self._options, len(views.target.positions)
-        outline, diagonal = views.box[[[0, 1], [2, 1], [2, 3], [0, 3]]], np.hypot(*(views.box[2:] - views.box[:2]))
+        outline = views.box[[[0, 1], [2, 1], [2, 3], [0, 3]]]
+        shape = _Shape(outline, views.box[2:] - views.box[:2], views.window)
 
         def query(sample: Sample) -> Query:
             return self._corpus.query(*sample, options.probes)
 
-        strength = self._match(query(views.target), outline, diagonal, options.shortlist)
+        strength = self._match(query(views.target), shape, options.shortlist)
         if views.negative is not None:
-            negative = self._match(query(views.negative), outline, diagonal, options.shortlist // 2)
+            negative = self._match(query(views.negative), shape, options.shortlist // 2)
             strength = np.maximum(strength, NEGATIVE_WEIGHT * negative)
         strength /= (count + FEW_FEATURES) ** 0.5
         if views.background is not None:
@@ -137,46 +153,45 @@ class Matcher:
         """
         seeds = _best(totals * (self._certainty >= self._options.certainty * SEED_SHARE), self._options.expansions)
         gains = np.zeros_like(totals)
-        self._direct = (self._inliers.copy(), self._outlines.copy())
+        self._direct = (self._certainty.copy(), self._outlines.copy())
         for row, outline in zip(seeds.tolist(), self._outlines[seeds], strict=True):
             query, points = self._corpus.query_from(row, outline)
             if len(points) >= LOCATED:
-                diagonal = np.hypot(*np.ptp(points, axis=0))
-                strength = self._match(query, outline, diagonal, self._options.shortlist // 2, row)
-                strength[row] = 0
+                shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
+                strength = self._match(query, shape, self._options.shortlist // 2, row)
                 strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
                 gains += _level_off(strength / (len(points) + FEW_FEATURES) ** 0.5, EXPANSION_LIMIT)
         return gains / max(len(seeds), 1) ** 0.5
 
-    def _match(
-        self, query: Query, outline: np.ndarray, diagonal: float, batch: int, seed: int | None = None
-    ) -> np.ndarray:
+    def _match(self, query: Query, shape: _Shape, batch: int, seed: int | None = None) -> np.ndarray:
         """A view's strength for every row, before the division. `seed` is the hit that the view was taken from."""
         scores = self._corpus.score(query) * self._allowed
+        if seed is not None:
+            scores[seed] = 0
         strength = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
-        waiting = _best(scores, max(batch, self._depth * ROWS_PER_SHOT) if seed is None else batch)
+        waiting = _best(scores, max(batch, self._rows) if seed is None else batch)
         while batch and len(waiting):
             rows, waiting, batch = waiting[:batch], waiting[batch:], 2 * batch
-            verdicts = self._corpus.verify(query, rows, TOLERANCE * diagonal)
+            verdicts = self._corpus.verify(query, rows, TOLERANCE * np.hypot(*shape.sides))
             strength[rows] += VERIFIED * verdicts["score"]
-            certainty = verdicts["certainty"] * (verdicts["spread"] >= LEAST_SPREAD * diagonal)
-            self._remember(rows, verdicts, certainty, outline, seed)
+            outlines = project(verdicts["homography"], shape.outline)
+            certainty = verdicts["certainty"] * (verdicts["spread"] >= _least_spread(shape, verdicts))
+            self._remember(rows, verdicts["inliers"], certainty, outlines, seed)
             if np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
                 break
         return strength
 
     def _remember(
-        self, rows: np.ndarray, verdicts: np.ndarray, certainty: np.ndarray, outline: np.ndarray, seed: int | None
+        self, rows: np.ndarray, inliers: np.ndarray, certainty: np.ndarray, outlines: np.ndarray, seed: int | None
     ) -> None:
-        known, inliers = self._certainty[rows], verdicts["inliers"]
-        outlines = project(verdicts["homography"], outline)
+        known = self._certainty[rows]
         if seed is None:
             better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
         else:
             # What a hit shows within the outline may be a passer-by or a caption. So a match with a hit gives a box,
             # but certainty only where the example's own few matches put the target in the same place.
             found = (certainty >= self._options.certainty) & (known < self._options.certainty)
-            seconded = (self._direct[0][rows] >= LOCATED - 1) & _same_place(outlines, self._direct[1][rows])
+            seconded = (self._direct[0][rows] > 0) & _same_place(outlines, self._direct[1][rows])
             better = found & (seconded | (known < self._options.certainty * SEED_SHARE) & ~self._expanded[rows])
             certainty = np.where(seconded, certainty, known)
         rows = rows[better]
@@ -187,6 +202,13 @@ class Matcher:
 def _same_place(outlines: np.ndarray, others: np.ndarray) -> np.ndarray:
     diagonals = np.linalg.norm(outlines[:, 2] - outlines[:, 0], axis=1)
     return np.linalg.norm(outlines - others, axis=2).mean(axis=1) < SAME_PLACE * diagonals
+
+
+def _least_spread(shape: _Shape, verdicts: np.ndarray) -> np.ndarray:
+    side = shape.sides.min()
+    shared = side / np.maximum(side * verdicts["zoom"] / (0.75 * UNITS), 1)  # less in a close-up of one part
+    moved = shape.window[:2] + shape.window[2] * verdicts["centres"][:, :2] - verdicts["centres"][:, 2:]
+    return shared * np.where(np.hypot(*moved.T) < IN_PLACE, LEAST_SPREAD_IN_PLACE, LEAST_SPREAD)
 
 
 def _level_off(values: np.ndarray, limit: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from insearch.channels.base import Channel, Evidence, Target
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
-from insearch.errors import InputError
+from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
 from insearch.native.features import Extractor, FeatureOptions, Features
 from insearch.native.geometry import UNITS, pack_positions
@@ -61,15 +61,12 @@ class WordsChannel(Channel):
     def describe(self, shelf: Shelf) -> dict[str, Any]:
         return self._generations(shelf).describe()
 
-    def prepare(self, kind: str, examples: Sequence[Sequence[Target]]) -> list[Views]:
-        query = []
-        for targets in examples:
-            views = [self._views(target, negative=kind == "object" and self._options.negative) for target in targets]
-            if not (views := [one for one in views if len(one.target.positions)]):
-                part = "" if targets[0].box is None else "the target in "
-                raise InputError(f"{part}{targets[0].name} has no features: it is blank, too plain or too small")
-            query += views
-        return query
+    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
+        views = [self._views(target, negative=kind == "object" and self._options.negative) for target in targets]
+        if not (views := [one for one in views if len(one.target.positions)]):
+            part = "" if targets[0].box is None else "the target in "
+            raise NoFeaturesError(f"{part}{targets[0].name} has no features: it is blank, too plain or too small")
+        return views
 
     def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, depth: int) -> Evidence:
         opened = self._opened
@@ -88,10 +85,12 @@ class WordsChannel(Channel):
         pixels = _enlarged((target.crop or target.whole).pixels)
         features = self._extractor.extract([pixels])[0]
         features = _take(features, target.contains(_displayed(features, pixels, window)))
-        box = (np.array(target.box or window) - window[[0, 1, 0, 1]]) * UNITS / max(window[2:] - window[:2])
+        side = max(window[2:] - window[:2])
+        box = (np.array(target.box or window) - window[[0, 1, 0, 1]]) * UNITS / side
         return Views(
             _sample(features, pixels),
             box,
+            np.array([*(window[:2] * UNITS), side]) / max(target.whole.size),
             self._negative(features, pixels) if negative else None,
             self._background(target) if target.box is not None and self._options.background else None,
         )

@@ -144,6 +144,8 @@ def run(topics: Path, out: Path, examples: Path | None, **opening: Any) -> None:
 
     if out.suffix.lower() == ".xml":
         raise InputError(f"{out}: runs are written as TREC text, not XML; give a name that doesn't end in .xml")
+    if out.exists() and topics.exists() and out.samefile(topics):
+        raise InputError(f"--out {out} would overwrite the topics")
     wanted, opened = read_topics(topics, examples), _open(**opening)
     with progress_bars() as progress:
         results = opened.run(wanted, progress=progress)
@@ -167,6 +169,8 @@ def evaluate(run: Path, qrels: Path, each: bool, json: bool) -> None:
     scores = average_precisions(ranked, judged)
     if missing := [topic for topic in judged if topic not in ranked]:
         tell(f"warning: {run} lacks {len(missing)} judged topics, such as {missing[0]}; they score 0")
+    if not any(shot in judged.get(topic, ()) for topic in ranked for shot in ranked[topic]):
+        tell(f"warning: no shot of {run} is judged in {qrels}; do their ids differ?")
     mean = sum(scores.values()) / len(scores)
     if json:
         return show_json({"mAP": mean, "topics": scores})

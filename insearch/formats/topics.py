@@ -41,7 +41,9 @@ def _example(where: str, entry: Any, folder: Path) -> Example:
     source, mask = entry.get("image", entry.get("video")), entry.get("mask")
     if not isinstance(source, str) or ("image" in entry and "video" in entry) or not isinstance(mask, str | None):
         raise InputError(f"{where}: an example needs one path under 'image' or 'video', and at most one under 'mask'")
-    return Example(folder / source, entry.get("box"), mask and folder / mask, entry.get("start"), entry.get("end"))
+    return Example(
+        folder / source, entry.get("box"), folder / mask if mask else None, entry.get("start"), entry.get("end")
+    )
 
 
 def _check_keys(where: str, entry: Any, known: tuple[str, ...]) -> None:

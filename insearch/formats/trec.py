@@ -26,14 +26,14 @@ def format_run(results: Mapping[str, Sequence[tuple[str, float]]]) -> str:
 
 def read_run(path: Path) -> Run:
     ranked: dict[str, list[tuple[int, str]]] = {}
-    for topic, shot, rank in _rows(path, "topic Q0 shot rank score tag", 6):
+    for topic, shot, rank in _rows(path, "topic Q0 shot rank score tag", range(5, 7)):
         ranked.setdefault(topic, []).append((rank, shot))
     return {topic: [shot for _, shot in sorted(pairs)] for topic, pairs in ranked.items()}
 
 
 def read_judgements(path: Path) -> Judgements:
     judged: dict[str, dict[str, int]] = {}
-    for topic, shot, relevance in _rows(path, "topic 0 shot relevance", 4):
+    for topic, shot, relevance in _rows(path, "topic 0 shot relevance", range(4, 5)):
         judged.setdefault(topic, {})[shot] = relevance
     return judged
 
@@ -52,15 +52,15 @@ def average_precisions(run: Run, judgements: Judgements) -> dict[str, float]:
     return result
 
 
-def _rows(path: Path, layout: str, most: int) -> Iterator[tuple[str, str, int]]:
+def _rows(path: Path, layout: str, lengths: range) -> Iterator[tuple[str, str, int]]:
     """The first, third and fourth field of each line. A shot's id is percent-encoded, so it holds no separator."""
     empty = True
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        fields = line.split() if most >= len(line.split()) >= 4 else re.findall(r"[^\s,;]+", line)
+        fields = line.split() if len(line.split()) in lengths else re.findall(r"[^\s,;]+", line)
         if not fields:
             continue
         fields = [field.strip('",;') for field in fields]
-        if not 4 <= len(fields) <= most or not re.fullmatch(r"[-+]?\d{1,18}(\.0*)?", fields[3]):
+        if len(fields) not in lengths or not re.fullmatch(r"[-+]?\d{1,18}(\.0*)?", fields[3]):
             raise InputError(f"{path}, line {number}: expected '{layout}', not {line.strip()[:80]!r}")
         empty = False
         yield fields[0], fields[2], int(fields[3].partition(".")[0])

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from insearch.channels.base import Channel
+from insearch.errors import Problem
 from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, extract_all
 from insearch.indexing.plan import Plan, Source
+from insearch.media.files import fingerprint
 from insearch.media.options import MediaOptions
 from insearch.media.stream import Damage, Shot
 from insearch.progress import Progress
-from insearch.store.reader import Problem
 from insearch.store.writer import NewKeyframe, Writer
 
 COMMIT_KEYFRAMES = 256
@@ -61,9 +62,10 @@ class Indexer:
         self._batch: list[tuple[int, Extracted]] = []
         self._committed_at = time.monotonic()
         self._done = self._total = 0.0
+        self._has_table = False
 
     def run(self, plan: Plan) -> Report:
-        self._report.unchanged = len(plan.unchanged)
+        self._report.unchanged, self._has_table = len(plan.unchanged), plan.table is not None
         for problem in plan.skipped:
             self._note("skipped", problem)
         self._total = sum(map(_work, plan.sources.values()))
@@ -85,7 +87,8 @@ class Indexer:
 
     def _handle(self, source: Source, event: Event) -> None:
         if source.path not in self._open:
-            id = self._writer.begin_file(source.path, source.name, source.size, source.mtime_ns, source.shot_table)
+            content = (source.size, source.mtime_ns, None if source.decoded else fingerprint(source.path))
+            id = self._writer.begin_file(source.path, source.name, *content, source.shot_table)
             self._open[source.path] = _OpenFile(id)
         file = self._open[source.path]
         match event:
@@ -93,8 +96,8 @@ class Indexer:
                 file.keyframes += 1
                 self._batch.append((file.id, event))
             case Shot():
-                if not file.shots and source.table_expected and source.spans is None and event.start is not None:
-                    file.warnings.append("no shot table lists it, so its shots were detected")
+                if not file.shots and self._has_table and source.spans is None and event.start is not None:
+                    file.warnings.append("the shot table doesn't list it, so its shots were detected")
                 file.shots += 1
                 name = event.name or source.name + event.suffix
                 frames, times = (event.first_frame, event.last_frame), (event.start, event.end)
@@ -116,9 +119,13 @@ class Indexer:
         if failure is not None:
             self._batch = [entry for entry in self._batch if entry[0] != file.id]
             self._writer.abandon_file(file.id)
+            if self._writer.files_under(source.path):
+                failure += "; its earlier version stays in the index"
             self._note("skipped", Problem(source.path, failure))
             return
         self._writer.finish_file(file.id, source.path)
+        if not file.keyframes:
+            file.warnings.append("it is blank, so nothing can match it")
         if file.warnings:
             self._note("warnings", Problem(source.path, "; ".join(file.warnings)))
         self._report.files += 1

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from insearch.errors import InputError
-from insearch.media.files import Found, find_media
+from insearch.errors import InputError, Problem
+from insearch.media.files import Found, find_media, fingerprint
+from insearch.media.picture import as_picture
 from insearch.media.shot_table import Span, read_shot_table
-from insearch.store.reader import FileRecord, Problem, absolute, encode_name
+from insearch.store.catalogue import CATALOGUE
+from insearch.store.reader import FileRecord, absolute, encode_name
 from insearch.store.writer import Writer
+
+log = logging.getLogger(__name__)
 
 ShotTable = Mapping[str, Sequence[Span]]
 
@@ -42,8 +47,6 @@ class Source:
     mtime_ns: int | None = None
     spans: Sequence[Span] | None = None
     decoded: Decoded | None = None
-    table_expected: bool = False
-    """Whether a video that has no `spans` deserves a warning."""
 
     @property
     def shot_table(self) -> str | None:
@@ -65,6 +68,8 @@ class Plan:
     def add_all(self, media: Media | Iterable[Media]) -> None:
         for one in media if isinstance(media, Iterable) and not isinstance(media, str | np.ndarray) else [media]:
             self._add(one)
+        if self.table is not None:
+            self._check_table(self.table)
 
     def _add(self, media: Media) -> None:
         if isinstance(media, np.ndarray):
@@ -72,6 +77,8 @@ class Plan:
         if isinstance(media, Decoded):
             if not isinstance(media.name, str) or not media.name.strip("/"):
                 raise InputError(f"decoded media need a name, not {media.name!r}")
+            if isinstance(media.frames, np.ndarray):
+                as_picture(media.frames, 1)  # a bad array is refused before any work is done
             known = self.writer.files_under(media.name).get(media.name)
             name = known.name if known else self._free_name(encode_name(media.name), "decoded")
             self.sources[media.name] = Source(media.name, name, decoded=media)
@@ -85,43 +92,61 @@ class Plan:
         for path, known in self.writer.files_under(None).items():
             if known.id not in files or path in self.sources:
                 continue
-            found = next(find_media(Path(path), None), None) if known.size is not None else None
-            spans = self._spans(path) if found else None
-            if not isinstance(found, Found):
-                self.skipped.append(Problem(path, "it can't be read again, so it keeps its earlier vocabulary"))
-            elif known.shot_table and spans is None:
-                self.skipped.append(Problem(path, "give its shot table to read it again; it keeps its vocabulary"))
+            found = next(find_media(Path(path)), None) if known.size is not None else None
+            if isinstance(found, Found):
+                self._read_again(found, known)
             else:
-                self.unchanged.discard(path)
-                self.sources[path] = Source(path, known.name, found.size, found.mtime_ns, spans)
+                self.skipped.append(Problem(path, "it can't be read again, so it keeps its earlier vocabulary"))
 
     def _add_path(self, path: Path) -> None:
-        known = self.writer.files_under(str(path))
-        new = []
-        for found in find_media(path, self.writer.folder):
-            if not isinstance(found, Found):
-                self.skipped.append(Problem(found.file, found.reason))
-            elif found.path in known:
-                self._add_if_changed(found, known[found.path])
+        self.writer.forget_skipped(str(path))
+        indexed, new = self.writer.files_under(str(path)), []
+        for found in find_media(path, CATALOGUE):
+            if isinstance(found, Problem):
+                self.skipped.append(found)
+            elif known := indexed.get(found.path) or self._elsewhere(found):
+                table = _digest(self._spans(found.path)) or known.shot_table
+                if (found.size, found.mtime_ns, table) == (known.size, known.mtime_ns, known.shot_table):
+                    self.unchanged.add(found.path)
+                else:
+                    self._read_again(found, known)
             elif found.path not in self.sources:
                 new.append(found)
         if new:
             root = path if path.is_dir() else path.parent
             prefix = self._prefix(root, new)
             for found in new:
-                self._add_file(found, self._free_name(prefix + encode_name(found.name), root.name))
+                self._read(found, self._free_name(prefix + encode_name(found.name), root.name))
 
-    def _add_if_changed(self, found: Found, known: FileRecord) -> None:
-        table = _digest(self._spans(found.path)) or known.shot_table
-        if (found.size, found.mtime_ns, table) == (known.size, known.mtime_ns, known.shot_table):
-            self.unchanged.add(found.path)
+    def _elsewhere(self, found: Found) -> FileRecord | None:
+        """The record of a file that a link leads to, or that has been moved here; the catalogue follows a move."""
+        if known := self.writer.files_under(found.path).get(found.path):
+            return known
+        gone = self.writer.files_like(found.size, found.mtime_ns, lambda: fingerprint(found.path))
+        for path in sorted(gone, key=lambda path: not path.endswith(f"/{found.name}")):
+            if not os.path.lexists(path):
+                self.writer.move_file(path, found.path)
+                return gone[path]
+        return None
+
+    def _read_again(self, found: Found, known: FileRecord) -> None:
+        if known.shot_table and self._spans(found.path) is None:
+            reason = "reading it again needs its shot table; its earlier version stays in the index"
+            self.skipped.append(Problem(found.path, reason))
         else:
-            self._add_file(found, known.name, had_table=known.shot_table is not None)
+            self.unchanged.discard(found.path)
+            self._read(found, known.name)
 
-    def _add_file(self, found: Found, name: str, had_table: bool = False) -> None:
-        expected = had_table or self.table is not None
-        spans = self._spans(found.path)
-        self.sources[found.path] = Source(found.path, name, found.size, found.mtime_ns, spans, table_expected=expected)
+    def _read(self, found: Found, name: str) -> None:
+        self.sources[found.path] = Source(found.path, name, found.size, found.mtime_ns, self._spans(found.path))
+
+    def _check_table(self, table: ShotTable) -> None:
+        paths = {span.name: source.path for source in self.sources.values() for span in source.spans or ()}
+        for shot, path in self.writer.files_with_shots(list(paths)):
+            if path not in self.sources:
+                raise InputError(f"the table gives {paths[shot]} the shot {shot}, which the index has in {path}")
+        if absent := [name for name in table if name not in self._listed]:
+            log.warning("%d of the shot table's videos aren't among the media, such as %s", len(absent), absent[0])
 
     def _spans(self, path: str) -> Sequence[Span] | None:
         if self.table is None or (name := Path(path).name) not in self.table:

@@ -1,11 +1,14 @@
 """Finding the pictures and videos in a folder."""
 
+import hashlib
 import operator
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from insearch.errors import Problem
 
 _PICTURES = (
     "apng avif bmp dib gif heic heif hif j2k jfif jp2 jpe jpeg jpg jxl mpo pbm pgm png pnm ppm psd qoi tif tiff webp"
@@ -14,8 +17,10 @@ _VIDEOS = (
     "264 265 3g2 3gp asf avi dav divx dv f4v flv h264 h265 hevc ivf m1v m2t m2ts m2v m4v mjpeg mjpg mkv mod mov mp4 "
     "mpe mpeg mpg mts mxf nut ogm ogv qt rm rmvb tod ts vob webm wmv wtv y4m"
 )
-EXTENSIONS = frozenset(f".{extension}" for extension in f"{_PICTURES} {_VIDEOS}".split())
-CATALOGUE = "insearch.sqlite"
+_RAW = tuple(
+    f".{name}" for name in ("3fr", "arw", "cr2", "cr3", "crw", "dng", "nef", "nrw", "orf", "pef", "raf", "rw2", "srw")
+)
+EXTENSIONS = frozenset([*(f".{extension}" for extension in f"{_PICTURES} {_VIDEOS}".split()), *_RAW])
 
 
 class Found(NamedTuple):
@@ -26,46 +31,59 @@ class Found(NamedTuple):
     mtime_ns: int
 
 
-class Skipped(NamedTuple):
-    file: str
-    reason: str
-
-
-def find_media(root: Path, exclude: Path | None = None) -> Iterator[Found | Skipped]:
+def find_media(root: Path, marker: str | None = None) -> Iterator[Found | Problem]:
     """The media files under `root` in order of name, or `root` itself if it is a file.
 
-    Links are followed, and each folder is visited once. Hidden entries, indexes and `exclude` are passed over.
+    Links are followed: each folder is visited once, and by its real path. Hidden entries are passed over, and so are
+    folders that hold a file named `marker`.
     """
-    visited = {_identity(exclude.stat())} if exclude is not None and exclude.is_dir() else set()
+    visited = set()
     stack = [(str(root), root.name, "")]
     while stack:
         path, name, prefix = stack.pop()
         try:
             status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
-            if stat.S_ISREG(status.st_mode):
+            if stat.S_ISREG(status.st_mode) and name.lower().endswith(_RAW):
+                yield Problem(path, "camera raw files aren't read; export it as JPEG or TIFF")
+            elif stat.S_ISREG(status.st_mode):
                 yield Found(path, name, status.st_size, status.st_mtime_ns)
             elif not stat.S_ISDIR(status.st_mode):
-                yield Skipped(path, "not a regular file")
+                yield Problem(path, "not a regular file")
             elif _identity(status) not in visited:
                 visited.add(_identity(status))
-                for entry in reversed(_entries(path)):
+                for entry in reversed(_entries(os.path.realpath(path), marker)):
                     stack.append((entry.path, prefix + entry.name, f"{prefix}{entry.name}/"))
         except OSError as error:
             dangling = isinstance(error, FileNotFoundError) and Path(path).is_symlink()
-            yield Skipped(path, "a link to something that isn't there" if dangling else str(error.strerror).lower())
+            yield Problem(path, "a link to something that isn't there" if dangling else str(error.strerror).lower())
+
+
+def is_named_as_video(path: str) -> bool:
+    return Path(path).suffix[1:].lower() in _VIDEOS.split()
+
+
+def fingerprint(path: str) -> str | None:
+    """A digest of a file's first and last 64 KiB, by which to know it elsewhere; None if it can't be read."""
+    try:
+        with Path(path).open("rb") as file:
+            head = file.read(1 << 16)
+            file.seek(max(len(head), file.seek(0, os.SEEK_END) - (1 << 16)))
+            return hashlib.sha256(head + file.read(1 << 16)).hexdigest()[:32]
+    except OSError:
+        return None
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def _entries(folder: str, marker: str | None) -> list[os.DirEntry[str]]:
     """What is worth a look in a folder, sorted."""
     entries = []
     with os.scandir(folder) as listing:
         for entry in listing:
             name = entry.name
-            if name == CATALOGUE:
+            if name == marker:
                 return []
             if name[0] != "." and (name[name.rfind(".") :].lower() in EXTENSIONS or _may_be_folder(entry)):
                 entries.append(entry)

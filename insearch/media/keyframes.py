@@ -124,10 +124,11 @@ class ViewFinder:
         ended = self._start_view() if self._waiting and self._view is None else self._settle()
         return ended if self._view is None else [*ended, self._view]
 
-    def thin(self, views: list[View], edited: bool) -> list[View]:
+    def thin(self, views: list[View], brief: bool) -> list[View]:
         """The sharpest view of each cluster, and the others that show something more, in order of time.
 
-        In `edited` video, where captions and gestures never rest, only something large gets a fourth keyframe.
+        In a `brief` shot of edited video, where captions and gestures never rest, only something large gets a fourth
+        keyframe.
         """
         if len(views) < 2:
             return views
@@ -138,7 +139,7 @@ class ViewFinder:
         kept = [max(cluster, key=lambda k: views[k].key.sample.sharpness) for cluster in members]
         for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.news):
             nearest = sorted(kept, key=distances[index].__getitem__)[:3]
-            coarse = edited and len(kept) >= _CLUSTERS
+            coarse = brief and len(kept) >= _CLUSTERS
             if not any(self._shows(views[k].key, views[index].key, coarse) for k in nearest):
                 kept.append(index)
         return [views[k] for k in sorted(kept)]

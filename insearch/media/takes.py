@@ -11,6 +11,8 @@ from insearch.media.options import MediaOptions
 from insearch.media.shot_table import Span
 from insearch.media.shots import keep_long_effects, mark_boundaries, takes
 
+_BRIEF = 15.0  # seconds up to which a shot between cuts is about one thing
+
 
 def by_detection(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Event]:
     numbers = itertools.count()
@@ -86,7 +88,7 @@ class _Take:
     def finish(self, edited: bool = True) -> Iterator[Event]:
         self._views += self._finder.finish()
         if not self._is_long():
-            self._views = self._finder.thin(self._views, edited)
+            self._views = self._finder.thin(self._views, edited and self._end - self._began <= _BRIEF)
         yield from self._release()
         yield self._shot(self._last_frame, self._end)
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import os
 import struct
 import zlib
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from insearch.errors import StoreError
+from insearch.native.device import CPU
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -50,9 +50,9 @@ def load_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """Read-only views of the arrays in `path`. The mapping lasts as long as any of them."""
     try:
         with Path(path).open("rb") as file:
-            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            memory = CPU.module.map_file(file.fileno(), os.fstat(file.fileno()).st_size)
         length, checksum, magic = _FOOTER.unpack(memory[-_FOOTER.size :])
-        text = memory[-_FOOTER.size - length : -_FOOTER.size] if magic == MAGIC else None
+        text = memory[-_FOOTER.size - length : -_FOOTER.size].tobytes() if magic == MAGIC else None
         if text is None or zlib.crc32(text) != checksum:
             raise ValueError("it is cut short, damaged or of another kind")
         return {

@@ -26,7 +26,7 @@ def points_of(positions: np.ndarray) -> np.ndarray:
 
 
 def verify(positions: np.ndarray, matches: Matches, tolerance: float) -> np.ndarray:
-    """A record of `score`, `inliers`, `certainty`, `spread` and `homography` for each document of `matches`.
+    """A record with the fields of the native `Verdict` for each document of `matches`.
 
     `positions` has one entry for each probe, and `tolerance` is in the query's units.
     """

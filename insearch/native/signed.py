@@ -16,12 +16,13 @@ MOST_DOCUMENTS = 1 << 16
 PROJECTION_RANGE = 1 << 12
 
 
-def sign(descriptors: np.ndarray, words: np.ndarray, centroids: np.ndarray, projection: np.ndarray) -> np.ndarray:
+def sign(descriptors: np.ndarray, words: np.ndarray, origins: np.ndarray, projection: np.ndarray) -> np.ndarray:
     """The signatures (n, k, 16) of uint8 descriptors in their uint32 `words` (n, k), lowest bit first.
 
-    They are the signs of `projection` (int16, BITS rows, within PROJECTION_RANGE) times the residuals.
+    They are the signs of `projection` (int16, BITS rows, within PROJECTION_RANGE) times the
+    descriptors less their words' `origins`.
     """
-    return CPU.module.sign(descriptors, words, centroids, projection)
+    return CPU.module.sign(descriptors, words, origins, projection)
 
 
 def selective_kernel(radius: int, power: float) -> np.ndarray:

@@ -12,11 +12,13 @@ import numpy as np
 
 from insearch.channels.base import Target
 from insearch.errors import InputError
+from insearch.media.files import is_named_as_video
 from insearch.media.picture import Picture, as_picture, read_mask, read_picture
 from insearch.native.checks import finite, numeric
 
 _NUMBER = r"\s*([-+]?(?:\d+\.?\d*|\.\d+))\s*"
-_TIME = re.compile(rf"{_NUMBER}(?:s|s?-{_NUMBER}s)(?:@(.+))?", re.DOTALL)
+_MOMENT = r"(\d+(?::\d\d){1,2}(?:\.\d+)?s?|(?:\d+\.?\d*|\.\d+)(?:s|(?=-)))"
+_TIME = re.compile(rf"{_MOMENT}(?:-{_MOMENT})?(?:@(.+))?", re.DOTALL)
 _BOX = re.compile(",".join([_NUMBER] * 4))
 
 OVERSHOOT = 0.02
@@ -43,7 +45,7 @@ class Example:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """`FILE`, then optionally `@12.5s` or `@12.5s-15s`, then optionally `@x1,y1,x2,y2` or `@MASK`."""
+        """`FILE`, then optionally `@12.5s`, `@1:02.5` or `@12.5s-15s`, then optionally `@x1,y1,x2,y2` or `@MASK`."""
         # A file's name may hold "@" too, so the file is the longest beginning that exists.
         splits = [len(text), *(at for at in reversed(range(len(text))) if text[at] == "@")]
         at = next((at for at in splits if os.path.isfile(text[:at])), None)  # noqa: PTH113 - never raises
@@ -51,7 +53,7 @@ class Example:
             raise InputError(f"the example {text} names no file that exists")
         example, region = cls(text[:at]), text[at + 1 :]
         if time := _TIME.fullmatch(region):
-            example = cls(text[:at], start=float(time[1]), end=float(time[2]) if time[2] else None)
+            example = cls(text[:at], start=_seconds(time[1]), end=_seconds(time[2]) if time[2] else None)
             region = time[3]
         elif not region and at < len(text):
             raise InputError(f"the example {text} ends in @; a box, a mask or a time must follow")
@@ -72,8 +74,11 @@ class Example:
 
     def _pictures(self, name: str, max_side: int | None) -> list[Picture]:
         if self.start is None and self.end is None:
-            is_array = isinstance(self.source, np.ndarray)
-            return [as_picture(np.asarray(self.source), max_side) if is_array else read_picture(name, max_side)]
+            if isinstance(self.source, np.ndarray):
+                return [as_picture(self.source, max_side)]
+            if is_named_as_video(name):
+                raise InputError(f"{name} is a video; say when the target is seen, as in {name}@12.5s, or with start")
+            return [read_picture(name, max_side)]
         from insearch.media.video import frames_at
 
         label = f"the times of {name}"
@@ -109,6 +114,10 @@ def as_examples(given: ExampleLike | Sequence[ExampleLike]) -> list[Example]:
     ]
 
 
+def _seconds(moment: str) -> float:
+    return sum(float(part) * 60**place for place, part in enumerate(reversed(moment.rstrip("s").split(":"))))
+
+
 def _path(what: str, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{what} must be a path or a NumPy array, not {type(value).__name__}")
@@ -116,7 +125,10 @@ def _path(what: str, value: object) -> str:
 
 
 def _checked_box(box: Sequence[float], name: str, width: int, height: int) -> Box:
-    x1, y1, x2, y2 = finite(f"the box of {name}", numeric(f"the box of {name}", box, 4)).tolist()
+    try:
+        x1, y1, x2, y2 = finite("it", numeric("it", box, 4)).tolist()
+    except InputError as error:
+        raise InputError(f"the box {box!r:.80} of {name} must be four numbers, x1, y1, x2 and y2: {error}") from error
     text = f"box {x1:g},{y1:g},{x2:g},{y2:g}"
     if x2 <= x1 or y2 <= y1:
         raise InputError(f"{text} of {name} is empty; give x1,y1,x2,y2 with x1 < x2 and y1 < y2")

@@ -26,9 +26,10 @@ CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE roots (path BLOB PRIMARY KEY, prefix TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE files (
     id INTEGER PRIMARY KEY AUTOINCREMENT, path BLOB NOT NULL, name TEXT NOT NULL, size INTEGER, mtime_ns INTEGER,
-    shot_table TEXT, state TEXT NOT NULL CHECK (state IN ('pending', 'live', 'deleted')));
+    fingerprint TEXT, shot_table TEXT, state TEXT NOT NULL CHECK (state IN ('pending', 'live', 'deleted')));
 CREATE INDEX files_by_path ON files (path);
 CREATE INDEX files_by_name ON files (name);
+CREATE INDEX files_by_content ON files (size, mtime_ns, fingerprint);
 CREATE INDEX hidden_files ON files (id) WHERE state != 'live';
 CREATE TABLE problems (
     path BLOB PRIMARY KEY, kind TEXT NOT NULL CHECK (kind IN ('skipped', 'warnings')), reason BLOB NOT NULL

@@ -4,14 +4,19 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from insearch.errors import Problem
 from insearch.native.arrayfile import load_arrays
 from insearch.store.catalogue import CATALOGUE, SEGMENTS, read_settings, transaction
 from insearch.store.shelf import Shelf
+
+UNDER = "(path = ? OR (path >= ? AND path < ?))"
+MOST_COPIES = 64
+"""Of one content, that are considered as the origin of a moved file."""
 
 
 class FileRecord(NamedTuple):
@@ -32,11 +37,6 @@ class KeyframeRecord(NamedTuple):
     time: float | None
     width: int
     height: int
-
-
-class Problem(NamedTuple):
-    file: str
-    reason: str
 
 
 class Reader:
@@ -70,14 +70,27 @@ class Reader:
 
     def files_under(self, path: str | None) -> dict[str, FileRecord]:
         """The indexed files that are `path` or lie under it, by their paths; with None, all of them."""
-        query = "SELECT path, id, name, size, mtime_ns, shot_table FROM files WHERE state = 'live'"
-        if path is None:
-            rows = self.db.execute(query)
-        else:
-            stem = os.fsencode(path).rstrip(b"/")
-            bounds = (stem, stem + b"/", stem + b"0")  # "0" follows "/"
-            rows = self.db.execute(f"{query} AND (path = ? OR (path >= ? AND path < ?))", bounds)
-        return {os.fsdecode(row[0]): FileRecord(*row[1:]) for row in rows}
+        return self._files("1") if path is None else self._files(UNDER, *bounds_under(path))
+
+    def files_like(self, size: int, mtime_ns: int, fingerprint: Callable[[], str | None]) -> dict[str, FileRecord]:
+        """The indexed files with this content. `fingerprint` is asked only if the size and time leave any."""
+        alike = "size = ? AND mtime_ns = ?"
+        if not self.db.execute(f"SELECT 1 FROM files WHERE {alike}", (size, mtime_ns)).fetchone():
+            return {}
+        return self._files(f"{alike} AND fingerprint = ? LIMIT {MOST_COPIES}", size, mtime_ns, fingerprint())
+
+    def _files(self, condition: str, *values: object) -> dict[str, FileRecord]:
+        query = f"SELECT path, id, name, size, mtime_ns, shot_table FROM files WHERE state = 'live' AND {condition}"
+        return {os.fsdecode(row[0]): FileRecord(*row[1:]) for row in self.db.execute(query, values)}
+
+    def files_with_shots(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        """Those of the shot ids that are in use, each with its file's path."""
+        rows = self.db.execute(
+            """SELECT s.name, f.path FROM shots s JOIN files f ON f.id = s.file
+               WHERE f.state = 'live' AND s.name IN (SELECT value FROM json_each(?))""",
+            (json.dumps(names),),
+        )
+        return [(name, os.fsdecode(path)) for name, path in rows]
 
     def files_named(self, path: str | os.PathLike[str]) -> list[int]:
         """The indexed files whose name is the relative `path` or lies under it."""
@@ -109,6 +122,12 @@ class Reader:
             arrays = load_arrays(self.folder / SEGMENTS / file)
             return arrays["jpeg"][slice(*arrays["starts"][row : row + 2])].tobytes()
         return None
+
+
+def bounds_under(path: str) -> tuple[bytes, bytes, bytes]:
+    """The values for UNDER, which holds for `path` and for what lies under it."""
+    stem = os.fsencode(path).rstrip(b"/")
+    return stem, stem + b"/", stem + b"0"  # "0" follows "/"
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.errors import StoreError
+from insearch.errors import Problem, StoreError
 from insearch.store.catalogue import SEGMENTS, transaction, write_settings
-from insearch.store.reader import Problem, Reader
+from insearch.store.reader import UNDER, Reader, bounds_under
 
 LOCK = "writer.lock"
 
@@ -35,9 +35,23 @@ class Writer(Reader):
     def add_root(self, path: str, prefix: str) -> None:
         self.db.execute("REPLACE INTO roots VALUES (?, ?)", (os.fsencode(path), prefix))
 
-    def begin_file(self, path: str, name: str, size: int | None, mtime_ns: int | None, shot_table: str | None) -> int:
-        row = (os.fsencode(path), name, size, mtime_ns, shot_table)
-        return self.db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, 'pending')", row).lastrowid or 0
+    def begin_file(
+        self,
+        path: str,
+        name: str,
+        size: int | None,
+        mtime_ns: int | None,
+        fingerprint: str | None,
+        shot_table: str | None,
+    ) -> int:
+        row = (os.fsencode(path), name, size, mtime_ns, fingerprint, shot_table)
+        return self.db.execute("INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, 'pending')", row).lastrowid or 0
+
+    def move_file(self, old: str, new: str) -> None:
+        for table in ("files", "problems"):
+            self.db.execute(
+                f"UPDATE OR REPLACE {table} SET path = ? WHERE path = ?", (os.fsencode(new), os.fsencode(old))
+            )
 
     def add_shot(
         self, file: int, number: int, name: str, frames: tuple[int, int], times: tuple[float | None, float | None]
@@ -57,7 +71,7 @@ class Writer(Reader):
         """Let a file be found, in place of any earlier version of it."""
         self._mark_deleted("path = ? AND state = 'live'", os.fsencode(path))
         self.db.execute("UPDATE files SET state = 'live' WHERE id = ?", (file,))
-        self.forget_problem(path)
+        self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
 
     def abandon_file(self, file: int) -> None:
         self._mark_deleted("id = ?", file)
@@ -66,8 +80,9 @@ class Writer(Reader):
         row = (os.fsencode(problem.file), kind, os.fsencode(problem.reason))
         self.db.execute("REPLACE INTO problems VALUES (?, ?, ?)", row)
 
-    def forget_problem(self, path: str) -> None:
-        self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
+    def forget_skipped(self, path: str) -> None:
+        """For a file or folder that is about to be tried again."""
+        self.db.execute(f"DELETE FROM problems WHERE kind = 'skipped' AND {UNDER}", bounds_under(path))
 
     def _mark_deleted(self, condition: str, *values: object) -> None:
         """The file's row stays as the mark that hides its documents in the segments."""

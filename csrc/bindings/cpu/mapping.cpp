@@ -1,0 +1,32 @@
+// Python's mmap holds a file descriptor for each mapping before 3.13, and an index may have more segments than a
+// process may have descriptors.
+#include <sys/mman.h>
+
+#include "bindings/bind.h"
+
+namespace insearch {
+namespace {
+
+struct Mapping {
+  void* address;
+  size_t size;
+  ~Mapping() { munmap(address, size); }
+};
+
+Array<uint8_t> map_file(int descriptor, size_t size) {
+  require(size > 0, "it is empty");
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  if (address == MAP_FAILED) {
+    PyErr_SetFromErrno(PyExc_OSError);
+    throw py::error_already_set();
+  }
+  const py::capsule owner(new Mapping{address, size}, [](void* mapping) { delete static_cast<Mapping*>(mapping); });
+  Array<uint8_t> bytes(size, static_cast<uint8_t*>(address), owner);
+  bytes.attr("flags").attr("writeable") = false;
+  return bytes;
+}
+
+const Binding binding([](py::module_& module) { module.def("map_file", map_file); });
+
+}  // namespace
+}  // namespace insearch
