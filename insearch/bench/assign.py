@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -69,8 +69,8 @@ def run(settings: Settings) -> Iterator[Row]:
             pictures.append(work.picture(peer.name, peer.search()))
     except ImportError:
         yield work.bulk("faiss", None, note="not installed")
-    yield _flann(work, recall)
-    yield work.bulk(exact_name, exact, queries // (2 if on_gpu else 400))
+    yield _flann(replace(work, truth=Truth(centroids, work.truth.descriptors[::3], exact)), recall)  # it is slow
+    yield work.bulk(exact_name, exact, queries // (2 if on_gpu else 200))
     yield from pictures
 
 
@@ -79,4 +79,4 @@ def _flann(work: _Work, recall: float) -> Row:
     checks = least_setting(search_at, work.truth, recall, 64, 2**15)
     if checks is None:
         return work.bulk("FLANN", None, note=f"doesn't reach recall {recall:.3f}")
-    return work.bulk(f"FLANN, {FLANN_TREES} trees, {checks} checks", search_at(checks), len(work.queries) // 100)
+    return work.bulk(f"FLANN, {FLANN_TREES} trees, {checks} checks", search_at(checks), len(work.queries) // 200)
