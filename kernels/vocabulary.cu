@@ -4,10 +4,14 @@
 #include <vector>
 
 #include "common/parallel.h"
+#include "features_staging.cuh"
 #include "vocabulary_kernels.cuh"
 
 namespace insearch::vocabulary {
 namespace {
+
+constexpr int64_t kBatchBytes = 512 << 20;
+constexpr int64_t kBatchDescriptors = 32768;  // enough to fill most groups in a million words
 
 template <class... Params, class... Args>
 void launch_threads(void (*kernel)(Params...), int64_t threads, Args... args) {
@@ -62,7 +66,9 @@ int shortlist_length(const Forest& forest, const Request& request) {
 
 void search_batch(const Forest& forest, const Request& request, Rows descriptors, int32_t* words, float* distances) {
   const int64_t count = descriptors.count, listed = shortlist_length(forest, request), results = count * request.k;
-  const DeviceArray<char> values(static_cast<const char*>(descriptors.data), count * descriptors.row_bytes());
+  const DeviceArray<char> values(count * descriptors.row_bytes());
+  features::Staging staging;
+  staging.upload(values.data(), descriptors.data, values.size());
   descriptors.data = values.data();
   const DeviceArray<int> shortlists = request.exact ? DeviceArray<int>() : descend(forest, request, descriptors);
   const DeviceArray<Key> keys(count * listed);
@@ -74,6 +80,7 @@ void search_batch(const Forest& forest, const Request& request, Rows descriptors
   const DeviceArray<float> found_distances(results);
   launch_threads(rank, count * kWarp, keys.data(), count, listed, request.k, found_words.data(),
                  found_distances.data());
+  staging.wait();
   found_words.download(words, results);
   found_distances.download(distances, results);
 }
@@ -120,8 +127,9 @@ Searcher::~Searcher() = default;
 
 void Searcher::search(Rows descriptors, const Request& request, int32_t* words, float* distances) const {
   const Forest& forest = state_->forest;
-  const int64_t budget = std::min<int64_t>(state_->card_bytes / 8 / thread_count(), int64_t(512) << 20);
-  const int64_t batch = std::min<int64_t>(budget / bytes_per_descriptor(forest, request, descriptors), 32768);
+  const int64_t budget = std::min<int64_t>(state_->card_bytes / 8 / thread_count(), kBatchBytes);
+  const int64_t batch =
+      std::min<int64_t>(budget / bytes_per_descriptor(forest, request, descriptors), kBatchDescriptors);
   parallel_for(descriptors.count, batch, [&](int64_t begin, int64_t end) {
     search_batch(forest, request, descriptors.slice(begin, end), words + begin * request.k,
                  distances + begin * request.k);
