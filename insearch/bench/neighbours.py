@@ -106,7 +106,8 @@ class FaissPeer:
 def _faiss_search(index: Any, parameters: str) -> Search:
     import faiss
 
-    faiss.ParameterSpace().set_index_parameters(index, parameters)
+    space: Any = faiss.ParameterSpace()  # its type stub lacks the form that takes text
+    space.set_index_parameters(index, parameters)
     return lambda descriptors: index.search(descriptors.astype(np.float32), 1)[1][:, 0]
 
 
