@@ -206,7 +206,7 @@ def run(settings: Settings) -> Iterator[Row]:
         collections = [Collection(60_000, 65_536, False, 16)]
     else:
         collections = [
-            Collection(1_500_000, 1_000_000, False, 32),
+            Collection(1_500_000, 1_000_000, False, 128),
             Collection(150_000, 1_000_000, True, 16),
             Collection(100_000, 16_384, False, 16),
         ]
