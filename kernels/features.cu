@@ -5,7 +5,7 @@
 
 #include "features/keypoint.h"
 #include "features/patch.h"
-#include "features_staging.cuh"
+#include "staging.cuh"
 
 namespace insearch::features {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/parallel.h"
-#include "features_staging.cuh"
+#include "staging.cuh"
 #include "vocabulary_kernels.cuh"
 
 namespace insearch::vocabulary {
@@ -67,7 +67,7 @@ int shortlist_length(const Forest& forest, const Request& request) {
 void search_batch(const Forest& forest, const Request& request, Rows descriptors, int32_t* words, float* distances) {
   const int64_t count = descriptors.count, listed = shortlist_length(forest, request), results = count * request.k;
   const DeviceArray<char> values(count * descriptors.row_bytes());
-  features::Staging staging;
+  Staging staging;
   staging.upload(values.data(), descriptors.data, values.size());
   descriptors.data = values.data();
   const DeviceArray<int> shortlists = request.exact ? DeviceArray<int>() : descend(forest, request, descriptors);

@@ -9,6 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from insearch.bench.pictures import drawn_picture
 from insearch.errors import InputError
 from insearch.native.device import threads
 
@@ -44,7 +45,7 @@ def _extract(photos: list[Path], count: int, seed: int) -> np.ndarray:
     def describe(number: int) -> np.ndarray:
         random = np.random.default_rng([seed, number])
         if not photos:
-            return _root_sift(_drawn(random))
+            return _root_sift(cv2.cvtColor(drawn_picture(2 * number + seed), cv2.COLOR_RGB2GRAY))
         picture = cv2.imread(str(photos[number % len(photos)]), cv2.IMREAD_GRAYSCALE)
         if picture is None:
             return np.empty((0, 128), np.uint8)
@@ -76,12 +77,3 @@ def _warped(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:
     picture = cv2.resize(picture, None, fx=stretch[0], fy=stretch[1])
     picture = cv2.flip(picture, 1) if random.random() < 0.5 else picture
     return 255 - picture if random.random() < 0.5 else picture
-
-
-def _drawn(random: np.random.Generator) -> np.ndarray:
-    """Overlapping polygons whose sizes follow a power law, as the things in a photo do."""
-    picture = np.full((SIDE * 3 // 4, SIDE), 128, np.uint8)
-    for size in np.sort(5 / np.sqrt(random.uniform(0.001, 1, 2500)))[::-1]:
-        corners = random.uniform(0, SIDE, 2) + size * random.standard_normal((4, 2))
-        cv2.fillPoly(picture, [corners.astype(np.int32)], (int(random.integers(256)),), cv2.LINE_AA)
-    return picture

@@ -18,11 +18,11 @@ import numpy as np
 from PIL import Image
 
 from insearch.bench.measure import Row, Settings, timed
+from insearch.bench.pictures import SIZE, drawn_picture
 from insearch.errors import InputError
 from insearch.native.device import CPU, Device, threads
 from insearch.native.features import Extractor, FeatureOptions, Features
 
-SIZE = (768, 576)
 COUNT = 1500
 TOLERANCE = 3
 
@@ -79,18 +79,6 @@ def agreement(before: Features, after: Features, warp: Warp, picture: np.ndarray
     ours, theirs = before.descriptors[in_view].astype(np.float32), after.descriptors.astype(np.float32)
     nearest = ((theirs**2).sum(1) - 2 * ours @ theirs.T).argmin(1)
     return float(near.any(1).mean()), float(near[np.arange(len(near)), nearest].mean())
-
-
-def drawn_picture(seed: int, size: tuple[int, int] = SIZE) -> np.ndarray:
-    """Overlapping shapes of many sizes and colours, whose statistics are close to a photograph's."""
-    random = np.random.default_rng(seed)
-    canvas = np.full((2 * size[1], 2 * size[0], 3), 128, np.uint8)
-    radii = np.sort(7 / np.sqrt(random.uniform(0.002, 1, size[0] * size[1] // 120)))[::-1]
-    for radius in radii:
-        corners = random.uniform(0, canvas.shape[1::-1]) + random.normal(0, radius, (5, 2))
-        colour = (random.uniform(30, 225) + random.normal(0, 20, 3)).tolist()
-        cv2.fillConvexPoly(canvas, cv2.convexHull(corners.astype(np.int32)), colour)
-    return cv2.resize(canvas, size, interpolation=cv2.INTER_AREA)
 
 
 def frames_for(settings: Settings, count: int) -> list[np.ndarray]:

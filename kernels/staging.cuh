@@ -9,7 +9,7 @@
 
 #include "runtime.cuh"
 
-namespace insearch::features {
+namespace insearch {
 
 // A thread has one at a time.
 class Staging {
@@ -84,4 +84,4 @@ class Staging {
   std::vector<Arrival> arrivals_;
 };
 
-}  // namespace insearch::features
+}  // namespace insearch
