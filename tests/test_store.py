@@ -6,13 +6,15 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scenes
+from PIL import Image
 from scenes import confident
 
-from insearch import Index, StoreError
+from insearch import Decoded, Index, StoreError
 from insearch.drawing import emblem, write_video
 from insearch.native.arrayfile import load_arrays, save_arrays
 
@@ -133,6 +135,17 @@ def test_a_moved_index_works_and_a_cut_segment_is_named(collection, tmp_path):
     os.truncate(postings, 1000)
     with pytest.raises(StoreError, match=postings.name):
         Index.open(folder).search(object=EMBLEM)
+
+
+def test_an_index_of_format_1_is_searched_and_added_to(tmp_path):
+    """tests/indexes/1 is never made again: it stands for the indexes that users have."""
+    saved = Path(__file__).parent / "indexes" / "1"
+    index = Index.open(shutil.copytree(saved / "index", tmp_path / "index"))
+    hit = index.search(object=saved / "example.jpg")[0]
+    assert (hit.shot, hit.start, hit.end, hit.confident) == ("film#25", 1, 2, True)
+    assert scenes.overlap(hit.box, [170, 70, 330, 230]) > 0.85 and index.thumbnail(hit).startswith(b"\xff\xd8")
+    index.add(Decoded("added", np.asarray(Image.open(saved / "example.jpg"))))
+    assert confident(index.search(object=saved / "example.jpg")) == ["added", "film#25"]
 
 
 def test_a_mapping_holds_no_descriptor(tmp_path):

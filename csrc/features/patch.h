@@ -286,8 +286,7 @@ INSEARCH_HD void write_root(Team team, Workspace& work, uint8_t* descriptor) {
 }
 
 // `magnification` is the width of a cell in units of the frame.
-// Colour appends 2 x 2 x 8 bins for each opponent
-// channel.
+// Colour appends 2 x 2 x 8 bins for each opponent channel.
 template <class Team>
 INSEARCH_HD void describe_region(Team team, Workspace& work, const Pyramid& pyramid, const Frame& frame,
                                  float magnification, uint8_t* descriptor) {
