@@ -12,8 +12,8 @@ import pytest
 from insearch import DeviceError, InputError
 from insearch.bench import extraction
 from insearch.bench.extraction import WARPS, Warp, agreement
-from insearch.bench.pictures import drawn_picture
 from insearch.bench.measure import Settings
+from insearch.bench.pictures import drawn_picture
 from insearch.native.device import CPU, Device
 from insearch.native.features import Extractor, FeatureOptions, self_check
 

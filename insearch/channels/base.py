@@ -35,7 +35,7 @@ class Target:
         """Which of the points (x, y), in displayed pixels, lie on the target."""
         if self.box is None:
             return np.ones(len(points), bool)
-        inside = ((points >= self.box[:2]) & (points < self.box[2:])).all(axis=1)
+        inside = np.logical_and.reduce((points >= self.box[:2]) & (points < self.box[2:]), axis=1)
         if self.mask is not None:
             x, y = points[inside].astype(int).T
             inside[inside] = self.mask[y, x]
