@@ -177,6 +177,16 @@ def test_a_young_index_retrains_as_it_grows_and_merges_its_segments(tmp_path):
     assert index.search(object=EMBLEM) == at_once.search(object=EMBLEM)
 
 
+def test_an_index_of_many_segments_answers_as_one_does(collection, tmp_path, monkeypatch):
+    monkeypatch.setattr("insearch.indexing.indexer.COMMIT_KEYFRAMES", 2)
+    monkeypatch.setattr("insearch.channels.generations.SEGMENT_FEATURES", (4000, 4000))
+    index = Index.open(tmp_path, create=True)
+    index.add(collection.root / "media")
+    assert words(index)["segments"] > 3 and words(collection.index)["segments"] == 1
+    many, one = ({hit.shot: hit.score for hit in each.search(object=EMBLEM)} for each in (index, collection.index))
+    assert many == pytest.approx(one, rel=1e-4)
+
+
 def test_a_frozen_index_drops_its_descriptors_and_retrains_from_the_media(tmp_path):
     media = tmp_path / "media"
     scenes.photos(media, range(6))

@@ -30,8 +30,10 @@ FROZEN_FEATURES_PER_WORD = 32
 """Fewer, since the collection will go on growing."""
 SAMPLE_PER_WORD = 24
 MOST_SAMPLED = 1 << 23
-SEGMENT_FEATURES = 4_000_000
-"""Building a segment takes about 70 bytes of memory for each."""
+SEGMENT_FEATURES = (1_500_000, 4_000_000)
+SEGMENTS = 8
+"""A segment may hold one in SEGMENTS of the features, within those bounds. Each segment adds to a query's time, and
+building one takes about 70 bytes of memory a feature."""
 MERGE_FACTOR = 4
 
 
@@ -169,7 +171,7 @@ class Generations:
                 progress("assigning words", done / new.facts["features"])
 
         self._shelf.drop([old, *self._postings(old)])
-        for rows in _gather(encoded()):
+        for rows in _gather(encoded(), _capacity(new.facts["features"])):
             self._add_postings(new, rows)
 
     def _add_postings(self, generation: Segment, rows: Rows) -> None:
@@ -182,12 +184,14 @@ class Generations:
     def _merge(self, generation: Segment) -> None:
         """Join small segments of about one size, so that each feature is rewritten only a few times."""
         tiers = collections.defaultdict(list)
-        for segment in self._postings(generation):
-            if segment.facts["features"] <= SEGMENT_FEATURES // 2:
+        postings = self._postings(generation)
+        capacity = _capacity(sum(segment.facts["features"] for segment in postings))
+        for segment in postings:
+            if segment.facts["features"] <= capacity // 2:
                 tiers[int(math.log(segment.facts["features"], MERGE_FACTOR))].append(segment)
         for segments in tiers.values():
             if len(segments) >= MERGE_FACTOR:
-                for rows in _gather(map(self._read_postings, segments)):
+                for rows in _gather(map(self._read_postings, segments), capacity):
                     self._add_postings(generation, rows)
                 self._shelf.drop(segments)
 
@@ -205,13 +209,17 @@ def _encode(codebook: Codebook, raw: Rows) -> Rows:
     return Rows(raw.documents.copy(), raw.lengths.copy(), [words[:, 0], signatures[:, 0], positions.copy()])
 
 
-def _gather(parts: Iterable[Rows]) -> Iterator[Rows]:
+def _capacity(features: int) -> int:
+    return min(max(features // SEGMENTS, SEGMENT_FEATURES[0]), SEGMENT_FEATURES[1])
+
+
+def _gather(parts: Iterable[Rows], capacity: int) -> Iterator[Rows]:
     """`parts`, joined into as few as fit in a segment each."""
     held: list[Rows] = []
     features = documents = 0
     for part in parts:
         features, documents = features + len(part.columns[0]), documents + len(part.documents)
-        if held and (features > SEGMENT_FEATURES or documents > MOST_DOCUMENTS):
+        if held and (features > capacity or documents > MOST_DOCUMENTS):
             yield _drain(held)
             features, documents = len(part.columns[0]), len(part.documents)
         held.append(part)

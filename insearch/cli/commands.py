@@ -117,6 +117,9 @@ def search(folder: Path, device: str, options: dict[str, str], html: Path | None
       photo.jpg   photo.jpg@x1,y1,x2,y2   photo.jpg@mask.png
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
+    if device == "auto":
+        device = "cpu"
+        tell("device auto chose cpu: one search is over before a GPU would have started")
     opened = _open(folder, device=device, options=options)
     hits = opened.search(**query)
     if html is not None:

@@ -16,7 +16,7 @@ from insearch.media.stream import Damage, Shot
 from insearch.progress import Progress
 from insearch.store.writer import NewKeyframe, Writer
 
-COMMIT_KEYFRAMES = 256
+COMMIT_KEYFRAMES = 128
 COMMIT_SECONDS = 15
 ROUND_FILES = 4096
 ROUND_BYTES = 16 << 30
