@@ -22,7 +22,7 @@ from insearch.indexing.plan import Source
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
 from insearch.media.stream import Damage, Keyframe, Shot, read_frames, read_media
-from insearch.native.device import threads
+from insearch.native.device import CPU, threads
 
 THUMBNAIL_SIDE = 256
 THUMBNAIL_QUALITY = 70
@@ -100,6 +100,7 @@ def extract_all(
         stop.set()
         readers.shutdown(cancel_futures=True)
         extractors.shutdown(cancel_futures=True)
+        CPU.module.return_free_memory()
 
 
 def _read(

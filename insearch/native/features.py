@@ -132,7 +132,7 @@ def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:
     grey = picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
     if min(grey.shape) < 3:
         return np.empty((0, 6), np.float32)
-    mser = cv2.MSER.create(  # under its default diversity, OpenCV 4 drops most regions
+    mser = cv2.MSER.create(  # under its default diversity, OpenCV 5.0 drops most regions
         delta=3, min_area=24, max_area=max(grey.size // 20, 1000), max_variation=0.5, min_diversity=0
     )
     regions, boxes = mser.detectRegions(grey)

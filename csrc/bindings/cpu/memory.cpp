@@ -1,8 +1,11 @@
-// Python's mmap holds a file descriptor for each mapping before 3.13, and an index may have more segments than a
-// process may have descriptors.
+// Two services of the operating system that Python lacks.
 #include <sys/mman.h>
 
 #include "bindings/bind.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace insearch {
 namespace {
@@ -13,6 +16,8 @@ struct Mapping {
   ~Mapping() { munmap(address, size); }
 };
 
+// Python's mmap holds a file descriptor for each mapping before 3.13, and an index may have more segments than a
+// process may have descriptors.
 Array<uint8_t> map_file(int descriptor, size_t size) {
   require(size > 0, "it is empty");
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
@@ -26,7 +31,17 @@ Array<uint8_t> map_file(int descriptor, size_t size) {
   return bytes;
 }
 
-const Binding binding([](py::module_& module) { module.def("map_file", map_file); });
+// glibc keeps what a thread has freed for that thread's arena, even after the thread has ended.
+void return_free_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+const Binding binding([](py::module_& module) {
+  module.def("map_file", map_file);
+  module.def("return_free_memory", return_free_memory);
+});
 
 }  // namespace
 }  // namespace insearch
