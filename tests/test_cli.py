@@ -93,6 +93,7 @@ def test_help_imports_nothing_heavy():
         ("index {tmp}/none --index {tmp}/new", "no such file"),
         ("index {root}/media --index {root}", "something other than an index"),
         ("index {tmp} --index {tmp}/new", "nothing in"),
+        ("search --index {index} --object {example} --html {tmp}/a.jpg", "named like a photo"),
         ("demo --out {root}", "holds other files"),
         ("shots {root}/example.png", "still picture"),
         ("eval {tmp}/none {tmp}/none", "can't read"),

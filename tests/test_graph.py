@@ -152,3 +152,8 @@ def test_self_check_passes_a_sound_device_and_fails_a_wrong_one(device):
     faulty = SimpleNamespace(Graph=lambda vectors, k: device.module.Graph(vectors + 0.01, k))
     with pytest.raises(DeviceError):
         self_check(Device("cuda", "faulty", faulty))
+
+
+def test_several_rankings_may_be_nested_lists():
+    graph, scores = KnnGraph(np.array([[1.0, 0], [1, 1]]), device="cpu"), [[1, 2], [3, 4]]
+    np.testing.assert_array_equal(graph.propagate(scores), graph.propagate(np.array(scores)))

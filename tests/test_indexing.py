@@ -90,6 +90,15 @@ def test_moved_and_linked_files_keep_their_ids_and_are_not_read_again(tmp_path):
     assert {hit.shot: hit.file for hit in hits[:2]} == {"2.jpg": str(new / "2.jpg"), "5.jpg": str(new / "renamed.jpg")}
 
 
+def test_a_move_that_changes_times_makes_no_second_copy(tmp_path):
+    scenes.photos(tmp_path / "old", [2])
+    index = Index.open(tmp_path / "index", create=True)
+    index.add(tmp_path / "old")
+    os.utime((tmp_path / "old").rename(tmp_path / "new") / "2.jpg", (5, 5))
+    assert index.add(tmp_path / "new").files == 1
+    assert [(hit.shot, hit.file) for hit in index.search(object=EMBLEM)] == [("2.jpg", str(tmp_path / "new/2.jpg"))]
+
+
 def test_a_file_of_the_same_size_and_time_is_not_taken_for_a_moved_one(tmp_path):
     index = Index.open(tmp_path / "index", create=True)
     for seed in range(2):

@@ -131,6 +131,15 @@ def test_a_shared_watermark_is_no_match_unless_it_is_the_target(tmp_path, text, 
     assert len(confident(index.search(object=Example(*marked(20))))) == 6
 
 
+def test_a_target_that_stays_in_place_and_is_mostly_hidden_is_confident(tmp_path):
+    scene = street(0)
+    hidden = scene.copy()
+    hidden.paste(street(1).crop((0, 0, 400, 480)), (265, 0))
+    index = Index.open(tmp_path, create=True)
+    index.add(Decoded("hidden", np.asarray(hidden)))
+    assert confident(index.search(object=Example(np.asarray(scene), (200, 150, 480, 470)))) == ["hidden"]
+
+
 def test_a_hit_never_vouches_for_itself(tmp_path):
     Index.open(tmp_path, create=True).add(np.asarray(street(0, scenes.SIZE)))
     view = np.asarray(street(0, scenes.SIZE).rotate(30))

@@ -28,6 +28,9 @@ DRAFT_WORDS = 256
 FEATURES_PER_WORD = 64
 FROZEN_FEATURES_PER_WORD = 32
 """Fewer, since the collection will go on growing."""
+FEW_WORDS = 512
+LEAST_FEATURES_PER_WORD = 12
+"""A tiny collection gets finer words, up to FEW_WORDS, since coarse ones pair too many features by chance."""
 SAMPLE_PER_WORD = 24
 MOST_SAMPLED = 1 << 23
 SEGMENT_FEATURES = (1_500_000, 4_000_000)
@@ -149,10 +152,11 @@ class Generations:
     def _train(self, state: str, progress: Progress) -> Segment:
         count = self._count_raw()
         per_word = FROZEN_FEATURES_PER_WORD if state == "frozen" else FEATURES_PER_WORD
-        words = self._options.size or min(max(count // per_word, 1), 1 << 20)
+        few = min(count // LEAST_FEATURES_PER_WORD, FEW_WORDS)
+        words = self._options.size or min(max(count // per_word, few, 1), 1 << 20)
         if state == "draft":
             words = min(words, DRAFT_WORDS)
-        size = max(min(words * SAMPLE_PER_WORD, MOST_SAMPLED), words)
+        size = max(min(words * SAMPLE_PER_WORD, MOST_SAMPLED, count), words)
         sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, size, self._shelf)
         if len(sample) < size and not self._options.size:  # most descriptors are copies
             words = max(words * len(sample) // size, 1)

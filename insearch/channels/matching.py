@@ -34,9 +34,11 @@ TOLERANCE = 0.044
 """The error that an inlier may have, as a fraction of the target's diagonal."""
 LEAST_SPREAD = 0.05
 """Of the shorter side of what both pictures show. Inliers in a narrower band may be an edge or a watermark."""
-LEAST_SPREAD_IN_PLACE = 0.14
+LEAST_SPREAD_IN_PLACE = 0.11
 IN_PLACE = 12
 """The same for inliers within so many units of where they are in the example's frame, as a channel's logo would be."""
+WHOLE_FRAME = (0.4 * UNITS, 0.8 * UNITS)
+"""The sides from which a target may take in such a logo unasked. A smaller box means what it holds."""
 LOCATED = 4
 """The inliers that make a box worth showing."""
 SEED_SHARE = 0.5
@@ -208,7 +210,8 @@ def _least_spread(shape: _Shape, verdicts: np.ndarray) -> np.ndarray:
     side = shape.sides.min()
     shared = side / np.maximum(side * verdicts["zoom"] / (0.75 * UNITS), 1)  # less in a close-up of one part
     moved = shape.window[:2] + shape.window[2] * verdicts["centres"][:, :2] - verdicts["centres"][:, 2:]
-    return shared * np.where(np.hypot(*moved.T) < IN_PLACE, LEAST_SPREAD_IN_PLACE, LEAST_SPREAD)
+    overlay = (np.hypot(*moved.T) < IN_PLACE) & (np.sort(shape.sides) * shape.window[2] > WHOLE_FRAME).all()
+    return shared * np.where(overlay, LEAST_SPREAD_IN_PLACE, LEAST_SPREAD)
 
 
 def _level_off(values: np.ndarray, limit: float) -> np.ndarray:

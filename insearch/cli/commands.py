@@ -117,6 +117,10 @@ def search(folder: Path, device: str, options: dict[str, str], html: Path | None
       photo.jpg   photo.jpg@x1,y1,x2,y2   photo.jpg@mask.png
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
+    from insearch.media.files import EXTENSIONS
+
+    if html is not None and html.suffix.lower() in EXTENSIONS:
+        raise InputError(f"--html {html} is named like a photo or a video; give a name that ends in .html")
     if device == "auto":
         device = "cpu"
         tell("device auto chose cpu: one search is over before a GPU would have started")

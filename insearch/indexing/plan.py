@@ -122,7 +122,7 @@ class Plan:
         """The record of a file that a link leads to, or that has been moved here; the catalogue follows a move."""
         if known := self.writer.files_under(found.path).get(found.path):
             return known
-        gone = self.writer.files_like(found.size, found.mtime_ns, lambda: fingerprint(found.path))
+        gone = self.writer.files_like(found.size, lambda: fingerprint(found.path))
         for path in sorted(gone, key=lambda path: not path.endswith(f"/{found.name}")):
             if not os.path.lexists(path):
                 self.writer.move_file(path, found.path)

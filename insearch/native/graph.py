@@ -57,7 +57,8 @@ class KnnGraph:
 
         `scores` has shape (n,), or (n, m) for m rankings. A node without edges keeps its score.
         """
-        scores = numeric("scores", scores, self.size, *([None] if getattr(scores, "ndim", 1) == 2 else []))
+        nested = isinstance(scores, list | tuple) and scores and np.iterable(scores[0])
+        scores = numeric("scores", scores, self.size, *([None] if nested or getattr(scores, "ndim", 1) == 2 else []))
         if not isinstance(alpha, numbers.Real) or not 0 <= float(alpha) <= MOST_ALPHA:
             raise InputError(f"alpha must be from 0 to {MOST_ALPHA}, not {alpha!r}")
         result = finite("scores", scores.astype(np.float64))

@@ -29,7 +29,7 @@ CREATE TABLE files (
     fingerprint TEXT, shot_table TEXT, state TEXT NOT NULL CHECK (state IN ('pending', 'live', 'deleted')));
 CREATE INDEX files_by_path ON files (path);
 CREATE INDEX files_by_name ON files (name);
-CREATE INDEX files_by_content ON files (size, mtime_ns, fingerprint);
+CREATE INDEX files_by_content ON files (size, fingerprint);
 CREATE INDEX hidden_files ON files (id) WHERE state != 'live';
 CREATE TABLE problems (
     path BLOB PRIMARY KEY, kind TEXT NOT NULL CHECK (kind IN ('skipped', 'warnings')), reason BLOB NOT NULL

@@ -72,12 +72,11 @@ class Reader:
         """The indexed files that are `path` or lie under it, by their paths; with None, all of them."""
         return self._files("1") if path is None else self._files(UNDER, *bounds_under(path))
 
-    def files_like(self, size: int, mtime_ns: int, fingerprint: Callable[[], str | None]) -> dict[str, FileRecord]:
-        """The indexed files with this content. `fingerprint` is asked only if the size and time leave any."""
-        alike = "size = ? AND mtime_ns = ?"
-        if not self.db.execute(f"SELECT 1 FROM files WHERE {alike}", (size, mtime_ns)).fetchone():
+    def files_like(self, size: int, fingerprint: Callable[[], str | None]) -> dict[str, FileRecord]:
+        """The indexed files that seem to have this content. `fingerprint` is asked only if one has the size."""
+        if not self.db.execute("SELECT 1 FROM files WHERE size = ?", (size,)).fetchone():
             return {}
-        return self._files(f"{alike} AND fingerprint = ? LIMIT {MOST_COPIES}", size, mtime_ns, fingerprint())
+        return self._files(f"size = ? AND fingerprint = ? LIMIT {MOST_COPIES}", size, fingerprint())
 
     def _files(self, condition: str, *values: object) -> dict[str, FileRecord]:
         query = f"SELECT path, id, name, size, mtime_ns, shot_table FROM files WHERE state = 'live' AND {condition}"
