@@ -131,7 +131,7 @@ class Matcher:
         )
 
     def _match_example(self, views: Views) -> np.ndarray:
-        options, count = self._options, len(views.target.positions)
+        options, norm = self._options, _norm(len(views.target.positions))
         outline = views.box[[[0, 1], [2, 1], [2, 3], [0, 3]]]
         shape = _Shape(outline, views.box[2:] - views.box[:2], views.window)
 
@@ -142,10 +142,10 @@ class Matcher:
         if views.negative is not None:
             negative = self._match(query(views.negative), shape, options.shortlist // 2)
             strength = np.maximum(strength, NEGATIVE_WEIGHT * negative)
-        strength /= (count + FEW_FEATURES) ** 0.5
+        strength /= norm
         if views.background is not None:
             scores = self._corpus.score(query(views.background)) * self._allowed
-            strength += _level_off(options.background * scores / (count + FEW_FEATURES) ** 0.5, BACKGROUND_LIMIT)
+            strength += _level_off(options.background * scores / norm, BACKGROUND_LIMIT)
         return strength
 
     def _expand(self, totals: np.ndarray) -> np.ndarray:
@@ -162,7 +162,7 @@ class Matcher:
                 shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
                 strength = self._match(query, shape, self._options.shortlist // 2, row)
                 strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
-                gains += _level_off(strength / (len(points) + FEW_FEATURES) ** 0.5, EXPANSION_LIMIT)
+                gains += _level_off(strength / _norm(len(points)), EXPANSION_LIMIT)
         return gains / max(len(seeds), 1) ** 0.5
 
     def _match(self, query: Query, shape: _Shape, batch: int, seed: int | None = None) -> np.ndarray:
@@ -199,6 +199,10 @@ class Matcher:
         rows = rows[better]
         self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
         self._outlines[rows], self._expanded[rows] = outlines[better], seed is not None
+
+
+def _norm(features: int) -> float:
+    return (features + FEW_FEATURES) ** 0.5
 
 
 def _same_place(outlines: np.ndarray, others: np.ndarray) -> np.ndarray:

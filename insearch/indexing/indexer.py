@@ -119,7 +119,7 @@ class Indexer:
         if failure is not None:
             self._batch = [entry for entry in self._batch if entry[0] != file.id]
             self._writer.abandon_file(file.id)
-            if self._writer.files_under(source.path):
+            if self._writer.file_at(source.path):
                 failure += "; its earlier version stays in the index"
             self._note("skipped", Problem(source.path, failure))
             return

@@ -79,7 +79,7 @@ class Plan:
                 raise InputError(f"decoded media need a name, not {media.name!r}")
             if isinstance(media.frames, np.ndarray):
                 as_picture(media.frames, 1)  # a bad array is refused before any work is done
-            known = self.writer.files_under(media.name).get(media.name)
+            known = self.writer.file_at(media.name)
             name = known.name if known else self._free_name(encode_name(media.name), "decoded")
             self.sources[media.name] = Source(media.name, name, decoded=media)
         elif not isinstance(media, str | os.PathLike) or not os.fspath(media):
@@ -120,7 +120,7 @@ class Plan:
 
     def _elsewhere(self, found: Found) -> FileRecord | None:
         """The record of a file that a link leads to, or that has been moved here; the catalogue follows a move."""
-        if known := self.writer.files_under(found.path).get(found.path):
+        if known := self.writer.file_at(found.path):
             return known
         gone = self.writer.files_like(found.size, lambda: fingerprint(found.path))
         for path in sorted(gone, key=lambda path: not path.endswith(f"/{found.name}")):

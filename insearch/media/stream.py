@@ -24,13 +24,13 @@ __all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames",
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[float], None]
+OnFraction = Callable[[float], None]
 
 _FRAMES_PER_REPORT = 25
 
 
 def read_media(
-    path: FilePath, options: MediaOptions, spans: Sequence[Span] | None = None, progress: Progress | None = None
+    path: FilePath, options: MediaOptions, spans: Sequence[Span] | None = None, progress: OnFraction | None = None
 ) -> Iterator[Event]:
     """The shots of a file, each after its keyframes, and any damage. `spans` replace shot detection in a video.
 
@@ -60,7 +60,7 @@ def read_frames(frames: Iterable[tuple[float, np.ndarray]], options: MediaOption
     return by_detection(numbered(with_ends(_checked(frames, options))), options)
 
 
-def detect_shots(path: FilePath, options: MediaOptions, progress: Progress | None = None) -> list[Shot]:
+def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
     """The shots between a video's cuts and gradual transitions. Damage is logged as a warning."""
     with reading(path):
         media = open_media(path, options.max_side, quick=True)
@@ -80,7 +80,7 @@ def detect_shots(path: FilePath, options: MediaOptions, progress: Progress | Non
     return shots
 
 
-def _frames(path: FilePath, media: Video | Animation, progress: Progress | None) -> Iterator[Frame]:
+def _frames(path: FilePath, media: Video | Animation, progress: OnFraction | None) -> Iterator[Frame]:
     frame = None
     for frame in _guarded(path, media):
         if progress and frame.number % _FRAMES_PER_REPORT == 0:

@@ -72,6 +72,9 @@ class Reader:
         """The indexed files that are `path` or lie under it, by their paths; with None, all of them."""
         return self._files("1") if path is None else self._files(UNDER, *bounds_under(path))
 
+    def file_at(self, path: str) -> FileRecord | None:
+        return self._files("path = ?", os.fsencode(path)).get(path)
+
     def files_like(self, size: int, fingerprint: Callable[[], str | None]) -> dict[str, FileRecord]:
         """The indexed files that seem to have this content. `fingerprint` is asked only if one has the size."""
         if not self.db.execute("SELECT 1 FROM files WHERE size = ?", (size,)).fetchone():
