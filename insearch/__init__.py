@@ -4,7 +4,7 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from insearch.errors import DeviceError, InputError, InsearchError, MediaError, StoreError
+from insearch.errors import DeviceError, InputError, InsearchError, MediaError, ModelError, StoreError
 
 if TYPE_CHECKING:
     from insearch.index import Index
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Decoded", "DeviceError", "Example", "Hit", "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph",
-    "MediaError", "Probes", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
+    "MediaError", "ModelError", "Probes", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.

@@ -37,5 +37,9 @@ class StoreError(InsearchError):
     """An index is missing, damaged, of a newer format, or held by another writer."""
 
 
+class ModelError(InsearchError):
+    """A model can't be had, is damaged, or isn't the one that built the index."""
+
+
 class DeviceError(InsearchError):
     """A GPU was asked for and doesn't work."""

@@ -14,12 +14,13 @@ from insearch.channels.base import KINDS, Channel, Target
 from insearch.errors import InputError, NoFeaturesError
 from insearch.formats.trec import DEPTH
 from insearch.media.picture import FilePath
+from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
 from insearch.presets import CHANNELS, Configuration
 from insearch.progress import Progress, silent
 from insearch.search.example import ExampleLike, as_examples
-from insearch.search.ranking import FUSION_DEPTH, Hit, rank
+from insearch.search.ranking import Hit, rank
 from insearch.store.catalogue import FORMAT, create_folder, write_settings
 from insearch.store.reader import Reader, absolute, reading
 
@@ -42,7 +43,8 @@ class Index:
         self.folder, self._configuration = folder, configuration
         sections = configuration.sections()
         self._media = sections["media"]
-        self._channels = {name: CHANNELS[name](sections[name], device) for name in configuration.channels}
+        runtime = Runtime(device, sections["inference"])
+        self._channels = {name: CHANNELS[name](sections[name], runtime) for name in configuration.channels}
 
     @classmethod
     def open(
@@ -154,13 +156,12 @@ class Index:
         return queries
 
     def _answer(self, queries: Mapping[tuple[str, str], Any], within: FilePath | None, top: int) -> list[Hit]:
-        depth = top if len(queries) == 1 else max(top, FUSION_DEPTH)
         with reading(self.folder) as reader:
             if reader.is_empty():
                 raise InputError(f"the index in {self.folder} holds no media yet")
             commit, files = reader.settings()["commit"], _files_within(reader, within)
             parts = {
-                (kind, name): self._channels[name].search(reader.shelf(name), commit, query, files, depth)
+                (kind, name): self._channels[name].search(reader.shelf(name), commit, query, files)
                 for (kind, name), query in queries.items()
             }
             return rank(reader, parts, top)

@@ -13,6 +13,7 @@ from insearch.channels.base import Channel
 from insearch.channels.words import WordsChannel
 from insearch.errors import InputError
 from insearch.media.options import MediaOptions
+from insearch.models.runtime import InferenceOptions
 
 CHANNELS: dict[str, type[Channel]] = {"words": WordsChannel}
 
@@ -64,7 +65,8 @@ class Configuration:
 
     def sections(self) -> dict[str, Any]:
         """The options dataclass of `media` and of each channel."""
-        defaults = {"media": MediaOptions()} | {name: CHANNELS[name].Options() for name in self.channels}
+        defaults = {"media": MediaOptions(), "inference": InferenceOptions()}
+        defaults |= {name: CHANNELS[name].Options() for name in self.channels}
         chosen = {**PRESETS[self.preset].options, **self.options}
         _check_known("option", list(chosen), dict(_flatten(defaults)))
         return {name: _apply(section, f"{name}.", chosen) for name, section in defaults.items()}

@@ -1,13 +1,14 @@
 """What the indexer and the search know of a channel."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from insearch.media.picture import Picture
+from insearch.models.runtime import Runtime
 from insearch.progress import Progress
 from insearch.store.shelf import Shelf
 
@@ -42,18 +43,30 @@ class Target:
         return inside
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """A channel's answer: one row for each keyframe that it has something to say about, best first."""
+class Findings(NamedTuple):
+    """What a channel can tell of some rows of its evidence."""
 
-    documents: np.ndarray
-    scores: np.ndarray
-    """From 0 to 1."""
     confident: np.ndarray
     boxes: np.ndarray
     """(x1, y1, x2, y2) as fractions of the keyframe's longer side, not clipped; NaN where the target wasn't located."""
     details: dict[str, np.ndarray]
     """The channel's own figures, for a hit's `evidence`."""
+    times: np.ndarray | None = None
+    """Seconds, where the moment isn't the keyframe's own."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A channel's answer, in any order. It has rows for all that it can score, so that fusion can look any shot up.
+
+    A keyframe may have several rows, as it may have several faces, or none.
+    """
+
+    documents: np.ndarray
+    odds: np.ndarray
+    """The natural logarithm of the odds that the row shows the target. Minus infinity leaves the row out."""
+    explain: Callable[[np.ndarray], Findings]
+    """Asked only about the rows that become hits, within the same transaction."""
 
 
 class Channel(abc.ABC):
@@ -63,9 +76,19 @@ class Channel(abc.ABC):
     """A frozen dataclass, whose fields users set as `CHANNEL.FIELD`."""
     pinned: ClassVar[tuple[str, ...]]
     """Prefixes of the options that shape what is stored. An index keeps the values that it was made with."""
+    kinds: ClassVar[tuple[str, ...]]
+    """The kinds of example that it is meant for."""
 
     @abc.abstractmethod
-    def __init__(self, options: Any, device: str) -> None: ...
+    def __init__(self, options: Any, runtime: Runtime) -> None:
+        """Cheap: it loads no model."""
+
+    def load(self) -> dict[str, str]:
+        """Get the models ready, once, before `extract` or `prepare`. Returns what identifies each, by its role.
+
+        An index records these, and refuses to mix them. Raises `ModelError` if a model can't be had.
+        """
+        return {}
 
     @abc.abstractmethod
     def extract(self, pictures: Sequence[Picture]) -> Sequence[Any]:
@@ -95,8 +118,8 @@ class Channel(abc.ABC):
         """
 
     @abc.abstractmethod
-    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None, depth: int) -> Evidence:
-        """The best `depth` or more shots for all that `prepare` gave for one kind, among `files` if given.
+    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None) -> Evidence:
+        """The evidence for all that `prepare` gave for one kind, among `files` if given.
 
         What is opened from the shelf may be kept for as long as `commit` stays the same.
         """

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Evidence
+from insearch.channels.base import Evidence, Findings
 from insearch.channels.corpus import Corpus, Query
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
@@ -47,9 +47,7 @@ SAME_PLACE = 0.25
 """How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
 SURE_SHARE = 0.1
 """Verification goes on, in batches that double, while this share of a batch is confident."""
-ROWS_PER_SHOT = 20
-LEAST_ROWS = 2000
-"""The keyframes that are put forward for each shot that is asked for, and at the least."""
+MOST_VERIFIED = 20_000
 
 
 @dataclass(frozen=True)
@@ -107,9 +105,8 @@ class _Shape(NamedTuple):
 class Matcher:
     """The state of one search. Each row remembers its most certain verdict."""
 
-    def __init__(self, corpus: Corpus, options: MatchingOptions, allowed: np.ndarray, depth: int) -> None:
+    def __init__(self, corpus: Corpus, options: MatchingOptions, allowed: np.ndarray) -> None:
         self._corpus, self._options, self._allowed = corpus, options, allowed
-        self._rows = max(depth * ROWS_PER_SHOT, LEAST_ROWS)
         self._certainty, self._inliers = np.zeros(len(corpus), np.float32), np.zeros(len(corpus), np.int32)
         self._outlines = np.zeros((len(corpus), 4, 2), np.float32)
         self._expanded = np.zeros(len(corpus), bool)
@@ -118,17 +115,15 @@ class Matcher:
     def run(self, examples: Sequence[Views]) -> Evidence:
         totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
         totals += self._expand(totals)
-        rows = _best(totals, self._rows)
+        with np.errstate(divide="ignore"):
+            return Evidence(self._corpus.documents, np.log(totals / HALF_SCORE), self._explain)
+
+    def _explain(self, rows: np.ndarray) -> Findings:
         outlines = self._outlines[rows] / UNITS
         boxes = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
         boxes[self._inliers[rows] < LOCATED] = np.nan
-        return Evidence(
-            self._corpus.documents[rows],
-            totals[rows].astype(float) / (totals[rows].astype(float) + HALF_SCORE),
-            self._certainty[rows] >= self._options.certainty,
-            boxes,
-            {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]},
-        )
+        details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
+        return Findings(self._certainty[rows] >= self._options.certainty, boxes, details)
 
     def _match_example(self, views: Views) -> np.ndarray:
         options, norm = self._options, _norm(len(views.target.positions))
@@ -171,7 +166,7 @@ class Matcher:
         if seed is not None:
             scores[seed] = 0
         strength = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
-        waiting = _best(scores, max(batch, self._rows) if seed is None else batch)
+        waiting = _best(scores, max(batch, MOST_VERIFIED) if seed is None else batch)
         while batch and len(waiting):
             rows, waiting, batch = waiting[:batch], waiting[batch:], 2 * batch
             verdicts = self._corpus.verify(query, rows, TOLERANCE * np.hypot(*shape.sides))

@@ -13,6 +13,7 @@ from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
+from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions, Features
 from insearch.native.geometry import UNITS, pack_positions
 from insearch.progress import Progress
@@ -36,10 +37,11 @@ class WordsOptions(MatchingOptions):
 class WordsChannel(Channel):
     Options = WordsOptions
     pinned = ("features.",)
+    kinds = ("object", "place")
 
-    def __init__(self, options: WordsOptions, device: str) -> None:
-        self._options, self._device = options, device
-        self._extractor = Extractor(options.features, device)
+    def __init__(self, options: WordsOptions, runtime: Runtime) -> None:
+        self._options, self._device = options, runtime.device
+        self._extractor = Extractor(options.features, runtime.device)
         self._opened: tuple[str, Corpus] | None = None
 
     def extract(self, pictures: Sequence[Picture]) -> list[Sample]:
@@ -68,13 +70,13 @@ class WordsChannel(Channel):
             raise NoFeaturesError(f"{part}{targets[0].name} has no features: it is blank, too plain or too small")
         return views
 
-    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, depth: int) -> Evidence:
+    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None) -> Evidence:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, Corpus(shelf, self._device))
         corpus = opened[1]
         allowed = corpus.live if files is None else np.isin(corpus.documents[:, FILE], files)
-        return Matcher(corpus, self._options, allowed, depth).run(query)
+        return Matcher(corpus, self._options, allowed).run(query)
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, self._options.vocabulary, self._device)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,7 @@ from insearch.channels.base import Evidence
 from insearch.store.reader import Reader
 from insearch.store.shelf import FILE, KEYFRAME, SHOT
 
-FUSION_DEPTH = 2000
-"""The shots that each part of a query puts forward when there are several parts."""
-
-Parts = Mapping[tuple[str, str], Evidence]
+Parts = Mapping[tuple[str, str], "_Listed"]
 """By kind of example and channel."""
 
 
@@ -42,8 +39,23 @@ class Hit:
         return {name: value for name, value in vars(self).items() if name != "keyframe"}
 
 
-def rank(reader: Reader, parts: Parts, top: int) -> list[Hit]:
+class _Listed(NamedTuple):
+    documents: np.ndarray
+    scores: np.ndarray
+    confident: np.ndarray
+    boxes: np.ndarray
+    details: dict[str, np.ndarray]
+
+
+def _listed(evidence: Evidence) -> _Listed:
+    rows = np.argsort(-evidence.odds, kind="stable")[: np.isfinite(evidence.odds).sum()]
+    scores = 1 / (1 + np.exp(-evidence.odds[rows].astype(float)))
+    return _Listed(evidence.documents[rows], scores, *evidence.explain(rows)[:3])
+
+
+def rank(reader: Reader, answers: Mapping[tuple[str, str], Evidence], top: int) -> list[Hit]:
     """The best shots. A shot must show every part of the query, so its score is their geometric mean."""
+    parts = {key: _listed(evidence) for key, evidence in answers.items()}
     rows = _best_rows(parts)
     logs, confident = np.zeros(len(rows)), np.ones(len(rows), bool)
     for evidence, row in zip(parts.values(), rows.T, strict=True):

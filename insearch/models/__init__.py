@@ -1,0 +1,1 @@
+"""Neural networks: where their files come from, their ONNX graphs, and the one runner."""
