@@ -7,8 +7,6 @@ be searched. At `freeze` descriptors the generation is final and the raw ones go
 Segments, by kind: `codebook` (a generation), `postings` (a `SignedIndex` that names its generation) and `raw`.
 """
 
-import collections
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -16,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from insearch.channels.codebook import Codebook
+from insearch.channels.tiers import full_tiers
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import whole_number
@@ -37,7 +36,6 @@ SEGMENT_FEATURES = (1_500_000, 4_000_000)
 SEGMENTS = 8
 """A segment may hold one in SEGMENTS of the features, within those bounds. Each segment adds to a query's time, and
 building one takes about 70 bytes of memory a feature."""
-MERGE_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -186,18 +184,12 @@ class Generations:
         )
 
     def _merge(self, generation: Segment) -> None:
-        """Join small segments of about one size, so that each feature is rewritten only a few times."""
-        tiers = collections.defaultdict(list)
         postings = self._postings(generation)
         capacity = _capacity(sum(segment.facts["features"] for segment in postings))
-        for segment in postings:
-            if segment.facts["features"] <= capacity // 2:
-                tiers[int(math.log(segment.facts["features"], MERGE_FACTOR))].append(segment)
-        for segments in tiers.values():
-            if len(segments) >= MERGE_FACTOR:
-                for rows in _gather(map(self._read_postings, segments), capacity):
-                    self._add_postings(generation, rows)
-                self._shelf.drop(segments)
+        for segments in full_tiers(postings, "features", capacity):
+            for rows in _gather(map(self._read_postings, segments), capacity):
+                self._add_postings(generation, rows)
+            self._shelf.drop(segments)
 
     def _read_postings(self, segment: Segment) -> Rows:
         arrays = segment.load()

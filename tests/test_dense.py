@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+from insearch import Index, InputError
+from insearch.channels import dense
+from insearch.channels.dense import DenseReader, DenseWriter, unit
+from insearch.native.device import CPU
+from insearch.store.writer import writing
+
+
+@pytest.fixture
+def writer(tmp_path):
+    with writing(Index.open(tmp_path / "index", create=True).folder) as writer:
+        yield writer
+
+
+def add_file(writer, name, vectors):
+    file = writer.begin_file(name, name, None, None, None, None)
+    documents = np.array([(1000 * file + row, file, row) for row in range(len(vectors))], np.int64).reshape(-1, 3)
+    DenseWriter(writer.shelf("test")).add(documents, vectors, firsts=vectors[:, :2])
+    writer.finish_file(file, name)
+
+
+@pytest.mark.parametrize("level", CPU.module.simd_levels())
+@pytest.mark.parametrize(("dimensions", "count"), [(128, 1), (128, 6), (384, 4), (37, 9), (2, 0)])
+def test_cosines_are_numpys(writer, level, dimensions, count):
+    rng = np.random.default_rng(dimensions)
+    vectors, queries = rng.normal(size=(9000, dimensions)), 3 * rng.normal(size=(count, dimensions))
+    vectors[5] = 0
+    add_file(writer, "a", vectors[:8500])
+    add_file(writer, "b", vectors[8500:])
+    reader = DenseReader(writer.shelf("test"))
+    CPU.module.set_simd(level)
+    try:
+        cosines = reader.cosines(queries)
+    finally:
+        CPU.module.set_simd(CPU.description)
+    stored = reader.vectors(np.arange(len(reader)))
+    np.testing.assert_allclose(stored, unit(vectors), atol=0.005)
+    np.testing.assert_allclose(cosines, stored @ queries.T, atol=0.005)
+
+
+def test_merging_keeps_rows_together_and_drops_dead_ones(writer):
+    parts = np.random.default_rng(0).normal(size=(32, 5, 16))
+    for number, part in enumerate(parts):
+        add_file(writer, str(max(number, 1)), part)  # the second replaces the first
+    reader = DenseReader(writer.shelf("test"))
+    assert DenseWriter(writer.shelf("test")).describe() == {"rows": 155, "segments": 2}
+    rows = np.random.default_rng(1).permutation(len(reader))
+    expected = parts[reader.documents[rows, 1] - 1, reader.documents[rows, 2]]
+    assert reader.live.all()
+    np.testing.assert_array_equal(reader.column("firsts", rows), expected[:, :2])
+    np.testing.assert_array_equal(reader.column("firsts")[rows], expected[:, :2])
+    np.testing.assert_allclose(reader.vectors(rows), unit(expected), atol=0.005)
+
+
+def test_large_segments_are_rewritten_only_once_half_dead(writer, monkeypatch):
+    monkeypatch.setattr(dense, "SEGMENT_BYTES", 64)
+    for name in "abcda":
+        add_file(writer, name, np.ones((5, 16)))
+    assert DenseReader(writer.shelf("test")).live.tolist() == [False] * 5 + [True] * 20
+    DenseWriter(writer.shelf("test")).settle()
+    assert DenseWriter(writer.shelf("test")).describe() == {"rows": 20, "segments": 4}
+
+
+def test_an_empty_shelf_and_queries_that_do_not_fit(writer):
+    add_file(writer, "a", np.ones((0, 16)))
+    assert DenseReader(writer.shelf("test")).cosines(np.ones((2, 16))).shape == (0, 2)
+    add_file(writer, "b", np.ones((3, 16)))
+    for queries in (np.ones((1, 15)), np.full((1, 16), np.nan)):
+        with pytest.raises(InputError):
+            DenseReader(writer.shelf("test")).cosines(queries)
