@@ -2,13 +2,30 @@
 
 from dataclasses import dataclass, field
 
+from insearch.errors import InputError
+from insearch.native.device import check_name
+
+BACKENDS = ("auto", "onnxruntime", "tensorrt", "torch")
+PRECISIONS = ("auto", "fp32")
+
 
 @dataclass(frozen=True)
 class InferenceOptions:
     backend: str = "auto"
+    """`onnxruntime`, `tensorrt` or `torch`. `auto` is the first of TensorRT, CUDA and torch that a card can use."""
+    precision: str = "auto"
+    """`auto` is int8 for DINOv2 on the CPU and fp16 under TensorRT and torch on a card; `fp32` is the reference."""
+
+    def __post_init__(self) -> None:
+        for name, known in (("backend", BACKENDS), ("precision", PRECISIONS)):
+            if getattr(self, name) not in known:
+                raise InputError(f"inference.{name} must be one of {', '.join(known)}, not {getattr(self, name)!r}")
 
 
 @dataclass(frozen=True)
 class Runtime:
     device: str = "auto"
     options: InferenceOptions = field(default_factory=InferenceOptions)
+
+    def __post_init__(self) -> None:
+        check_name(self.device)

@@ -1,0 +1,111 @@
+"""Where model files come from: the folder in `INSEARCH_MODELS`, then the hub's cache on this machine, then the hub."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from insearch.errors import ModelError
+from insearch.models.cache import digest
+
+__all__ = ["ModelFile", "digest", "fetch", "locate", "one_line"]
+
+log = logging.getLogger(__name__)
+
+PATIENCE = 5.0
+"""Seconds for the hub's first answer."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    repository: str
+    name: str
+    sha256: str | None
+    """None only for a model that a user named, whose sum an index then records."""
+    revision: str = "main"
+
+    @property
+    def url(self) -> str:
+        return f"https://huggingface.co/{self.repository}/resolve/{self.revision}/{self.name}"
+
+
+def fetch(file: ModelFile) -> Path:
+    """The file, checked against its sum. It is downloaded only if it isn't on this machine."""
+    return locate(file) or _checked(file, _download(file))
+
+
+def locate(file: ModelFile) -> Path | None:
+    """The file if it is on this machine, checked against its sum. It never touches the network."""
+    found = [path for path in _candidates(file) if os.path.isfile(path)]  # noqa: PTH113  Path's raises if access is denied
+    sound = next((path for path in found if file.sha256 in (None, digest(path))), None)
+    if sound is None and found:
+        return _checked(file, found[0])
+    return sound
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's message, fit to quote in ours."""
+    return " ".join(str(error).split())[:400] or type(error).__name__
+
+
+def _candidates(file: ModelFile) -> Iterator[Path]:
+    if named := os.environ.get("INSEARCH_MODELS"):
+        folder = Path(named).expanduser()
+        for layout in (file.repository, file.repository.replace("/", "--"), file.repository.rpartition("/")[2]):
+            yield folder / layout / file.name
+        for cache in (folder, folder / "hub"):
+            yield from _snapshots(cache, file)
+        # Every model has a config.json and a model.safetensors, so only a sum tells whose a loose one is.
+        loose = folder / file.name
+        if loose.stem not in ("config", "model") or (loose.is_file() and digest(loose) == file.sha256):
+            yield loose
+    yield from _snapshots(_hub_cache(), file)
+
+
+def _hub_cache() -> Path:
+    """As huggingface_hub documents it. Importing that library to ask takes longer than a search."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
+    return Path(os.path.expanduser(os.path.expandvars(cache)))  # noqa: PTH111  Path's raises without a home
+
+
+def _snapshots(cache: Path, file: ModelFile) -> Iterator[Path]:
+    """The file at its revision, then at any other that has the same bytes."""
+    repository = cache / f"models--{file.repository.replace('/', '--')}"
+    reference = repository / "refs" / file.revision
+    commit = reference.read_text().strip() if os.path.isfile(reference) else file.revision  # noqa: PTH113
+    yield repository / "snapshots" / commit / file.name
+    for path in repository.glob(f"snapshots/*/{file.name}"):
+        if path.resolve().name == file.sha256:
+            yield path
+
+
+def _checked(file: ModelFile, path: Path) -> Path:
+    if file.sha256 not in (None, digest(path)):
+        raise ModelError(
+            f"{path.resolve() if path.is_symlink() else path} is damaged or another version of {file.name}: its "
+            f"SHA-256 begins {digest(path)[:12]}, not {str(file.sha256)[:12]}; delete it, or replace it with {file.url}"
+        )
+    return path
+
+
+def _download(file: ModelFile) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.utils import disable_progress_bars
+
+    try:
+        # The download retries for minutes, so one request first finds out whether the hub answers at all.
+        hub.get_hf_file_metadata(hub.hf_hub_url(file.repository, file.name, revision=file.revision), timeout=PATIENCE)
+        log.info("downloading %s of %s", file.name, file.repository)
+        disable_progress_bars()
+        return Path(hub.hf_hub_download(file.repository, file.name, revision=file.revision, cache_dir=_hub_cache()))
+    except Exception as error:
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        reason = f"the hub answered {status}" if status else one_line(error)[:120]
+        folder = os.environ.get("INSEARCH_MODELS")
+        raise ModelError(
+            f"{file.name} of {file.repository} isn't on this machine and can't be downloaded ({reason}); save "
+            f"{file.url} as {Path(folder or 'DIR', file.repository, file.name)}"
+            + ("" if folder else " and set INSEARCH_MODELS=DIR")
+        ) from error
