@@ -1,7 +1,7 @@
 """What the indexer and the search know of a channel."""
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -31,6 +31,10 @@ class Target:
     """`box` with a margin, within the picture."""
     mask: np.ndarray | None = None
     """True on the target, at the displayed size."""
+    time: float | None = None
+    """Seconds, in a video."""
+    clip: "Callable[[int], Iterator[Target]] | None" = None
+    """In a stretch of video: reads up to so many frames, spread over it from its very start, one at a time."""
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -245,11 +245,18 @@ def frames_at(
     if not 0 <= start <= (start if end is None else end) < math.inf:
         wanted = f"{start} s" if end is None else f"{start} s to {end} s"
         raise InputError(f"{wanted} in {path}: times count from 0, and a range runs from the earlier to the later")
-    found: dict[float, Picture] = {}
+    times = [start] if end is None else [start + (end - start) * (k + 0.5) / most for k in range(most)]
+    return list(frames_on(path, times, max_side, end or start))
+
+
+def frames_on(
+    path: FilePath, times: Iterable[float], max_side: int | None, end: float
+) -> Iterator[tuple[float, Picture]]:
+    """The distinct frames on screen at rising `times`, each with its own. `end` is the time that an error quotes."""
     frames: Iterator[Shown] = iter(())
-    shown = None
+    shown = given = None
     with reading(path), contextlib.ExitStack() as opened:
-        for time in [start] if end is None else [start + (end - start) * (k + 0.5) / most for k in range(most)]:
+        for time in times:
             if shown is None or (isinstance(shown[2], VideoPixels) and time > shown[1] + 10):
                 opened.close()
                 media = opened.enter_context(contextlib.closing(open_media(path, max_side)))
@@ -261,10 +268,10 @@ def frames_at(
             if shown is None:
                 raise MediaError(path, "no frame of it can be decoded")
             if time > shown[1] + _ROUNDING:
-                raise MediaError(path, f"{end or start:g} s is past the end of the video, which lasts {shown[1]:.2f} s")
-            if shown[0] not in found:
-                found[shown[0]] = shown[2].picture()
-    return list(found.items())
+                raise MediaError(path, f"{end:g} s is past the end of the video, which lasts {shown[1]:.2f} s")
+            if shown[0] != given:
+                given = shown[0]
+                yield given, shown[2].picture()
 
 
 def _why_unreadable(path: FilePath) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -68,27 +68,42 @@ class Example:
     def read(self, max_side: int) -> list[Target]:
         """One target for a picture or a moment, and a few for a range."""
         name = "the example array" if isinstance(self.source, np.ndarray) else _path("an example", self.source)
-        if self.box is None and self.mask is None:
-            return [Target(name, picture) for picture in self._pictures(name, max_side)]
-        return [self._cut_out(name, picture, max_side) for picture in self._pictures(name, None)]
-
-    def _pictures(self, name: str, max_side: int | None) -> list[Picture]:
+        side = max_side if self.box is None and self.mask is None else None
         if self.start is None and self.end is None:
-            if isinstance(self.source, np.ndarray):
-                return [as_picture(self.source, max_side)]
-            if is_named_as_video(name):
-                raise InputError(f"{name} is a video; say when the target is seen, as in {name}@12.5s, or with start")
-            return [read_picture(name, max_side)]
-        from insearch.media.video import frames_at
+            return [self._target(name, self._still(name, side), max_side)]
+        from insearch.media.video import frames_at, frames_on
 
+        start, end = self._times(name)
+
+        def targets(frames: Iterable[tuple[float, Picture]]) -> Iterator[Target]:
+            for time, picture in frames:
+                target = self._target(name, picture, max_side)
+                yield dataclasses.replace(target, time=time, clip=None if end is None else clip)
+
+        def clip(most: int) -> Iterator[Target]:
+            last = start if end is None else end
+            return targets(frames_on(name, np.linspace(start, last, most, endpoint=False).tolist(), side, last))
+
+        return list(targets(frames_at(name, start, end, side)))
+
+    def _still(self, name: str, max_side: int | None) -> Picture:
+        if isinstance(self.source, np.ndarray):
+            return as_picture(self.source, max_side)
+        if is_named_as_video(name):
+            raise InputError(f"{name} is a video; say when the target is seen, as in {name}@12.5s, or with start")
+        return read_picture(name, max_side)
+
+    def _times(self, name: str) -> tuple[float, float | None]:
         label = f"the times of {name}"
         times = [0 if self.start is None else self.start, *([] if self.end is None else [self.end])]
         start, *end = finite(label, numeric(label, times, None)).tolist()
         if isinstance(self.source, np.ndarray) or start < 0 or (end and end[0] < start):
             raise InputError(f"{label} must be seconds of a video file, from 0 and in order, not {times}")
-        return [picture for _, picture in frames_at(name, start, end[0] if end else None, max_side)]
+        return start, end[0] if end else None
 
-    def _cut_out(self, name: str, picture: Picture, max_side: int) -> Target:
+    def _target(self, name: str, picture: Picture, max_side: int) -> Target:
+        if self.box is None and self.mask is None:
+            return Target(name, picture)
         width, height = picture.size
         box = (0, 0, width, height) if self.box is None else _checked_box(self.box, name, width, height)
         mask = None
