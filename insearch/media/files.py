@@ -20,6 +20,7 @@ _VIDEOS = (
 _RAW = tuple(
     f".{name}" for name in ("3fr", "arw", "cr2", "cr3", "crw", "dng", "nef", "nrw", "orf", "pef", "raf", "rw2", "srw")
 )
+_VIDEO_ENDINGS = tuple(f".{extension}" for extension in _VIDEOS.split())
 EXTENSIONS = frozenset([*(f".{extension}" for extension in f"{_PICTURES} {_VIDEOS}".split()), *_RAW])
 
 
@@ -59,7 +60,7 @@ def find_media(root: Path, marker: str | None = None) -> Iterator[Found | Proble
 
 
 def is_named_as_video(path: str) -> bool:
-    return Path(path).suffix[1:].lower() in _VIDEOS.split()
+    return path.lower().endswith(_VIDEO_ENDINGS)
 
 
 def fingerprint(path: str) -> str | None:

@@ -20,6 +20,7 @@ from insearch.native.device import threads
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream
+    from av.container import InputContainer
 
 # Formats that hold their own video. Playlists, scripts and image sequences would make FFmpeg open other files or URLs.
 _CONTAINERS = (
@@ -34,6 +35,29 @@ Shown = tuple[float, float, Pixels]
 """When a frame appears, when it goes, and the frame."""
 
 
+@contextlib.contextmanager
+def open_container(path: FilePath) -> Iterator["InputContainer"]:
+    """A video file's streams. FFmpeg gets no name, from which it would guess a format, and may open nothing itself."""
+    import av
+
+    with Path(path).open("rb", buffering=0) as file:
+        source = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
+        limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+        # Python 3.11 gets PyAV 18, which would otherwise refuse a file whose tags aren't UTF-8.
+        lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+        try:
+            container = av.open(source, "r", container_options=limits, **lenient)
+        except av.FFmpegError as error:
+            raise MediaError(path, _why_unreadable(path)) from error
+        with container:
+            yield container
+
+
+def origin_of(container: "InputContainer") -> float:
+    """The timestamp, in seconds, that a player shows as zero."""
+    return (container.start_time or 0) / 1e6
+
+
 class Video:
     """The main video stream of a file. `quick` gives up some fidelity for speed, where only thumbnails are wanted."""
 
@@ -43,19 +67,8 @@ class Video:
         self._open()
 
     def _open(self) -> None:
-        import av
-
         with contextlib.ExitStack() as opened:
-            # FFmpeg gets no name, from which it would guess a format or a protocol, and may open nothing itself.
-            file = opened.enter_context(Path(self._path).open("rb", buffering=0))
-            source = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
-            limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-            # Python 3.11 gets PyAV 18, which would otherwise refuse a file whose tags aren't UTF-8.
-            lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-            try:
-                self._container = opened.enter_context(av.open(source, "r", container_options=limits, **lenient))
-            except av.FFmpegError as error:
-                raise MediaError(self._path, _why_unreadable(self._path)) from error
+            self._container = opened.enter_context(open_container(self._path))
             self._stream = self._main_stream()
             self._opened = opened.pop_all()
         codec = self._stream.codec_context
@@ -65,7 +78,7 @@ class Video:
         # The container's aspect ratio overrules the codec's, but only the codec's can change along the way.
         aspect = self._stream.sample_aspect_ratio
         self._fixed_aspect = aspect if aspect != codec.sample_aspect_ratio else None
-        self._origin = (self._container.start_time or 0) / av.time_base
+        self._origin = origin_of(self._container)
         self._period = 1 / float(self._stream.guessed_rate or 25)
         self._errors, self._position, self._reached = 0, 0, 0.0
 
