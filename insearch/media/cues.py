@@ -1,0 +1,50 @@
+"""Timed text, whatever its source."""
+
+import html
+import re
+from typing import NamedTuple
+
+_RUBY = re.compile(r"<r[tp](?:\.[^<>]*)?>[^<]*")
+_TAG = re.compile(r"</?\s?(?:[a-zA-Z][^<>]*|[\d:.]+)>")
+_OVERRIDE = re.compile(r"\{(?:\\|[a-zA-Z]:)[^{}]*\}")
+_DRAWING = re.compile(r"\\p(\d+)")
+
+
+class Cue(NamedTuple):
+    """Plain text on one line, and the seconds between which it is spoken."""
+
+    start: float
+    end: float
+    text: str
+
+
+class Transcript(NamedTuple):
+    """Cues in the order in which they follow on from each other, and what was wrong with their source."""
+
+    cues: list[Cue]
+    problem: str | None = None
+
+
+def without_tags(text: str) -> str:
+    """The words of a SubRip or WebVTT cue."""
+    text = _OVERRIDE.sub("", _TAG.sub("", re.sub(r"(?i)<br\s?/?>|\\[Nh]", " ", _RUBY.sub("", text))))
+    return " ".join(re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text).split())
+
+
+def without_overrides(text: str) -> str:
+    """The words of a SubStation event, which has styles and comments in braces and may draw shapes."""
+    kept, drawing = [], False
+    for number, part in enumerate(re.split(r"\{([^{}]*)\}", text)):
+        if number % 2 and (scales := _DRAWING.findall(part)):
+            drawing = bool(scales[-1].strip("0"))
+        elif not number % 2 and not drawing:
+            kept.append(part)
+    return " ".join(re.sub(r"\\[Nnh]", " ", "".join(kept)).split())
+
+
+def with_losses(cues: list[Cue], faults: list[str]) -> Transcript:
+    """The cues that could be read, with one line on those that couldn't."""
+    if not faults:
+        return Transcript(cues)
+    more = f", and {len(faults) - 1} more like it" if len(faults) > 1 else ""
+    return Transcript(cues, f"{faults[0]}{more}" + ("; the other cues are kept" if cues else ""))

@@ -1,0 +1,120 @@
+"""TTML, with its older name DFXP and its profiles EBU-TT, IMSC and iTT. Namespaces vary, so they are ignored."""
+
+import math
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from insearch.errors import InputError
+from insearch.media.cues import Cue, Transcript, with_losses
+from insearch.media.xmltree import local_name, parse_xml
+
+_CLOCK = re.compile(r"(\d{1,4}):(\d\d?):(\d\d?(?:[.,]\d+)?)(?:[:;](\d{1,4})(?:\.\d+)?)?")
+_OFFSET = re.compile(r"(\d{1,20}(?:\.\d+)?)(h|m|s|ms|f|t|)")
+_DEEPEST = 100
+
+
+def parse_ttml(text: str) -> Transcript:
+    root, damage = parse_xml(text)
+    document = _Document(root)
+    for body in root.iterfind("{*}body"):
+        document.visit(body, 0.0, math.inf, 0)
+    return with_losses(sorted(document.cues), [damage] if damage else document.faults)
+
+
+class _Document:
+    def __init__(self, root: Element) -> None:
+        self.cues: list[Cue] = []
+        self.faults: list[str] = []
+        given = _attributes(root)
+        self._nominal = _rate(given, "frameRate", 30)
+        self._frames = self._nominal * _rate(given, "frameRateMultiplier", 1)
+        ticks = _rate(given, "tickRate", self._frames * _rate(given, "subFrameRate", 1) if "frameRate" in given else 1)
+        self._units = {"h": 3600, "m": 60, "s": 1, "": 1, "ms": 1e-3, "f": 1 / self._frames, "t": 1 / ticks}
+        self._timecode = given.get("timeBase") == "smpte"
+        self._dropped = {"dropNTSC": 2 * 9 / 10, "dropPAL": 4 * 9 / 20}.get(given.get("dropMode", ""), 0)
+
+    def visit(self, element: Element, origin: float, limit: float, depth: int, timed: bool = False) -> float:
+        """Collect the cues of an element whose times count from `origin`. Returns when it ends."""
+        if depth > _DEEPEST:
+            raise InputError(f"its elements are nested more than {_DEEPEST} deep")
+        try:
+            start, end = self._interval(element, origin)
+        except ValueError as error:
+            self.faults.append(str(error))
+            return origin
+        timed, end = timed or _is_timed(element), min(end, limit)
+        spoken = local_name(element.tag) in ("p", "span")
+        if spoken and (text := " ".join("".join(_words(element, depth)).split())):
+            if timed:
+                self.cues.append(Cue(start, max(start, end) if end < math.inf else start, text))
+            else:
+                self.faults.append(f"{text[:40]!r} has no time")
+        reached = start
+        for child in _parts(element, spoken):
+            after = reached if element.get("timeContainer") == "seq" else start
+            reached = max(reached, self.visit(child, after, end, depth + 1, timed))
+        return end if "end" in element.attrib or "dur" in element.attrib else reached
+
+    def _interval(self, element: Element, origin: float) -> tuple[float, float]:
+        begin, end, duration = (self._seconds(element.get(name)) for name in ("begin", "end", "dur"))
+        start = origin + (begin or 0)
+        stop = min(math.inf if end is None else origin + end, math.inf if duration is None else start + duration)
+        if stop < start:
+            raise ValueError(f"a cue ends at {element.get('end')}, before it begins at {element.get('begin')}")
+        return start, stop
+
+    def _seconds(self, time: str | None) -> float | None:
+        if time is None:
+            return None
+        if offset := _OFFSET.fullmatch(time.strip()):
+            return float(offset[1]) * self._units[offset[2]]
+        if not (clock := _CLOCK.fullmatch(time.strip())):
+            raise ValueError(f"{time[:40]!r} isn't a time")
+        minutes = int(clock[1]) * 60 + int(clock[2])
+        seconds, frames = minutes * 60 + float(clock[3].replace(",", ".")), int(clock[4] or 0)
+        if self._timecode:  # labels of frames, some of which are skipped: so many a minute, on average
+            return (seconds * self._nominal + frames - self._dropped * minutes) / self._frames
+        return seconds + frames / self._frames
+
+
+def _parts(element: Element, spoken: bool) -> Iterator[Element]:
+    """The children with times of their own. In a paragraph, they may lie within spans that have none."""
+    waiting = list(reversed(element))
+    while waiting:
+        child = waiting.pop()
+        if spoken and local_name(child.tag) == "span" and not _is_timed(child):
+            waiting += reversed(child)
+        elif local_name(child.tag) in ("div", "p", "span"):
+            yield child
+
+
+def _words(element: Element, depth: int) -> Iterator[str]:
+    """The text that shares an element's times, without ruby annotations."""
+    if depth > _DEEPEST:
+        raise InputError(f"its elements are nested more than {_DEEPEST} deep")
+    yield element.text or ""
+    for child in element:
+        if local_name(child.tag) == "br" or _is_timed(child):
+            yield " "
+        elif local_name(child.tag) == "span" and _attributes(child).get("ruby") not in ("text", "delimiter"):
+            yield from _words(child, depth + 1)
+        yield child.tail or ""
+
+
+def _is_timed(element: Element) -> bool:
+    return any(name in element.attrib for name in ("begin", "end", "dur"))
+
+
+def _attributes(element: Element) -> dict[str, str]:
+    return {local_name(name): value for name, value in element.attrib.items()}
+
+
+def _rate(given: dict[str, str], name: str, default: float) -> float:
+    """A positive number, or a ratio written as two."""
+    if name not in given:
+        return default
+    parts = re.fullmatch(r"\s*([1-9]\d{0,12}(?:\.\d+)?)(?:[\s:/]+([1-9]\d{0,12}))?\s*", given[name])
+    if not parts:
+        raise InputError(f"its {name} must be a positive number, not {given[name][:40]!r}")
+    return float(parts[1]) / float(parts[2] or 1)
