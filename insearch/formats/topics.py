@@ -1,39 +1,68 @@
-"""Topics files: `[{"id", "object" | "person" | "place": [{"image" | "video", "start", "end", "box", "mask"}]}]`."""
+"""Topics files: NIST's XML, or JSON as `[{"id", "object" | "person" | "place": [EXAMPLE], "keywords", "text"}]`."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from insearch.channels.base import KINDS
 from insearch.errors import InputError
+from insearch.formats.nist import parse_topics
 from insearch.media.text import read_text
 from insearch.search.example import Example
+from insearch.store.phrases import MOST_PHRASES, Phrase
 
-Topic = dict[str, list[Example]]
-"""Examples by kind: the arguments of `Index.search`."""
+Topic = dict[str, Any]
+"""Lists of `Example`s by kind, and of strings under `keywords` and `text`. None of them is empty."""
+
+_WORDS = ("keywords", "text")
 
 
 def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:
     """The topics by id. Their files are looked for under `examples`, or else beside the topics file."""
+    text = read_text(path)
+    is_xml = text.lstrip().startswith("<") or path.suffix.lower() == ".xml"
+    topics: dict[str, Topic] = {}
+    for where, given, topic in (parse_topics if is_xml else _parse_json)(path, text, examples or path.parent):
+        id = str(given).strip() if isinstance(given, str | int) else ""
+        if len(id.split()) != 1 or not id.isprintable() or id in topics:
+            raise InputError(
+                f"{where} needs {'a num' if is_xml else 'an id'} of its own, without spaces, not {given!r}"
+            )
+        topics[id] = topic
+    return topics
+
+
+def _parse_json(path: Path, text: str, folder: Path) -> Iterator[tuple[str, Any, Topic]]:
     try:
-        entries = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
     if not isinstance(entries, list) or not entries:
         raise InputError(f"{path} must hold a list of one or more topics")
-    topics: dict[str, Topic] = {}
     for number, entry in enumerate(entries, 1):
         where = f"{path}, topic {number}"
-        _check_keys(where, entry, ("id", *KINDS, "keywords"))
-        id = str(entry["id"]).strip() if isinstance(entry.get("id"), str | int) else ""
-        if len(id.split()) != 1 or id in topics:
-            raise InputError(f"{where} needs an id of its own, without spaces, not {entry.get('id')!r}")
+        _check_keys(where, entry, ("id", *KINDS, *_WORDS))
         lists = {kind: entry[kind] for kind in KINDS if entry.get(kind)}
-        if not lists or not all(isinstance(given, list) for given in lists.values()):
-            raise InputError(f"{where} needs a list of examples under 'object', 'person' or 'place'")
-        folder = examples or path.parent
-        topics[id] = {kind: [_example(where, one, folder) for one in given] for kind, given in lists.items()}
-    return topics
+        words = {key: found for key in _WORDS if (found := _phrases(where, key, entry.get(key)))}
+        if not (lists or "text" in words) or not all(isinstance(given, list) for given in lists.values()):
+            raise InputError(f"{where} needs a list of examples under 'object', 'person' or 'place', or a 'text'")
+        found_examples = {kind: [_example(where, one, folder) for one in given] for kind, given in lists.items()}
+        yield where, entry.get("id"), {**found_examples, **words}
+
+
+def _phrases(where: str, key: str, given: Any) -> list[str]:
+    """One string or a list of them, without the blank ones."""
+    phrases = [] if given is None else given if isinstance(given, list) else [given]
+    phrases = [phrase for phrase in phrases if not isinstance(phrase, str) or phrase.strip()]
+    if len(phrases) > MOST_PHRASES:
+        raise InputError(f"{where} has {len(phrases)} strings under {key!r}; give up to {MOST_PHRASES}")
+    try:
+        for phrase in phrases:
+            Phrase(phrase)
+    except InputError as error:
+        raise InputError(f"{where}, under {key!r}: {error}") from error
+    return phrases
 
 
 def _example(where: str, entry: Any, folder: Path) -> Example:
