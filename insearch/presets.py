@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from insearch.channels.base import Channel
+from insearch.channels.faces import FacesChannel
 from insearch.channels.words import WordsChannel
 from insearch.errors import InputError
 from insearch.media.options import MediaOptions
 from insearch.models.runtime import InferenceOptions
 
-CHANNELS: dict[str, type[Channel]] = {"words": WordsChannel}
+CHANNELS: dict[str, type[Channel]] = {"words": WordsChannel, "faces": FacesChannel}
 
 
 @dataclass(frozen=True)

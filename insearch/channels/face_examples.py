@@ -1,0 +1,166 @@
+"""Which face an example means, and the views that it gives of that face."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from insearch.channels.base import Target
+from insearch.channels.dense import unit
+from insearch.errors import InputError, NoFeaturesError
+from insearch.models.face_alignment import SIDE, align
+from insearch.models.face_detection import Faces
+from insearch.models.face_embedding import Views
+from insearch.models.face_finder import find_faces
+from insearch.models.face_models import FaceModels
+from insearch.native.checks import whole_number
+
+log = logging.getLogger(__name__)
+
+LEAST_SIDE = 8
+"""Pixels of a face. An example is taken at its word, so this is less than a stored face needs."""
+SMALL_TARGET = 320
+"""A target of fewer pixels than this is enlarged twofold."""
+LEAST_COVER = 0.5
+"""The share of a face's middle that a box or mask must hold."""
+CLOSE_CALL = 0.85
+MOST_LISTED = 24
+SAME_PERSON = 0.5
+"""The cosine at which a face in a clip is the tracked one: to the track's mean, or to the last view if it is near."""
+STILL_LIKE = 0.3
+"""The cosine to the track's mean below which none is, so that a dissolve can't lead from one person to another."""
+MOST_TRIED = 4
+"""Faces of a frame, nearest first."""
+
+_MIDDLE = np.array(list(itertools.product(np.linspace(0.2, 0.8, 7), repeat=2)))
+
+
+@dataclass(frozen=True)
+class ExampleOptions:
+    enlarge: bool = True
+    """Look for a small example's face in a copy of twice the size."""
+    mirror: bool = True
+    """Average each example's vector with its mirror image's."""
+    track: int = 12
+    """The frames of a range of video in which the face is sought."""
+
+    def __post_init__(self) -> None:
+        whole_number("faces.track", self.track, 1, 256)
+
+
+class Sighting(NamedTuple):
+    """Faces, and the pixels that they are measured in."""
+
+    faces: Faces
+    pixels: np.ndarray
+    window: np.ndarray
+    """The box of the displayed picture that `pixels` show."""
+
+    def displayed(self) -> Faces:
+        return self.faces.moved((self.window[2:] - self.window[:2]) / self.pixels.shape[1::-1], self.window[:2])
+
+    def only(self, row: int) -> "Sighting":
+        return self._replace(faces=self.faces.take([row]))
+
+    def aligned(self) -> np.ndarray:
+        return align(self.pixels, self.faces.landmarks[0])
+
+
+class ExampleReader:
+    def __init__(self, models: FaceModels, options: ExampleOptions) -> None:
+        self._models, self._options = models, options
+
+    def views(self, targets: Sequence[Target]) -> Views:
+        """One view for a picture, and one for each frame of a range in which the face is found."""
+        first = targets[0]
+        frames = iter(targets if first.clip is None else first.clip(self._options.track))
+        for target in frames:
+            if (chosen := self._choose(target)) is not None:
+                return self._track(chosen, frames)
+        where = first.name if first.clip or first.time is None else f"{first.name} at {first.time:g} s"
+        if first.box is None:
+            raise NoFeaturesError(f"no face was found in {where}; a person example must show the face")
+        part = "box" if first.mask is None else "mask"
+        raise NoFeaturesError(f"no face was found within the {part} of {where}; a person example must show the face")
+
+    def _choose(self, target: Target) -> Sighting | None:
+        if target.crop is None:
+            seen = self._look(target.whole.pixels, (0, 0, *target.whole.size))
+            return self._sole(seen, target) if len(seen.faces.scores) else None
+        close = _marked(self._look(target.crop.pixels, target.crop_box or ()), target)
+        if close is None:  # the box may hold too little of the face to find it by
+            return _marked(self._look(target.whole.pixels, (0, 0, *target.whole.size)), target)
+        # The whole picture has what surrounds a tight box, but may have been shrunk.
+        scale = np.array(target.whole.pixels.shape[1::-1]) / target.whole.size
+        if scale[0] == 1 or close.displayed().sides[0] * scale[0] >= SIDE:
+            return Sighting(close.displayed().moved(scale), target.whole.pixels, np.array([0, 0, *target.whole.size]))
+        return close
+
+    def _look(self, pixels: np.ndarray, window: Sequence[int]) -> Sighting:
+        factor = 2 if self._options.enlarge and max(pixels.shape[:2]) < SMALL_TARGET else 1
+        if factor > 1:
+            size = (pixels.shape[1] * factor, pixels.shape[0] * factor)
+            pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+        return Sighting(find_faces(self._models.detector, pixels, LEAST_SIDE * factor), pixels, np.array(window))
+
+    def _sole(self, seen: Sighting, target: Target) -> Sighting:
+        """The only face. A doubtful detection doesn't count beside a plain face that is larger."""
+        faces = seen.displayed()
+        plain = faces.scores >= self._models.detector.plain
+        rows = np.flatnonzero(plain | (faces.sides >= faces.sides[plain].max(initial=0)))
+        if len(rows) == 1:
+            return seen.only(rows[0])
+        boxes = faces.boxes[rows[np.argsort(-faces.sides[rows])][:MOST_LISTED]]
+        listed = [",".join(map(str, box)) for box in np.rint(boxes.clip(0, target.whole.size * 2)).astype(int)]
+        source = target.name if target.time is None else f"{target.name}@{target.time:.3f}s"
+        raise InputError(
+            f"{source} shows {len(rows)} faces; pick one with a mask, or with its box as in {source}@{listed[0]} "
+            f"(largest first: {' '.join(listed)}{' ...' if len(rows) > MOST_LISTED else ''})"
+        )
+
+    def _track(self, last: Sighting, frames: Iterable[Target]) -> Views:
+        """Only its looks show that a face is the same one: after a cut, another person's is often in the same place."""
+        views = [self._embed(last)]
+        for frame in frames:
+            mean = unit(sum(view.vectors[0] * view.clarities[0] for view in views))
+            for candidate, near in _nearest(self._look(frame.whole.pixels, (0, 0, *frame.whole.size)), last):
+                vector = (view := self._embed(candidate)).vectors[0]
+                follows = near and vector @ views[-1].vectors[0] >= SAME_PERSON
+                if vector @ mean >= (STILL_LIKE if follows else SAME_PERSON):
+                    views.append(view)
+                    last = candidate
+                    break
+        return Views(*map(np.concatenate, zip(*views, strict=True)))
+
+    def _embed(self, seen: Sighting) -> Views:
+        face = seen.aligned()
+        vectors, clarities = self._models.embedder([face, face[:, ::-1]] if self._options.mirror else [face])
+        return Views(unit(vectors.sum(axis=0, keepdims=True)), clarities.mean(keepdims=True))
+
+
+def _marked(seen: Sighting, target: Target) -> Sighting | None:
+    """The face that a box or mask means: one that it holds whole, large, and near its middle from left to right."""
+    faces, (left, _, right, _) = seen.displayed(), target.box or (0, 0, *target.whole.size)
+    points = faces.boxes[:, None, :2] + _MIDDLE * (faces.boxes[:, None, 2:] - faces.boxes[:, None, :2])
+    cover = target.contains(points.reshape(-1, 2)).reshape(-1, len(_MIDDLE)).mean(axis=1)
+    aside = np.minimum(np.abs(faces.centres[:, 0] - (left + right) / 2) / (right - left), 0.5)
+    merits = (cover >= LEAST_COVER) * cover**3 * (1 - aside) * faces.sides * faces.scores**2
+    if not merits.any():
+        return None
+    if (merits > CLOSE_CALL * merits.max()).sum() > 1:
+        box = ",".join(f"{edge:.0f}" for edge in faces.boxes[merits.argmax()].clip(0, target.whole.size * 2))
+        log.warning("the target in %s holds several faces; the one at %s is used", target.name, box)
+    return seen.only(int(merits.argmax()))
+
+
+def _nearest(seen: Sighting, last: Sighting) -> Iterator[tuple[Sighting, bool]]:
+    """The faces closest to the last one in place and size, and whether each is close enough to be it, moved."""
+    faces, before = seen.displayed(), last.displayed()
+    distances = np.linalg.norm(faces.centres - before.centres, axis=1) / before.sides
+    distances += np.abs(np.log2(faces.sides / before.sides))
+    for row in np.argsort(distances)[:MOST_TRIED]:
+        yield seen.only(row), bool(distances[row] < 1)

@@ -1,0 +1,56 @@
+"""From the cosine between a stored face and a query to the odds that they are one person.
+
+A face's `clarity` is the expected cosine between its vector and its person's true one, so two faces of one person have
+a cosine of about the product of their clarities. Strangers' cosines lie round zero, with a tail of look-alikes. The
+ratio of the two densities weighs a blurred face at 0.3 above a sharp one at 0.3, which is surely someone else.
+
+The figures were fitted to SFace, on portraits and on small, blurred, dark and compressed copies of them.
+"""
+
+import numpy as np
+
+from insearch.channels.dense import unit
+
+SPREAD = 0.095
+"""The standard deviation of every kind of cosine."""
+LOOK_ALIKES = (0.005, 0.2)
+"""The share of strangers that resemble the query, and their mean cosine."""
+CHANGED = (0.08, 0.6)
+"""The share of a person's faces that are turned, covered or aged, and the part of the cosine that they keep."""
+MOST_CLARITY = 0.95
+"""Of a query. However many views it has, they share some of their errors."""
+PRIOR = (0.5, 5)
+"""Before a collection is seen, it counts as so many faces of the person among so many faces."""
+
+
+def log_ratios(cosines: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """ln P(cosine | the person) / P(cosine | a stranger), where the person's faces have the `expected` cosines."""
+    # An expectation below the look-alikes' would make the ratio fall again at high cosines.
+    return _mixture(cosines, expected, CHANGED[0], CHANGED[1] * expected) - _mixture(
+        cosines * np.minimum(expected / (2 * LOOK_ALIKES[1]), 1), 0, *LOOK_ALIKES
+    )
+
+
+def _mixture(cosines: np.ndarray, mean: np.ndarray | float, share: float, other: np.ndarray | float) -> np.ndarray:
+    """The log density of two Gaussians, over that of one at zero."""
+    usual, unusual = ((cosines - centre / 2) * (centre / SPREAD**2) for centre in (mean, other))
+    return usual + np.log(1 - share + share * np.exp(np.minimum(unusual - usual, 80)))
+
+
+def prior_odds(ratios: np.ndarray) -> float:
+    """The log-odds that any one face is the person: their share of these faces, found by EM, up to a half."""
+    count = len(ratios)
+    telling = np.exp(np.minimum(ratios[ratios > -3], 30), dtype=float)  # the rest add next to nothing
+    share = PRIOR[0] / (count + PRIOR[1])
+    for _ in range(6):
+        found = (telling / (telling + (1 - share) / share)).sum()
+        share = min((found + PRIOR[0]) / (count + PRIOR[1]), 0.5)
+    return float(np.log(share / (1 - share)))
+
+
+def blend(vectors: np.ndarray, clarities: np.ndarray) -> tuple[np.ndarray, float]:
+    """The best guess of a person's true vector from some views, and its clarity. Near copies count once."""
+    shares = 1 / np.clip((vectors @ vectors.T - 0.8) / 0.2, 0, 1).sum(axis=1).clip(1)
+    weights = shares * clarities / (1 - clarities**2)
+    signal = float(weights @ clarities)
+    return unit(weights @ vectors), min((signal / (1 + signal)) ** 0.5, MOST_CLARITY)

@@ -1,0 +1,127 @@
+"""The `faces` channel: every face of every keyframe as one vector."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from insearch.channels.base import Channel, Evidence, Findings, Target
+from insearch.channels.dense import DenseWriter
+from insearch.channels.face_examples import ExampleOptions, ExampleReader
+from insearch.channels.face_gallery import Gallery
+from insearch.channels.face_matching import MatchingOptions, match
+from insearch.media.picture import Picture
+from insearch.models.face_alignment import align
+from insearch.models.face_detection import Faces
+from insearch.models.face_embedding import Views
+from insearch.models.face_finder import find_faces
+from insearch.models.face_models import FaceModels, load_face_models
+from insearch.models.runtime import Runtime
+from insearch.native.checks import whole_number
+from insearch.progress import Progress
+from insearch.store.shelf import FILE, Shelf
+
+
+@dataclass(frozen=True)
+class FacesOptions(MatchingOptions, ExampleOptions):
+    pack: str = ""
+    """The folder or name of an insightface pack, to use in place of YuNet and SFace."""
+    min_side: int = 12
+    """Pixels of the keyframe: a smaller face isn't stored."""
+
+    def __post_init__(self) -> None:
+        MatchingOptions.__post_init__(self)
+        ExampleOptions.__post_init__(self)
+        whole_number("faces.min_side", self.min_side, 1, 16384)
+
+
+class Seen(NamedTuple):
+    """The faces of one keyframe."""
+
+    vectors: np.ndarray
+    clarities: np.ndarray
+    boxes: np.ndarray
+    """As fractions of the longer side."""
+
+
+class FacesChannel(Channel):
+    Options = FacesOptions
+    pinned = ("min_side",)
+    kinds = ("person",)
+
+    def __init__(self, options: FacesOptions, runtime: Runtime) -> None:
+        self._options, self._runtime = options, runtime
+        self._loading = threading.Lock()
+        self._loaded: FaceModels | None = None
+        self._opened: tuple[str, Gallery] | None = None
+
+    def load(self) -> dict[str, str]:
+        return self._models().identities
+
+    def locate(self, picture: Picture) -> np.ndarray:
+        """The boxes (n, 4) of the faces that would be stored, in displayed pixels and within the picture."""
+        faces = self._find(picture).moved(np.array(picture.size) / picture.pixels.shape[1::-1])
+        return faces.boxes.clip(0, picture.size * 2)
+
+    def extract(self, pictures: Sequence[Picture]) -> list[Seen | None]:
+        found = [(picture.pixels, self._find(picture)) for picture in pictures]
+        counts = [len(faces.scores) for _, faces in found]
+        if not any(counts):
+            return [None] * len(pictures)
+        views = self._models().embedder(align(pixels, one) for pixels, faces in found for one in faces.landmarks)
+        return [
+            Seen(*(column[end - count : end] for column in views), faces.boxes / max(pixels.shape[:2]))
+            if count
+            else None
+            for (pixels, faces), count, end in zip(found, counts, np.cumsum(counts), strict=True)
+        ]
+
+    def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Seen | None]) -> None:
+        if found := [seen for seen in features if seen]:
+            vectors, clarities, boxes = map(np.concatenate, zip(*found, strict=True))
+            documents = documents.repeat([len(seen.boxes) if seen else 0 for seen in features], axis=0)
+            clarities = np.rint(clarities * 255).astype(np.uint8)
+            DenseWriter(shelf).add(documents, vectors, clarities=clarities, boxes=boxes.astype(np.float16))
+
+    def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:
+        if last:
+            DenseWriter(shelf).settle()
+
+    def retrain(self, shelf: Shelf) -> set[int]:
+        return set()
+
+    def describe(self, shelf: Shelf) -> dict[str, Any]:
+        figures = DenseWriter(shelf).describe()
+        return {"faces": figures["rows"], "segments": figures["segments"]}
+
+    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
+        return [ExampleReader(self._models(), self._options).views(targets)]
+
+    def stored(self, shelf: Shelf, commit: str, rows: np.ndarray) -> list[Views]:
+        """Rows of this commit's evidence as examples, like those that `prepare` gives."""
+        return [self._gallery(shelf, commit).views(np.array([row])) for row in rows]
+
+    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None) -> Evidence:
+        gallery = self._gallery(shelf, commit)
+        if not gallery.live.any():
+            return Evidence(
+                gallery.documents[:0], np.empty(0), lambda _: Findings(np.empty(0, bool), np.empty((0, 4)), {})
+            )
+        allowed = gallery.live if files is None else gallery.live & np.isin(gallery.documents[:, FILE], files)
+        return match(gallery, query, self._options, allowed)
+
+    def _models(self) -> FaceModels:
+        with self._loading:
+            self._loaded = self._loaded or load_face_models(self._options.pack, self._runtime)
+            return self._loaded
+
+    def _find(self, picture: Picture) -> Faces:
+        return find_faces(self._models().detector, picture.pixels, self._options.min_side)
+
+    def _gallery(self, shelf: Shelf, commit: str) -> Gallery:
+        opened = self._opened
+        if opened is None or opened[0] != commit:
+            self._opened = opened = (commit, Gallery(shelf))
+        return opened[1]

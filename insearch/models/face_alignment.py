@@ -1,0 +1,54 @@
+"""Cutting faces out upright, with their landmarks on the five-point template of ArcFace (Deng et al., 2019).
+
+Points are complex numbers here, so a similarity transform is `scale * point + shift`.
+"""
+
+import math
+
+import numpy as np
+
+SIDE = 112
+TEMPLATE = np.array(
+    [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
+)
+
+
+def as_complex(points: np.ndarray) -> np.ndarray:
+    return points[..., 0] + 1j * points[..., 1]
+
+
+def as_points(values: np.ndarray) -> np.ndarray:
+    return np.stack([values.real, values.imag], axis=-1)
+
+
+def similarity(landmarks: np.ndarray) -> tuple[complex, complex]:
+    """The scale and shift from the template to the picture: the inverse of the least-squares fit of `landmarks`."""
+    points = as_complex(landmarks)
+    centred = points - points.mean()
+    spread, agreement = np.vdot(centred, centred).real, np.vdot(centred, TEMPLATE)
+    scale = complex(spread / agreement if abs(agreement) > 1e-3 else 1)
+    return scale, complex(points.mean() - TEMPLATE.mean() * scale)
+
+
+def align(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """uint8 (SIDE, SIDE, 3): the face with these `landmarks` (5, 2)."""
+    return cut_out(pixels, *similarity(landmarks), SIDE)
+
+
+def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np.ndarray:
+    """A square whose pixel z shows the picture at `scale * z + shift`, and black beyond the picture.
+
+    What is shrunk much is averaged first, since interpolation alone would turn fine detail into noise.
+    """
+    import cv2
+
+    if (factor := math.floor(abs(scale) + 0.25)) > 1:
+        corners = as_points(scale * side * np.array([0, 1, 1j, 1 + 1j]) + shift)
+        left, top = np.maximum(corners.min(axis=0) - factor, 0).astype(int)
+        right, bottom = np.maximum(corners.max(axis=0) + 2 * factor, 0).astype(int)
+        part = pixels[top:bottom, left:right]
+        if min(size := (part.shape[1] // factor, part.shape[0] // factor)):
+            pixels = cv2.resize(part[: size[1] * factor, : size[0] * factor], size, interpolation=cv2.INTER_AREA)
+            scale, shift = scale / factor, (shift - complex(left, top) - (factor - 1) / 2 * (1 + 1j)) / factor
+    matrix = np.array([[scale.real, -scale.imag, shift.real], [scale.imag, scale.real, shift.imag]])
+    return cv2.warpAffine(pixels, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)

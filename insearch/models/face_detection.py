@@ -1,0 +1,161 @@
+"""Face detectors: YuNet (Wu, Peng and Yu, 2023) and SCRFD (Guo et al., 2021).
+
+Each predicts, for every cell of a few grids, a score, a box and five landmarks relative to the cell's corner.
+"""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+Run = Callable[[np.ndarray], list[np.ndarray]]
+"""A network, whose outputs each have the batch as their first axis."""
+Level = tuple[int, np.ndarray, np.ndarray, np.ndarray]
+"""A grid's stride, and its anchors' scores, boxes and landmarks as the network gives them."""
+
+SAME_FACE = 0.3
+"""Boxes whose intersection is more than this share of their union show one face."""
+WITHIN = 0.7
+"""So do boxes of which one has this share of its area inside the other."""
+MOST_CANDIDATES = 20_000
+
+
+class Faces(NamedTuple):
+    """Detections, in pixels."""
+
+    boxes: np.ndarray
+    """(n, 4): x1, y1, x2, y2. They may pass the picture's edge."""
+    landmarks: np.ndarray
+    """(n, 5, 2): the eyes, the nose and the mouth's corners, each pair from the picture's left."""
+    scores: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        none = (np.empty((0, 4)), np.empty((0, 5, 2)), np.empty(0))
+        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+    @property
+    def centres(self) -> np.ndarray:
+        return (self.boxes[:, :2] + self.boxes[:, 2:]) / 2
+
+    @property
+    def sides(self) -> np.ndarray:
+        """The geometric mean of each box's width and height."""
+        return np.sqrt(_areas(self.boxes))
+
+    def take(self, rows: np.ndarray | slice | list[int]) -> "Faces":
+        return Faces(*(column[rows] for column in self))
+
+    def moved(self, scale: float | np.ndarray, shift: float | np.ndarray = 0) -> "Faces":
+        """Each point times `scale`, plus `shift`."""
+        boxes = (self.boxes.reshape(-1, 2, 2) * scale + shift).reshape(-1, 4)
+        return Faces(boxes, self.landmarks * scale + shift, self.scores)
+
+    def distinct(self) -> "Faces":
+        """One detection of each face, best first: greedy non-maximum suppression."""
+        waiting, kept = np.argsort(-self.scores, kind="stable"), []
+        while len(waiting):
+            kept.append(waiting[0])
+            waiting = waiting[1:][~same_face(self.boxes[waiting[1:]], self.boxes[waiting[0]])]
+        return self.take(np.array(kept, int))
+
+    def consensus(self) -> "Faces":
+        """The best detection, at the mean place of the anchors that see the same face almost as surely."""
+        best = self.scores.argmax()
+        agreed = same_face(self.boxes, self.boxes[best]) & (self.scores > self.scores[best] - 0.15)
+        weights = (agreed * self.scores**4)[None]
+        weights /= weights.sum()
+        return Faces(weights @ self.boxes, np.tensordot(weights, self.landmarks, 1), self.scores[[best]])
+
+
+def intersections(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    return _areas(np.hstack([np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:])]))
+
+
+def same_face(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
+    shared, areas, area = intersections(boxes, box), _areas(boxes), _areas(box)
+    return (shared > SAME_FACE * (areas + area - shared)) | (shared > WITHIN * np.minimum(areas, area))
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)
+
+
+class Detector(abc.ABC):
+    """One pass of a network over pictures at the size that they have."""
+
+    strides: tuple[int, ...] = (8, 16, 32)
+    faint: float
+    """The score that is worth a second look."""
+    likely: float
+    """The score, at that look, of what is kept as a face."""
+    plain: float
+    """The score that hardly anything but a face reaches."""
+
+    def __init__(self, network: Run) -> None:
+        self._network = network
+
+    def __call__(self, pictures: np.ndarray, least_score: float) -> list[Faces]:
+        """For uint8 RGB (n, height, width, 3), what each anchor with that score sees. Many see the same face."""
+        count, height, width, _ = pictures.shape
+        step = self.strides[-1]
+        batch = np.zeros((count, 3, height + -height % step, width + -width % step), np.float32)
+        batch[..., :height, :width] = pictures.transpose(0, 3, 1, 2)
+        levels = list(self._levels(batch))
+        return [self._faces(levels, item, batch.shape[2:], least_score) for item in range(count)]
+
+    def _faces(self, levels: Sequence[Level], item: int, shape: Sequence[int], least_score: float) -> Faces:
+        parts = []
+        for stride, scores, boxes, landmarks in levels:
+            rows, columns = shape[0] // stride, shape[1] // stride
+            anchors = np.flatnonzero(scores[item] >= least_score)
+            cells = np.stack(np.divmod(anchors // (scores.shape[1] // (rows * columns)), columns)[::-1], axis=1)
+            corners = self._corners(boxes[item, anchors]) + np.tile(cells, 2)
+            points = landmarks[item, anchors].reshape(-1, 5, 2) + cells[:, None]
+            parts.append(Faces(corners * stride, points * stride, scores[item, anchors].ravel()))
+        faces = Faces.join(parts)
+        sound = np.isfinite(faces.sides + faces.landmarks.sum(axis=(1, 2))) & (faces.sides >= 1)
+        order = np.argsort(-faces.scores, kind="stable")
+        return faces.take(order[sound[order]][:MOST_CANDIDATES])
+
+    @abc.abstractmethod
+    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
+        """Run the network on RGB planes from 0 to 255."""
+
+    @abc.abstractmethod
+    def _corners(self, predicted: np.ndarray) -> np.ndarray:
+        """Boxes, in strides from their cell's corner."""
+
+
+class YuNet(Detector):
+    faint, likely, plain = 0.3, 0.75, 0.87
+
+    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
+        outputs = self._network(np.ascontiguousarray(batch[:, ::-1]))
+        for level, stride in enumerate(self.strides):
+            classes, objects, boxes, landmarks = outputs[level::3]
+            yield stride, np.sqrt(np.maximum(classes * objects, 0)), boxes, landmarks
+
+    def _corners(self, predicted: np.ndarray) -> np.ndarray:
+        half = np.exp(np.minimum(predicted[:, 2:], 20)) / 2
+        return np.hstack([predicted[:, :2] - half, predicted[:, :2] + half])
+
+
+class Scrfd(Detector):
+    faint, likely, plain = 0.3, 0.5, 0.65
+
+    def __init__(self, network: Run, levels: int) -> None:
+        super().__init__(network)
+        self.strides = tuple(8 << level for level in range(levels))
+
+    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
+        # One at a time: the published graphs interleave the anchors of a batch.
+        runs = [self._network((picture[None] - 127.5) / 128) for picture in batch]
+        outputs = [np.concatenate(output) for output in zip(*runs, strict=True)]
+        for level, stride in enumerate(self.strides):
+            scores, boxes, landmarks = outputs[level :: len(self.strides)]
+            yield stride, scores, boxes, landmarks
+
+    def _corners(self, predicted: np.ndarray) -> np.ndarray:
+        return predicted * (-1, -1, 1, 1)
