@@ -43,8 +43,6 @@ _MIDDLE = np.array(list(itertools.product(np.linspace(0.2, 0.8, 7), repeat=2)))
 class ExampleOptions:
     enlarge: bool = True
     """Look for a small example's face in a copy of twice the size."""
-    mirror: bool = True
-    """Average each example's vector with its mirror image's."""
     track: int = 12
     """The frames of a range of video in which the face is sought."""
 
@@ -65,9 +63,6 @@ class Sighting(NamedTuple):
 
     def only(self, row: int) -> "Sighting":
         return self._replace(faces=self.faces.take([row]))
-
-    def aligned(self) -> np.ndarray:
-        return align(self.pixels, self.faces.landmarks[0])
 
 
 class ExampleReader:
@@ -137,9 +132,7 @@ class ExampleReader:
         return Views(*map(np.concatenate, zip(*views, strict=True)))
 
     def _embed(self, seen: Sighting) -> Views:
-        face = seen.aligned()
-        vectors, clarities = self._models.embedder([face, face[:, ::-1]] if self._options.mirror else [face])
-        return Views(unit(vectors.sum(axis=0, keepdims=True)), clarities.mean(keepdims=True))
+        return self._models.embedder([align(seen.pixels, seen.faces.landmarks[0])])
 
 
 def _marked(seen: Sighting, target: Target) -> Sighting | None:

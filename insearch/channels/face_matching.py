@@ -27,7 +27,7 @@ STRANGER_RATIO = -1.0
 
 @dataclass(frozen=True)
 class MatchingOptions:
-    outlier_margin: float = 0.6
+    outlier_margin: float = 0.3
     """The paper's theta: an example is left out if its summed cosine to the others is this far below their mean."""
     expansions: int = 32
     """The surest hits that join the examples."""
@@ -46,7 +46,7 @@ def match(gallery: Gallery, query: Sequence[Views], options: MatchingOptions, al
     known = without_outliers(Views(*map(np.array, zip(*examples, strict=True))), options.outlier_margin)
     vector, clarity = blend(*known)
     cosines = gallery.cosines(vector)
-    ratios = first = log_ratios(cosines, gallery.clarities * clarity)
+    ratios = first = log_ratios(cosines, gallery.clarities, clarity)
     sure = _highest(
         first, gallery.live & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS), options.expansions
     )
@@ -55,7 +55,7 @@ def match(gallery: Gallery, query: Sequence[Views], options: MatchingOptions, al
         if options.classifier:
             strangers = _highest(cosines, gallery.live & (first < STRANGER_RATIO), NEGATIVES)
             vector = _discriminant(vector, gallery.centred(gallery.views(strangers)))
-        ratios = ANCHOR * first + (1 - ANCHOR) * log_ratios(gallery.cosines(vector), gallery.clarities * clarity)
+        ratios = ANCHOR * first + (1 - ANCHOR) * log_ratios(gallery.cosines(vector), gallery.clarities, clarity)
     prior = prior_odds(ratios[gallery.live])
 
     def explain(rows: np.ndarray) -> Findings:

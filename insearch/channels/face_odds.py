@@ -15,20 +15,23 @@ SPREAD = 0.095
 """The standard deviation of every kind of cosine."""
 LOOK_ALIKES = (0.005, 0.2)
 """The share of strangers that resemble the query, and their mean cosine."""
-CHANGED = (0.08, 0.6)
+CHANGED = (0.08, 0.55)
 """The share of a person's faces that are turned, covered or aged, and the part of the cosine that they keep."""
+PASSERS_BY = 0.65
+"""Below this clarity, a face is ever more likely to be in a crowd, or no face at all: its odds fall in proportion."""
 MOST_CLARITY = 0.95
 """Of a query. However many views it has, they share some of their errors."""
 PRIOR = (0.5, 5)
 """Before a collection is seen, it counts as so many faces of the person among so many faces."""
 
 
-def log_ratios(cosines: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """ln P(cosine | the person) / P(cosine | a stranger), where the person's faces have the `expected` cosines."""
-    # An expectation below the look-alikes' would make the ratio fall again at high cosines.
-    return _mixture(cosines, expected, CHANGED[0], CHANGED[1] * expected) - _mixture(
-        cosines * np.minimum(expected / (2 * LOOK_ALIKES[1]), 1), 0, *LOOK_ALIKES
-    )
+def log_ratios(cosines: np.ndarray, clarities: np.ndarray, query_clarity: float) -> np.ndarray:
+    """ln P(face | the person) / P(face | a stranger) for each face. It rises strictly with the cosine."""
+    expected = clarities * query_clarity
+    person = _mixture(cosines, expected, CHANGED[0], CHANGED[1] * expected)
+    # Look-alikes fade with clarity as the person does, or the ratio would fall again at high cosines.
+    stranger = _mixture(cosines * np.minimum(expected / (2 * LOOK_ALIKES[1]), 1), 0, *LOOK_ALIKES)
+    return person - stranger + np.log(np.minimum(clarities / PASSERS_BY, 1))
 
 
 def _mixture(cosines: np.ndarray, mean: np.ndarray | float, share: float, other: np.ndarray | float) -> np.ndarray:
