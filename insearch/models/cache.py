@@ -5,6 +5,7 @@ Anything in it may be deleted at any time. A file appears by a rename, so proces
 
 import atexit
 import contextlib
+import errno
 import functools
 import hashlib
 import logging
@@ -12,7 +13,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from insearch.errors import ModelError
@@ -77,6 +78,36 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
     _prune(graphs)
     digest(path)
     return path
+
+
+def reserve(target: Path, size: int) -> None:
+    """Raise `OSError` if `size` bytes don't fit, ahead of a library whose own error wouldn't say so."""
+    if shutil.disk_usage(target.parent).free < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def subfolder(name: str) -> Path:
+    """A folder for what another library caches, which lives as long as an entry does."""
+    path = folder("graphs") / name
+    path.mkdir(parents=True, exist_ok=True)
+    os.utime(path)
+    return path
+
+
+@contextlib.contextmanager
+def building(path: Path) -> Iterator[None]:
+    """One process at a time in a `subfolder`. What a failed or killed one left there is deleted."""
+    import fcntl
+
+    with (path / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (unfinished := path / "unfinished").exists():
+            for file in path.iterdir():
+                if file.name != "lock":
+                    file.unlink()
+        unfinished.touch()
+        yield
+        unfinished.unlink()
 
 
 def _root() -> Path:

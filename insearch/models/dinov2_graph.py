@@ -1,63 +1,199 @@
-"""DINOv2 (Oquab et al., 2023) as an ONNX graph, built from its published weights."""
+"""DINOv2 (Oquab et al., 2023) as an ONNX graph, built from its published weights.
 
-from pathlib import Path
+The inputs are `patches` (batch, tokens, pixels) in uint8, the class token's first and mid-grey, and `positions`
+(batch, tokens, d), which is added to their embeddings. So the graph knows no grid, and has two free axes. The pixels'
+normalisation, the norms' scales and shifts, the layer scales and attention's 1/8 are all folded into the weights.
+
+`Transformer` has standard operators, for every back end. `Int8Transformer` is the same with integer products, for
+ONNX Runtime on the CPU. It needs no calibration pictures:
+
+- A few channels of the residual stream are far larger than the rest. The stream is kept rotated, as in QuaRot (Ashkboos
+  et al., 2024), which spreads them evenly, so that one fixed scale fits whatever comes out of a norm.
+- GELU's output can't be rotated for free, so it has a scale for each token.
+- AVX2's `vpmaddubsw` adds two neighbouring products in 16 bits and saturates. Each column's scale keeps the sum of each
+  such pair of weights within 128, which loses half a bit where 7-bit weights lose one.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from safetensors.numpy import load_file
 
-MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+from insearch.models.dinov2 import GREY, HEAD, rotate, spread
+from insearch.models.pixels import IMAGENET
+
+EPSILON = 1e-6
+NORMED_LIMIT = 4.2
+"""Standard deviations at which a normed, rotated token is clipped."""
+KEY_LIMIT = 90.0
+"""What the largest key becomes, which leaves room for negative ones and for the sum of a pair."""
+GELU_ZERO, GELU_LEAST = 12, -0.17
+"""The byte that stands for zero after GELU, and GELU's minimum."""
+
+Layer = tuple[np.ndarray, np.ndarray]
+"""A matrix (inputs, outputs) and a bias."""
 
 
-def build(path: Path) -> onnx.ModelProto:
-    w = load_file(path)
-    nodes, constants = [], []
+class Transformer:
+    opsets: Mapping[str, int] = {"": 17}
 
-    def op(kind: str, *inputs: object, **options: object) -> str:
-        names = []
-        for value in inputs:
-            if not isinstance(value, str):
-                constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(constants)}"))
-                value = constants[-1].name
-            names.append(value)
-        nodes.append(helper.make_node(kind, names, [f"v{len(nodes)}"], **options))
-        return nodes[-1].output[0]
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.weights = weights
+        self.width = len(weights["layernorm.bias"])
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
 
-    def linear(x: str, name: str) -> str:
-        return op("Add", op("MatMul", x, w[f"{name}.weight"].T), w[f"{name}.bias"])
-
-    def norm(x: str, name: str) -> str:
-        return op("LayerNormalization", x, w[f"{name}.weight"], w[f"{name}.bias"], epsilon=1e-6)
-
-    kernel = w["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
-    d = kernel.shape[-1]
-    kernel = (kernel / (255 * DEVIATION[:, None])).astype(np.float32)
-    x = op("Sub", op("Cast", "patches", to=1), np.tile(255 * MEAN, 196).astype(np.float32))
-    x = op("Add", op("MatMul", x, kernel.reshape(-1, d)), w["embeddings.patch_embeddings.projection.bias"])
-    first = w["embeddings.cls_token"] + w["embeddings.position_embeddings"][:, :1]
-    x = op(
-        "Concat",
-        op("Add", op("Mul", op("Slice", x, [0], [1], [1]), np.float32(0)), first),
-        op("Add", x, "positions"),
-        axis=1,
-    )
-    for layer in range(sum(name.endswith("norm1.bias") for name in w)):
-        p = f"encoder.layer.{layer}"
-        y = norm(x, f"{p}.norm1")
-        q, k, v = (
-            op("Transpose", op("Reshape", linear(y, f"{p}.attention.attention.{n}"), [0, 0, -1, 64]), perm=perm)
-            for n, perm in (("query", [0, 2, 1, 3]), ("key", [0, 2, 3, 1]), ("value", [0, 2, 1, 3]))
+    def model(self) -> onnx.ModelProto:
+        kernel = self.weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
+        kernel = (kernel / (255 * IMAGENET.deviation[:, None])).reshape(-1, self.width)
+        pixels = self.op("Sub", self.op("Cast", "patches", to=TensorProto.FLOAT), float(GREY))
+        x = self.op("Add", self.op("MatMul", pixels, self.to_stream(kernel)), "positions")
+        for index in range(sum(name.endswith(".norm1.bias") for name in self.weights)):
+            x = self.op("Add", x, self.attention(x, f"encoder.layer.{index}"))
+            x = self.op("Add", x, self.perceptron(x, f"encoder.layer.{index}"))
+        tokens = self.last_norm(x, self.weights["layernorm.weight"], self.weights["layernorm.bias"])
+        inputs = [
+            helper.make_tensor_value_info("patches", TensorProto.UINT8, ["batch", "tokens", len(kernel)]),
+            helper.make_tensor_value_info("positions", TensorProto.FLOAT, ["batch", "tokens", self.width]),
+        ]
+        output = helper.make_tensor_value_info(tokens, TensorProto.FLOAT, None)
+        graph = helper.make_graph(self.nodes, "dinov2", inputs, [output], self.constants)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*o) for o in self.opsets.items()], ir_version=8
         )
-        y = op("MatMul", op("Softmax", op("MatMul", op("Mul", q, np.float32(0.125)), k)), v)
-        y = linear(op("Reshape", op("Transpose", y, perm=[0, 2, 1, 3]), [0, 0, -1]), f"{p}.attention.output.dense")
-        x = op("Add", x, op("Mul", y, w[f"{p}.layer_scale1.lambda1"]))
-        y = linear(op("Gelu", linear(norm(x, f"{p}.norm2"), f"{p}.mlp.fc1")), f"{p}.mlp.fc2")
-        x = op("Add", x, op("Mul", y, w[f"{p}.layer_scale2.lambda1"]))
-    output = helper.make_tensor_value_info(norm(x, "layernorm"), TensorProto.FLOAT, None)
-    inputs = [
-        helper.make_tensor_value_info("patches", TensorProto.UINT8, ["batch", "tokens", 588]),
-        helper.make_tensor_value_info("positions", TensorProto.FLOAT, ["batch", "tokens", d]),
-    ]
-    graph = helper.make_graph(nodes, "dinov2", inputs, [output], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+
+    def attention(self, x: str, block: str) -> str:
+        query, key, value = (
+            self.reader(f"{block}.norm1", f"{block}.attention.attention.{name}") for name in ("query", "key", "value")
+        )
+        matrix, bias = self.writer(f"{block}.attention.output.dense", f"{block}.layer_scale1")
+        normed = self.norm(x)
+        # The keys' bias adds the same to all scores of a query, which softmax ignores.
+        q, k, v = (
+            self.op("Reshape", self.read(normed, *map(self.to_heads, layer)), [0, 0, -1, HEAD])
+            for layer in ([part / HEAD**0.5 for part in query], (key[0], 0 * key[1]), value)
+        )
+        shares = self.op("Softmax", self.scores(q, k), axis=-1)
+        mixed = self.op("MatMul", shares, self.op("Transpose", v, perm=[0, 2, 1, 3]))
+        mixed = self.op("Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
+        return self.write(mixed, self.to_heads(matrix.T).T, bias)
+
+    def perceptron(self, x: str, block: str) -> str:
+        hidden = self.read(self.norm(x), *self.reader(f"{block}.norm2", f"{block}.mlp.fc1"))
+        return self.activate_and_write(hidden, *self.writer(f"{block}.mlp.fc2", f"{block}.layer_scale2"))
+
+    def reader(self, norm: str, name: str) -> Layer:
+        """A layer that reads the stream, with the scale and shift of the norm before it."""
+        matrix, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        scale, shift = self.weights[f"{norm}.weight"], self.weights[f"{norm}.bias"]
+        return self.to_stream(matrix * scale).T, bias + (matrix * shift).sum(1)
+
+    def writer(self, name: str, layer_scale: str) -> Layer:
+        """A layer that adds to the stream, with the layer scale after it."""
+        matrix, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+        scale = self.weights[f"{layer_scale}.lambda1"]
+        return self.to_stream(matrix.T * scale), self.to_stream(bias * scale)
+
+    def node(self, kind: str, inputs: Sequence[Any], count: int, **attributes: Any) -> list[str]:
+        """Add a node, whose inputs are values' names or constants, and return the names of its `count` values."""
+        names = [value if isinstance(value, str) else self.constant(np.asarray(value)) for value in inputs]
+        outputs = [f"{kind}{len(self.nodes)}.{index}" for index in range(count)]
+        self.nodes.append(helper.make_node(kind, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        return self.node(kind, inputs, 1, **attributes)[0]
+
+    def constant(self, value: np.ndarray) -> str:
+        value = value.astype(np.float32) if value.dtype == np.float64 else value
+        self.constants.append(numpy_helper.from_array(value, f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def to_stream(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors
+
+    def to_heads(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors
+
+    def norm(self, x: str) -> str:
+        return self.last_norm(x, np.ones(self.width), np.zeros(self.width))
+
+    def last_norm(self, x: str, scale: np.ndarray, shift: np.ndarray) -> str:
+        return self.op("LayerNormalization", x, scale, shift, epsilon=EPSILON)
+
+    def read(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        return self.op("Add", self.op("MatMul", x, matrix), bias)
+
+    def write(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        return self.read(x, matrix, bias)
+
+    def scores(self, q: str, k: str) -> str:
+        return self.op("MatMul", *self.by_head(q, k))
+
+    def by_head(self, q: str, k: str) -> tuple[str, str]:
+        return self.op("Transpose", q, perm=[0, 2, 1, 3]), self.op("Transpose", k, perm=[0, 2, 3, 1])
+
+    def activate_and_write(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        gate = self.op("Add", self.op("Erf", self.op("Div", x, 2**0.5)), 1.0)
+        return self.write(self.op("Mul", self.op("Mul", x, gate), 0.5), matrix, bias)
+
+
+class Int8Transformer(Transformer):
+    """For one picture at a time, since queries and keys have one scale for a whole call."""
+
+    opsets: Mapping[str, int] = {"": 17, "com.microsoft": 1}
+
+    def to_stream(self, vectors: np.ndarray) -> np.ndarray:
+        return rotate(vectors)
+
+    def to_heads(self, vectors: np.ndarray) -> np.ndarray:
+        return spread(vectors.reshape(*vectors.shape[:-1], -1, HEAD)).reshape(vectors.shape)
+
+    def unit(self, x: str) -> str:
+        return self.op("SimplifiedLayerNormalization", x, np.ones(self.width), epsilon=EPSILON)
+
+    def norm(self, x: str) -> str:
+        return self.op("QuantizeLinear", self.unit(x), NORMED_LIMIT / 127, np.uint8(128))
+
+    def last_norm(self, x: str, scale: np.ndarray, shift: np.ndarray) -> str:
+        """It also rotates back."""
+        return self.op("Add", self.op("MatMul", self.unit(x), rotate(np.diag(scale)).T), shift)
+
+    def read(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        return self.product(x, NORMED_LIMIT / 127, 128, matrix, bias)
+
+    def write(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        largest = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
+        return self.product_by_token(x, self.op("Max", self.op("Div", largest, 127.0), 1e-12), 128, matrix, bias)
+
+    def scores(self, q: str, k: str) -> str:
+        q, q_step, q_zero = self.node("DynamicQuantizeLinear", [q], 3)
+        k_step = self.op("Max", self.op("Div", self.op("ReduceMax", k, keepdims=0), KEY_LIMIT), 1e-12)
+        q, k = self.by_head(q, self.op("QuantizeLinear", k, k_step, np.int8(0)))
+        return self.op("MatMulIntegerToFloat", q, k, q_step, k_step, q_zero, domain="com.microsoft")
+
+    def activate_and_write(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        x = self.op("FastGelu", x, domain="com.microsoft")
+        step = self.op("Div", self.op("ReduceMax", x, axes=[-1]), 255.0 - GELU_ZERO)
+        return self.product_by_token(x, self.op("Max", step, -GELU_LEAST / GELU_ZERO), GELU_ZERO, matrix, bias)
+
+    def product_by_token(self, x: str, steps: str, zero: int, matrix: np.ndarray, bias: np.ndarray) -> str:
+        flat = self.op("Reshape", steps, [-1])
+        zeros = self.op("Expand", np.uint8(zero), self.op("Shape", flat))
+        product = self.product(self.op("QuantizeLinear", x, flat, zeros, axis=1), 1.0, zero, matrix, 0 * bias)
+        return self.op("Add", self.op("Mul", product, steps), bias)
+
+    def product(self, x: str, step: float, zero: int, matrix: np.ndarray, bias: np.ndarray) -> str:
+        """The zero point's share is a constant, so it goes into the bias."""
+        whole, steps = quantise(matrix)
+        bias = bias - zero * step * steps * whole.sum(0)
+        return self.op("MatMulIntegerToFloat", x, whole, step, steps, "", "", bias, domain="com.microsoft")
+
+
+def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """int8 weights, no pair of which adds up to more than 128, and each column's step."""
+    largest = np.maximum(np.abs(matrix).max(0), np.abs(matrix[::2] + matrix[1::2]).max(0))
+    steps = np.maximum(largest / 127, 1e-30)
+    return np.rint(matrix / steps).astype(np.int8), steps

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from insearch.errors import ModelError
-from insearch.models.cache import digest
+from insearch.models.cache import digest, key
 
-__all__ = ["ModelFile", "digest", "fetch", "locate", "one_line"]
+__all__ = ["ModelFile", "digest", "fetch", "graph_digest", "locate", "one_line"]
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,12 @@ def locate(file: ModelFile) -> Path | None:
     if sound is None and found:
         return _checked(file, found[0])
     return sound
+
+
+def graph_digest(path: Path) -> str:
+    """As `digest`, and with the weights that exporters put beside an ONNX file."""
+    beside = [other for end in (".data", "_data") if (other := Path(f"{path}{end}")).is_file()]
+    return key(*map(digest, [path, *beside])) if beside else digest(path)
 
 
 def one_line(error: BaseException) -> str:

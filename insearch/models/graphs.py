@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ from onnx import numpy_helper
 
 from insearch.errors import ModelError
 from insearch.models.files import one_line
+from insearch.models.session import Input
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -40,7 +42,15 @@ def clean(model: onnx.ModelProto, free_axes: Sequence[int]) -> onnx.ModelProto:
     return model
 
 
-def attributes(node: onnx.NodeProto) -> dict:
+def inputs(model: onnx.ModelProto) -> list[Input]:
+    def describe(name: str, tensor: onnx.TypeProto.Tensor) -> Input:
+        shape = tuple(size.dim_value or None for size in tensor.shape.dim)
+        return Input(name, shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+
+    return [describe(value.name, value.type.tensor_type) for value in model.graph.input]
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 

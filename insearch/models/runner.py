@@ -1,51 +1,131 @@
-"""The one runner of every network."""
+"""The one runner of every network, and its choice of back end."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from insearch.models import cache
+from insearch.errors import DeviceError, InputError
+from insearch.models.card_session import has_card
+from insearch.models.files import one_line
 from insearch.models.runtime import Runtime
+from insearch.models.session import Arrays, Input, Prepare, Read, Recipe, Session
 
-if TYPE_CHECKING:
-    import onnx
+log = logging.getLogger(__name__)
+
+SAMPLE_SIDE = 224
+"""A size that suits strides of 14, 16 and 32."""
+TOLERANCE = 0.1
+"""How far, for their length, a card's outputs may lie from the CPU's. fp16 is nearer, and a fault is much farther."""
 
 
 class Network:
-    """An ONNX graph. `free_axes` of its input take any size. Each output has the batch as its first axis."""
+    """An ONNX graph on the back end that `runtime` chooses. Any number of threads may call it.
+
+    Every input and output has the batch as its first axis. The inputs take any size along `free_axes`, and along those
+    that the file leaves free, from `smallest` up. `read` makes the graph of a `source` that isn't an ONNX file,
+    `read_int8` makes one for the CPU, and `prepare` rewrites it. The result is cached, so they run only once.
+    """
 
     def __init__(
         self,
         source: Path,
         runtime: Runtime,
         *,
-        prepare: "Callable[[onnx.ModelProto], onnx.ModelProto] | None" = None,
+        prepare: Prepare | None = None,
         free_axes: Sequence[int] = (0,),
-        read: "Callable[[Path], onnx.ModelProto] | None" = None,
+        smallest: int = 32,
+        read: Read | None = None,
+        read_int8: Read | None = None,
     ) -> None:
-        import onnxruntime
+        self._recipe = Recipe(Path(source), read, prepare, tuple(free_axes))
+        self._runtime, self._smallest, self._read_int8 = runtime, smallest, read_int8
+        self._session = self._on_card() or self._on_cpu()
+        self.description, self.precision = self._session.description, self._session.precision
 
-        def write(path: Path) -> None:
-            from insearch.models import graphs
-
-            model = graphs.clean((read or graphs.read)(source), free_axes)
-            path.write_bytes((prepare(model) if prepare else model).SerializeToString())
-
-        name = cache.key(
-            cache.digest(source),
-            tuple(free_axes),
-            prepare and cache.digest(getattr(prepare, "func", prepare).__code__.co_filename),
-        )
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self._session = onnxruntime.InferenceSession(cache.cached(name, write), options, ["CPUExecutionProvider"])
-        self.description = "ONNX Runtime on the CPU"
-        self.shape = tuple(size if isinstance(size, int) else None for size in self._session.get_inputs()[0].shape)
+    @property
+    def inputs(self) -> list[Input]:
+        return self._session.inputs
 
     def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        names = [value.name for value in self._session.get_inputs()]
-        outputs = self._session.run(None, dict(zip(names, inputs, strict=True)))
-        count = len(inputs[0])
-        return [o if len(o) == count else o.reshape(count, -1, *o.shape[1 + (len(o) == 1) :]) for o in outputs]
+        return self.each([inputs])[0]
+
+    def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
+        """The outputs of several calls, whose shapes may differ. They share the cores, or a card's batches."""
+        if not all(request and len(request[0]) for request in requests):
+            raise InputError(f"{self._recipe.source.name} was given an empty batch")
+        return self._session.each(requests) if requests else []
+
+    def _on_cpu(self) -> Session:
+        from insearch.models.cpu_session import CpuSession
+
+        if self._runtime.options.backend == "torch":
+            return self._torch("cpu", "fp32")
+        if self._read_int8 and self._runtime.options.precision == "auto":
+            return CpuSession(dataclasses.replace(self._recipe, read=self._read_int8), "int8")
+        return self._reference()
+
+    def _reference(self) -> Session:
+        from insearch.models.cpu_session import CpuSession
+
+        return CpuSession(self._recipe, "fp32")
+
+    def _on_card(self) -> Session | None:
+        """The first back end that starts and agrees with the CPU. None if the CPU is to be used."""
+        device, backend = self._runtime.device, self._runtime.options.backend
+        required = device == "cuda" or (device == "auto" and backend == "tensorrt")
+        if device == "cpu" or not (required or has_card()):
+            return None
+        if not has_card():
+            raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no card is visible")
+        reference, name, faults = functools.cache(self._reference), self._recipe.source.name, []
+        for start in self._candidates(reference):
+            try:
+                session = start()
+                if not (error := _error(session, reference())) <= TOLERANCE:
+                    raise DeviceError(f"{session.description} differs from the CPU by {error:.0%}")
+            except DeviceError as fault:
+                faults.append(str(fault))
+                continue
+            passed_over = "".join(f"; not chosen: {fault}" for fault in dict.fromkeys(faults))
+            log.info("%s runs under %s%s", name, session.description, passed_over)
+            return session
+        reasons = "; ".join(dict.fromkeys(faults))
+        if required:
+            raise DeviceError(f"{name} can't run on the card: {reasons}")
+        log.warning("%s runs on the CPU, though there is a card: %s", name, reasons)
+        return None
+
+    def _candidates(self, reference: Callable[[], Session]) -> Iterator[Callable[[], Session]]:
+        from insearch.models.gpu_providers import CudaSession, TensorrtSession
+
+        backend = self._runtime.options.backend
+        precision = "fp16" if self._runtime.options.precision == "auto" else "fp32"
+        if backend in ("auto", "tensorrt"):
+            yield lambda: TensorrtSession(self._recipe, precision, reference().inputs, self._smallest)
+        if backend in ("auto", "onnxruntime"):
+            yield lambda: CudaSession(self._recipe, precision)
+        if backend in ("auto", "torch"):
+            yield lambda: self._torch("cuda", precision)
+
+    def _torch(self, device: str, precision: str) -> Session:
+        try:
+            from insearch.models.torch_session import TorchSession
+        except (ImportError, OSError) as error:
+            raise DeviceError(f"torch can't be imported ({one_line(error)}); install the extra `torch`") from error
+        return TorchSession(self._recipe, device, precision)
+
+
+def _error(session: Session, reference: Session) -> float:
+    random = np.random.default_rng(0)
+    sample = []
+    for value in reference.inputs:
+        shape = [value.shape[0] or 2, *(size or SAMPLE_SIDE for size in value.shape[1:])]
+        sample.append(
+            random.integers(0, 256, shape, np.uint8) if value.dtype == np.uint8 else random.random(shape, "f")
+        )
+    got, wanted = (np.concatenate(one.each([sample])[0], None, dtype=float) for one in (session, reference))
+    return float(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)) if got.shape == wanted.shape else np.inf

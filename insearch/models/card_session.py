@@ -1,0 +1,102 @@
+"""Batches for a card, whichever back end runs them.
+
+A caller leaves its requests in a list and waits for the card. Whoever gets the card runs everything in the list, joined
+by shape, so threads that each bring one picture still fill batches, and nobody waits for a timer.
+"""
+
+import abc
+import collections
+import ctypes
+import functools
+import logging
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from insearch.errors import DeviceError
+from insearch.models.files import one_line
+from insearch.models.session import Arrays, Recipe, Session, in_batches
+
+log = logging.getLogger(__name__)
+
+BATCHES = (1, 2, 4, 8, 16)
+"""Batches are padded to these sizes, since cuDNN and TensorRT plan anew for each shape."""
+OUT_OF_MEMORY = re.compile(r"out ?of ?memory|failed to allocate|alloc\w*_failed|available memory of", re.IGNORECASE)
+
+Waiting = tuple[Arrays, Future[list[np.ndarray]]]
+
+
+@functools.cache
+def has_card() -> bool:
+    """Whether the driver sees one. It needs no CUDA module of ours."""
+    try:
+        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    except OSError:
+        return False
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+class CardSession(Session):
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._waiting: collections.deque[Waiting] = collections.deque()
+        self._card = threading.Lock()
+        self._largest = BATCHES[-1]
+
+    @abc.abstractmethod
+    def _run(self, batch: Arrays) -> Arrays:
+        """One thread at a time calls it."""
+
+    def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
+        mine: list[Waiting] = [(request, Future()) for request in requests]
+        self._waiting.extend(mine)
+        with self._card:
+            groups = collections.defaultdict(list)
+            for _ in range(len(self._waiting)):
+                waiting = self._waiting.popleft()
+                groups[tuple(array.shape[1:] for array in waiting[0])].append(waiting)
+            try:
+                while groups:
+                    self._serve(groups[shapes := next(iter(groups))])
+                    del groups[shapes]
+            finally:
+                # After Ctrl-C, the other threads serve their own.
+                self._waiting.extend(waiting for group in groups.values() for waiting in group if not waiting[1].done())
+        return [future.result() for _, future in mine]
+
+    def _serve(self, group: Sequence[Waiting]) -> None:
+        requests, futures = zip(*group, strict=True)
+        try:
+            outputs = self._within_memory([np.concatenate(arrays) for arrays in zip(*requests, strict=True)])
+        except DeviceError as error:
+            for future in futures:
+                future.set_exception(error)
+            return
+        ends = np.cumsum([len(request[0]) for request in requests])
+        for request, future, end in zip(requests, futures, ends, strict=True):
+            future.set_result([output[end - len(request[0]) : end] for output in outputs])
+
+    def _within_memory(self, inputs: Arrays) -> list[np.ndarray]:
+        fixed, name = self.inputs[0].shape[0], self._recipe.source.name
+        while True:
+            sizes = [fixed] if fixed else [size for size in BATCHES if size <= self._largest]
+            try:
+                outputs = in_batches(self._run, inputs, sizes)
+                break
+            except Exception as error:
+                if not OUT_OF_MEMORY.search(str(error)):
+                    raise DeviceError(f"{name} failed under {self.description}: {one_line(error)}") from error
+                tried = next((size for size in sizes if size >= len(inputs[0])), sizes[-1])
+                if tried == sizes[0]:
+                    raise DeviceError(
+                        f"the card has too little free memory for {name} on {(tried, *inputs[0].shape[1:])}; "
+                        "end other programs that use it, or use device cpu"
+                    ) from error
+                self._largest = tried // 2
+                log.warning("the card ran out of memory; %s goes on in batches of %d", name, self._largest)
+        if self.precision == "fp16" and not all(np.isfinite(output).all() for output in outputs):
+            raise DeviceError(f"{name} overflows under {self.description}; set inference.precision=fp32")
+        return outputs

@@ -1,0 +1,110 @@
+"""Any ONNX image network as a backbone, timm's among them."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from insearch.errors import ModelError
+from insearch.models import cache
+from insearch.models.embedding import Backbone, Embedding
+from insearch.models.files import one_line
+from insearch.models.pixels import IMAGENET
+from insearch.models.runner import SAMPLE_SIDE, Network
+from insearch.models.runtime import Runtime
+
+MOST_LEADING_TOKENS = 9
+"""A class token and registers."""
+
+
+class OnnxBackbone(Backbone):
+    """It takes (n, 3, h, w) with ImageNet's normalisation, and gives a feature map (n, d, h, w) or tokens (n, t, d).
+
+    The vector is an output (n, d) if there is one, or else the class token, or else the mean of the tokens.
+    """
+
+    def __init__(self, path: Path, identity: str, runtime: Runtime) -> None:
+        self.identity, self.network = identity, Network(path, runtime, free_axes=(), smallest=16)
+        inputs = self.network.inputs
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].shape[1] not in (3, None):
+            shapes = " and ".join(str(value.shape).replace("None", "?") for value in inputs)
+            raise ModelError(f"{path} must take one input of shape (n, 3, height, width), not {shapes}")
+        self._fixed = inputs[0].shape[2:]
+        height, width = (size or SAMPLE_SIDE for size in self._fixed)
+        outputs = self.network(np.zeros((1, 3, height, width), np.float32))
+        self._study(path, [output.shape[1:] for output in outputs], height, width)
+
+    def _study(self, path: Path, shapes: Sequence[tuple[int, ...]], height: int, width: int) -> None:
+        """Find out, from the outputs for one picture, where the tokens are and how far apart."""
+        for index, shape in reversed(list(enumerate(shapes))):
+            self._output = index
+            if len(shape) == 3 and min(shape[1:]) > 1:
+                self.dimensions, self.stride, self._leading = shape[0], max(round(height / shape[1]), 1), 0
+                break
+            strides = [
+                stride
+                for stride in range(2, 65)
+                if len(shape) == 2
+                and height % stride == width % stride == 0
+                and 0 <= shape[0] - height * width // stride**2 <= MOST_LEADING_TOKENS
+            ]
+            if strides:
+                self.dimensions, self.stride = shape[1], strides[0]
+                self._leading = shape[0] - height * width // self.stride**2
+                break
+        else:
+            found = " and ".join(str(("n", *shape)).replace("'", "") for shape in shapes)
+            raise ModelError(
+                f"{path} gives {found}, and neither a feature map (n, d, h, w) nor tokens (n, t, d); "
+                "export it without its pooling and classifier"
+            )
+        self._vector = shapes.index((self.dimensions,)) if (self.dimensions,) in shapes else None
+
+    def _embed(self, pictures: Sequence[np.ndarray]) -> list[Embedding]:
+        fitted = [self._fit(picture) for picture in pictures]
+        results = self.network.each([(IMAGENET.planes(picture[None]),) for picture in fitted])
+        return [self._embedding(*parts) for parts in zip(results, fitted, pictures, strict=True)]
+
+    def _fit(self, picture: np.ndarray) -> np.ndarray:
+        import cv2
+
+        height, width = (fixed or size for fixed, size in zip(self._fixed, picture.shape[:2], strict=True))
+        shrinks = height * width < picture.shape[0] * picture.shape[1]
+        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_CUBIC)
+
+    def _embedding(self, outputs: Sequence[np.ndarray], fitted: np.ndarray, picture: np.ndarray) -> Embedding:
+        output = outputs[self._output][0].astype(np.float32, copy=False)
+        if output.ndim == 3:
+            tokens = output.transpose(1, 2, 0)
+        else:
+            tokens = output[self._leading :].reshape(*self.grid(fitted), self.dimensions)
+        if self._vector is not None:
+            vector = outputs[self._vector][0].astype(np.float32)
+        else:
+            vector = output[0] if self._leading else tokens.mean((0, 1))
+        rows, columns = self.grid(picture)
+        return vector, np.ascontiguousarray(_linear(_linear(tokens, rows).swapaxes(0, 1), columns).swapaxes(0, 1))
+
+
+def exported(name: str, weights: Path) -> Path:
+    """The ONNX file of a timm network. Only making it needs torch and timm."""
+    recipe = cache.digest(Path(__file__).with_name("timm_export.py"))
+    return cache.cached(cache.key(name, cache.digest(weights), recipe), functools.partial(_export, name, weights))
+
+
+def _export(name: str, weights: Path, target: Path) -> None:
+    try:
+        from insearch.models.timm_export import export
+    except (ImportError, RuntimeError) as error:
+        raise ModelError(f"timm/{name} needs the extra `timm` once, to export it ({one_line(error)})") from error
+    export(name, weights, target)
+
+
+def _linear(tokens: np.ndarray, size: int) -> np.ndarray:
+    """Resample the first axis."""
+    if size == len(tokens):
+        return tokens
+    centres = ((np.arange(size) + 0.5) * len(tokens) / size - 0.5).clip(0, len(tokens) - 1)
+    below, share = centres.astype(int), (centres % 1).astype(np.float32)[:, None, None]
+    return tokens[below] * (1 - share) + tokens[np.minimum(below + 1, len(tokens) - 1)] * share
