@@ -10,41 +10,36 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from insearch.channels.base import KINDS, Channel, Target
-from insearch.errors import InputError, NoFeaturesError
+from insearch.channels.base import Channel, Evidence
+from insearch.errors import InputError, ModelError
 from insearch.formats.trec import DEPTH
 from insearch.media.picture import FilePath
-from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
-from insearch.presets import CHANNELS, Configuration
+from insearch.presets import VISUAL, Configuration
 from insearch.progress import Progress, silent
-from insearch.search.example import ExampleLike, as_examples
-from insearch.search.ranking import Hit, rank
-from insearch.store.catalogue import FORMAT, create_folder, write_settings
+from insearch.roster import Roster
+from insearch.search.fusion import fuse
+from insearch.search.query import Examples, Preparer, Query
+from insearch.search.ranking import Hit, best_hits
+from insearch.store.catalogue import create_folder, format_of, write_settings
 from insearch.store.reader import Reader, absolute, reading
 
 if TYPE_CHECKING:
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
+    from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
-
-MOST_EXAMPLES = 256
-
-Examples = ExampleLike | Sequence[ExampleLike]
 
 
 class Index:
     """A searchable collection in a folder. Any number of threads and processes may search while one adds to it."""
 
-    def __init__(self, folder: Path, configuration: Configuration, device: str) -> None:
+    def __init__(self, folder: Path, configuration: Configuration, channels: Sequence[str], device: str) -> None:
         """Use `Index.open`."""
-        self.folder, self._configuration = folder, configuration
-        sections = configuration.sections()
-        self._media = sections["media"]
-        runtime = Runtime(device, sections["inference"])
-        self._channels = {name: CHANNELS[name](sections[name], runtime) for name in configuration.channels}
+        self.folder, self._configuration, self._sections = folder, configuration, configuration.sections()
+        self._roster = Roster(channels, self._sections, device)
 
     @classmethod
     def open(
@@ -59,16 +54,17 @@ class Index:
     ) -> Self:
         """Open the index in `folder`; with `create`, make one if the folder is new or empty.
 
-        `options` maps keys such as `words.expansions` to values. `add` stores them, and until then they hold for this
-        object alone.
+        This object uses only `channels` if they are given, and `add` gives the index those that it lacks. `options`
+        maps keys such as `words.expansions` to values. `add` stores them; until then they hold for this object alone.
         """
         folder, options = Path(os.path.realpath(folder)), options or {}
         choose(device)
         if create:
             create_folder(folder, lambda: dataclasses.asdict(Configuration.new(preset, channels, options)))
         with reading(folder) as reader:
-            configuration = Configuration.stored(reader.settings())
-        return cls(folder, configuration.changed(preset, channels, options), device)
+            configuration = Configuration.stored(reader.settings()).changed(preset, channels, options)
+        names = [name for name in configuration.channels if channels is None or name in channels]
+        return cls(folder, configuration, names, device)
 
     def add(
         self,
@@ -77,39 +73,70 @@ class Index:
         shots: FilePath | None = None,
         collection: FilePath | None = None,
         retrain: bool = False,
+        transcribe: bool = False,
         progress: Progress = silent,
     ) -> "Report":
         """Index what is new or changed among `media`: folders, files, uint8 arrays and `Decoded` media.
 
         A file that can't be read is named in the report, and the rest are indexed. `shots` and `collection` are NIST's
-        master shot table and video list. `retrain` trains the vocabularies afresh on the whole collection.
+        master shot table and video list. `retrain` trains the vocabularies afresh on the whole collection. `transcribe`
+        makes the text of videos that have none. A channel whose model can't be had is left for a later call.
         """
         from insearch.indexing.indexer import Indexer
         from insearch.indexing.plan import Plan, read_table
         from insearch.store.writer import writing
 
         began = time.perf_counter()
-        table = read_table(shots, collection)
+        table, speech = read_table(shots, collection), self._roster.speech
+        if transcribe and speech is None:
+            raise InputError("transcribing needs the speech channel; name it among the channels")
         with writing(self.folder) as writer:
-            if not writer.is_empty():
-                self._warn_of_late_options(Configuration.stored(writer.settings()))
-            write_settings(writer.db, dataclasses.asdict(self._configuration))
+            channels, missing = self._load_channels(writer)
+            lacking = [
+                name for name in self._store_settings(writer, channels) if name in VISUAL and name not in channels
+            ]
             plan = Plan(writer, table)
             plan.add_all(media)
-            if retrain:
-                for name, channel in self._channels.items():
-                    plan.add_again(channel.retrain(writer.shelf(name)))
-            report = Indexer(writer, self._media, self._channels, progress).run(plan)
-        report.seconds = time.perf_counter() - began
+            for name, channel in channels.items() if retrain else ():
+                plan.add_again(channel.retrain(writer.shelf(name)))
+            report = Indexer(writer, self._sections["media"], channels, lacking, progress).run(plan)
+            if speech is not None:
+                said = speech.update(writer, [*plan.sources, *plan.unchanged], transcribe=transcribe, progress=progress)
+                report.channels.append("speech")
+                report.warnings = sorted(report.warnings + said.problems)
+        report.missing, report.seconds = missing, time.perf_counter() - began
         return report
 
-    def _warn_of_late_options(self, stored: Configuration) -> None:
-        before = stored.values()
-        for key, value in self._configuration.values().items():
-            if value != before[key] and key.startswith("media."):
-                log.warning("%s=%s applies only to files that are read from now on", key, value)
-            elif value != before[key] and ".vocabulary." in key:
-                log.warning("%s=%s applies from the next training, which retrain brings about", key, value)
+    def _load_channels(self, reader: Reader) -> tuple[dict[str, Channel], dict[str, str]]:
+        """The channels whose models can be had, and why the others' can't."""
+        channels, missing = {}, {}
+        for name, channel in self._roster.visual.items():
+            try:
+                self._roster.load(name)
+            except ModelError as error:
+                missing[name] = str(error)
+            else:
+                self._roster.check(name, reader.settings().get("models", {}))
+                channels[name] = channel
+        if missing and not channels:
+            raise ModelError("; ".join(missing.values()))
+        for name, reason in missing.items():
+            log.warning("the %s channel is left out: %s; a later index of the same media adds it", name, reason)
+        return channels, missing
+
+    def _store_settings(self, writer: "Writer", running: Iterable[str]) -> Sequence[str]:
+        """Returns all the index's channels, of which another writer may have added some since it was opened."""
+        settings, ours = writer.settings(), self._configuration
+        stored = Configuration.stored(settings)
+        merged = stored.changed(None, ours.channels, ours.options)
+        if not writer.is_empty():
+            _warn_of_late_options(stored, merged)
+        for name in merged.channels:
+            if name in VISUAL and name not in stored.channels:
+                writer.add_channel(name)
+        models = settings.get("models", {}) | {name: self._roster.load(name) for name in running}
+        write_settings(writer.db, dataclasses.asdict(merged) | {"models": models})
+        return merged.channels
 
     def search(
         self,
@@ -117,18 +144,22 @@ class Index:
         object: Examples = (),
         person: Examples = (),
         place: Examples = (),
+        text: str | Sequence[str] = (),
+        keywords: str | Sequence[str] = (),
         within: FilePath | None = None,
         top: int = 100,
     ) -> list[Hit]:
         """The `top` shots, best first, that show what the examples show. Several kinds mean all of them in one shot.
 
+        `text` alone finds where all of it is spoken, and `keywords` where any is; with examples they are a bonus.
         `within` limits the search to one indexed file or folder.
         """
         top = whole_number("top", top, 1)
-        return self._answer(self._prepare(dict(zip(KINDS, (object, person, place), strict=True))), within, top)
+        given = {"object": object, "person": person, "place": place, "text": text, "keywords": keywords}
+        return self._answer(self._prepare(given), within, top)
 
-    def run(self, topics: Mapping[str, Mapping[str, Examples]], *, progress: Progress = silent) -> dict[str, list[Hit]]:
-        """The best 1,000 shots for each topic, which is the example arguments of `search`.
+    def run(self, topics: Mapping[str, Mapping[str, Any]], *, progress: Progress = silent) -> dict[str, list[Hit]]:
+        """The best 1,000 shots for each topic, which is the examples and words that `search` takes.
 
         An example with no features is left out with a warning if its topic has others, so that a long run goes on.
         """
@@ -141,30 +172,33 @@ class Index:
                 raise InputError(f"topic {id}: {error}") from error
         return results
 
-    def _prepare(self, given: Mapping[str, Examples], lenient: bool = False) -> dict[tuple[str, str], list[Any]]:
-        """Each channel's features for each kind of example."""
-        examples = {kind: found for kind in given if (found := as_examples(given[kind]))}
-        if not 1 <= (count := sum(map(len, examples.values()))) <= MOST_EXAMPLES:
-            raise InputError(f"a search takes 1 to {MOST_EXAMPLES} examples of an object, person or place, not {count}")
-        if "person" in examples:
-            log.warning("the index has no faces, so a person is found only where they look just as in an example")
-        queries = {}
-        for kind, of_kind in examples.items():
-            targets = [example.read(self._media.max_side) for example in of_kind]
-            for name, channel in self._channels.items():
-                queries[kind, name] = _features(channel, kind, targets, lenient)
-        return queries
-
-    def _answer(self, queries: Mapping[tuple[str, str], Any], within: FilePath | None, top: int) -> list[Hit]:
+    def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> Query:
+        """The models run outside a transaction, so that they don't hold up a writer."""
         with reading(self.folder) as reader:
-            if reader.is_empty():
-                raise InputError(f"the index in {self.folder} holds no media yet")
+            settings, files, gaps = reader.settings(), reader.count_files(), reader.gaps()
+        if not files:
+            raise InputError(f"the index in {self.folder} holds no media yet")
+        return Preparer(
+            self._roster.visual,
+            gaps | {name: files for name in VISUAL if name not in settings["channels"]},
+            files,
+            self._roster.speech is not None and "speech" in settings["channels"],
+            lambda name: self._roster.check(name, settings.get("models", {})),
+            self._sections["media"].max_side,
+            self._sections["fusion"].hide_people,
+        ).prepare(given, lenient)
+
+    def _answer(self, query: Query, within: FilePath | None, top: int) -> list[Hit]:
+        with reading(self.folder) as reader:
             commit, files = reader.settings()["commit"], _files_within(reader, within)
-            parts = {
-                (kind, name): self._channels[name].search(reader.shelf(name), commit, query, files)
-                for (kind, name), query in queries.items()
+            answers: dict[tuple[str, str], Evidence] = {
+                (kind, name): self._roster.visual[name].search(reader.shelf(name), commit, features, files)
+                for (kind, name), features in query.features.items()
             }
-            return rank(reader, parts, top)
+            if speech := self._roster.speech:
+                for key, phrases in query.phrases.items():
+                    answers[key, "speech"] = speech.search(reader, phrases, files, any_of=key == "keywords")
+            return best_hits(reader, answers, fuse(answers, self._sections["fusion"], top), top)
 
     def thumbnail(self, hit: Hit) -> bytes | None:
         """A small JPEG of the keyframe that matched, or None if its file has been replaced since the search."""
@@ -174,30 +208,31 @@ class Index:
     def info(self) -> dict[str, Any]:
         """What the index holds, how it was made, and the files that were skipped or only partly read."""
         with reading(self.folder) as reader:
+            gaps, speech = reader.gaps(), self._roster.speech if "speech" in reader.settings()["channels"] else None
+            channels = {name: channel.describe(reader.shelf(name)) for name, channel in self._roster.visual.items()}
+            for name in gaps.keys() & channels.keys():
+                channels[name]["files_without"] = gaps[name]
+            warnings = reader.problems("warnings") + (speech.problems(reader) if speech else [])
             return {
-                "format": FORMAT,
+                "format": format_of(reader.db),
                 **reader.totals(),
                 "bytes": reader.bytes_on_disk(),
                 "preset": self._configuration.preset,
-                "channels": {name: channel.describe(reader.shelf(name)) for name, channel in self._channels.items()},
+                "channels": channels | ({"speech": speech.describe(reader)} if speech else {}),
+                "models": reader.settings().get("models", {}),
                 "options": self._configuration.values(),
-                **{kind: [one._asdict() for one in reader.problems(kind)] for kind in ("skipped", "warnings")},
+                "skipped": [one._asdict() for one in reader.problems("skipped")],
+                "warnings": [one._asdict() for one in sorted(warnings)],
             }
 
 
-def _features(channel: Channel, kind: str, examples: Sequence[Sequence[Target]], lenient: bool) -> list[Any]:
-    features: list[Any] = []
-    plain = []
-    for targets in examples:
-        try:
-            features += channel.prepare(kind, targets)
-        except NoFeaturesError as error:
-            plain.append(error)
-    if plain and not (lenient and features):
-        raise plain[0]
-    for one in plain:
-        log.warning("%s; the topic's other examples are used", one)
-    return features
+def _warn_of_late_options(stored: Configuration, new: Configuration) -> None:
+    values = new.values()
+    for key, before in stored.values().items():
+        if values[key] != before and key.startswith("media."):
+            log.warning("%s=%s applies only to files that are read from now on", key, values[key])
+        elif values[key] != before and ".vocabulary." in key:
+            log.warning("%s=%s applies from the next training, which retrain brings about", key, values[key])
 
 
 def _files_within(reader: Reader, within: FilePath | None) -> np.ndarray | None:

@@ -5,18 +5,23 @@ An option's key is the path to a field of a frozen dataclass: `media.max_side`, 
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from insearch.channels.base import Channel
 from insearch.channels.faces import FacesChannel
+from insearch.channels.speech import Speech
 from insearch.channels.words import WordsChannel
 from insearch.errors import InputError
 from insearch.media.options import MediaOptions
 from insearch.models.runtime import InferenceOptions
+from insearch.search.fusion import FusionOptions
 
-CHANNELS: dict[str, type[Channel]] = {"words": WordsChannel, "faces": FacesChannel}
+VISUAL: dict[str, type[Channel]] = {"words": WordsChannel, "faces": FacesChannel}
+CHANNELS: dict[str, Any] = {**VISUAL, "speech": Speech}
+_COMMON = {"media": MediaOptions, "inference": InferenceOptions, "fusion": FusionOptions}
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class Preset:
     options: Mapping[str, Any] = field(default_factory=dict)
 
 
-PRESETS = {"default": Preset(channels=("words",))}
+PRESETS = {"default": Preset(channels=tuple(CHANNELS))}
 
 
 @dataclass(frozen=True)
@@ -41,34 +46,34 @@ class Configuration:
     def new(cls, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
         preset = "default" if preset is None else preset
         _check_known("preset", [preset], PRESETS)
-        channels = PRESETS[preset].channels if channels is None else list(dict.fromkeys(channels))
-        _check_known("channel", channels or [""], CHANNELS)
-        chosen = cls(preset, channels, options)
-        values = chosen.values()
-        return cls(preset, channels, {key: values[key] for key in values if key in options or chosen._pins(key)})
+        return cls(preset, [], {}).changed(preset, PRESETS[preset].channels if channels is None else channels, options)
 
     @classmethod
     def stored(cls, settings: Mapping[str, Any]) -> Self:
         return cls(settings["preset"], settings["channels"], settings["options"])
 
     def changed(self, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
-        """A stored configuration with what a user asks for now, which must not contradict it."""
+        """With the channels and options that a user asks for now, which must not contradict it."""
         _check_known("preset", [self.preset if preset is None else preset], PRESETS)
-        _check_known("channel", [*self.channels, *(channels or [])], CHANNELS)
+        _check_known("channel", [*self.channels, *([] if channels is None else channels or [""])], CHANNELS)
         if preset not in (None, self.preset):
             raise InputError(f"the index was made with preset {self.preset}; use another folder for {preset}")
-        result = dataclasses.replace(self, options={**self.options, **options})
+        names = list(dict.fromkeys([*self.channels, *(channels or [])]))
+        result = dataclasses.replace(self, channels=names, options={**self.options, **options})
         before, after = self.values(), result.values()
         for key in options:
-            if self._pins(key) and after[key] != before[key]:
+            # A model may be named anew, as when its file has moved: the index knows it by its content.
+            if key in before and _is_pinned(key) and after[key] != before[key] and not key.endswith(".model"):
                 raise InputError(f"the index was made with {key}={before[key]}; use another folder for {after[key]}")
-        return dataclasses.replace(self, options={key: after[key] for key in result.options})
+        return dataclasses.replace(result, options={k: after[k] for k in after if k in result.options or _is_pinned(k)})
 
     def sections(self) -> dict[str, Any]:
-        """The options dataclass of `media` and of each channel."""
-        defaults = {"media": MediaOptions(), "inference": InferenceOptions()}
-        defaults |= {name: CHANNELS[name].Options() for name in self.channels}
-        chosen = {**PRESETS[self.preset].options, **self.options}
+        """The options dataclass of each common stage and of each channel."""
+        classes = _COMMON | {name: CHANNELS[name].Options for name in self.channels}
+        defaults, chosen = (
+            {name: one() for name, one in classes.items()},
+            {**PRESETS[self.preset].options, **self.options},
+        )
         _check_known("option", list(chosen), dict(_flatten(defaults)))
         return {name: _apply(section, f"{name}.", chosen) for name, section in defaults.items()}
 
@@ -76,9 +81,10 @@ class Configuration:
         """Every option, by its key."""
         return dict(_flatten(self.sections()))
 
-    def _pins(self, key: str) -> bool:
-        section, _, rest = key.partition(".")
-        return section in CHANNELS and rest.startswith(CHANNELS[section].pinned)
+
+def _is_pinned(key: str) -> bool:
+    section, _, rest = key.partition(".")
+    return section in VISUAL and rest.startswith(VISUAL[section].pinned)
 
 
 def _check_known(what: str, names: Sequence[str], known: Mapping[str, Any]) -> None:
@@ -108,6 +114,8 @@ def _apply(section: Any, prefix: str, chosen: Mapping[str, Any]) -> Any:
 def _parse(key: str, value: Any, kind: type) -> Any:
     """`value`, or the text that a user typed for it, as a `kind`."""
     text = str(value).strip()
+    if key.endswith(".model") and os.path.exists(text):  # noqa: PTH110 - never raises
+        return os.path.realpath(text)
     try:
         if kind is bool:
             return {"true": True, "1": True, "false": False, "0": False}[text.lower()]

@@ -35,16 +35,22 @@ class Target:
     """Seconds, in a video."""
     clip: "Callable[[int], Iterator[Target]] | None" = None
     """In a stretch of video: reads up to so many frames, spread over it from its very start, one at a time."""
+    hidden: np.ndarray | None = None
+    """Boxes (n, 4) of what stands in front of the target."""
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""
-        if self.box is None:
-            return np.ones(len(points), bool)
-        inside = np.logical_and.reduce((points >= self.box[:2]) & (points < self.box[2:]), axis=1)
+        inside = np.ones(len(points), bool) if self.box is None else _within(points, np.array([self.box]))
+        if self.hidden is not None:
+            inside &= ~_within(points, self.hidden)
         if self.mask is not None:
             x, y = points[inside].astype(int).T
             inside[inside] = self.mask[y, x]
         return inside
+
+
+def _within(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    return np.any(((points[:, None] >= boxes[:, :2]) & (points[:, None] < boxes[:, 2:])).all(axis=2), axis=1)
 
 
 class Findings(NamedTuple):

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,12 +26,18 @@ set_option = option(
     help="An option of the preset; `info` lists them.",
     callback=lambda _context, _parameter, settings: _options(settings),
 )
+channels_option = option(
+    "--channels",
+    metavar="A,B",
+    help="Of words, scene, faces and speech. Default: all that the index has.",
+    callback=lambda _context, _parameter, names: None if names is None else [one.strip() for one in names.split(",")],
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="insearch")
 def app() -> None:
-    """Find every shot where an object or a place appears in an archive of video and photos."""
+    """Find every shot where an object, a person or a place appears in an archive of video and photos."""
 
 
 def _options(settings: Sequence[str]) -> dict[str, str]:
@@ -63,8 +70,9 @@ def demo(out: Path, device: str) -> None:
 @argument("media", nargs=-1, type=PATH)
 @index_option
 @option("--preset", metavar="NAME", help="For a new index. Default: default.")
-@option("--channels", metavar="A,B", help="Default: the preset's.")
-@option("--retrain", is_flag=True, help="Train the vocabulary afresh.")
+@channels_option
+@option("--retrain", is_flag=True, help="Train the vocabularies afresh.")
+@option("--transcribe", is_flag=True, help="Make the text of videos that have none, with Whisper.")
 @option("--shots", type=PATH, metavar="TABLE", help="NIST's master shot table.")
 @option("--collection", type=PATH, metavar="XML", help="NIST's video list, for --shots.")
 @device_option
@@ -73,8 +81,8 @@ def demo(out: Path, device: str) -> None:
 @json_option
 def index(
     media: Sequence[Path],
-    channels: str | None,
     retrain: bool,
+    transcribe: bool,
     shots: Path | None,
     collection: Path | None,
     json: bool,
@@ -88,10 +96,11 @@ def index(
         raise InputError("name the folders, photos or videos to index")
     if media and not any(map(os.path.lexists, media)):
         raise InputError(f"{media[0]}: no such file or folder")
-    names = None if channels is None else [name.strip() for name in channels.split(",")]
-    opened = _open(create=bool(media), channels=names, **opening)
+    opened = _open(create=bool(media), **opening)
     with progress_bars() as progress:
-        report = opened.add(media, shots=shots, collection=collection, retrain=retrain, progress=progress)
+        report = opened.add(
+            media, shots=shots, collection=collection, retrain=retrain, transcribe=transcribe, progress=progress
+        )
     reports.show_indexed(report, json)
     if media and not report.files and not report.unchanged:
         raise InputError(f"nothing in {', '.join(map(str, media))} is a photo or video that could be indexed")
@@ -102,14 +111,24 @@ def index(
 @option("--object", multiple=True, metavar="EX", help="An example of an object; repeat the option for more.")
 @option("--person", multiple=True, metavar="EX", help="An example of a person.")
 @option("--place", multiple=True, metavar="EX", help="An example of a place.")
+@option("--text", multiple=True, metavar="WORDS", help="Spoken words. With examples, they are a bonus.")
 @option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
 @option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
 @option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
+@channels_option
 @device_option
 @threads_option
 @set_option
 @json_option
-def search(folder: Path, device: str, options: dict[str, str], html: Path | None, json: bool, **query: Any) -> None:
+def search(
+    folder: Path,
+    device: str,
+    options: dict[str, str],
+    channels: list[str] | None,
+    html: Path | None,
+    json: bool,
+    **query: Any,
+) -> None:
     """Find the shots that show what the examples show.
 
     \b
@@ -124,7 +143,7 @@ def search(folder: Path, device: str, options: dict[str, str], html: Path | None
     if device == "auto":
         device = "cpu"
         tell("device auto chose cpu: one search is over before a GPU would have started")
-    opened = _open(folder, device=device, options=options)
+    opened = _open(folder, device=device, options=options, channels=channels)
     hits = opened.search(**query)
     if html is not None:
         from insearch.formats.sheet import contact_sheet
@@ -139,25 +158,33 @@ def search(folder: Path, device: str, options: dict[str, str], html: Path | None
 @app.command()
 @argument("topics", type=PATH)
 @index_option
-@option("--out", type=PATH, required=True, metavar="RUN", help="The TREC run to write.")
+@option("--out", type=PATH, required=True, metavar="RUN", help="A TREC run, or NIST's XML if it ends in .xml.")
 @option("--examples", type=PATH, metavar="DIR", help="Where the examples are. Default: the folder of TOPICS.")
+@channels_option
 @device_option
 @threads_option
 @set_option
 def run(topics: Path, out: Path, examples: Path | None, **opening: Any) -> None:
-    """Write the best 1,000 shots for each topic of a JSON file as a TREC run."""
+    """Write the best 1,000 shots for each topic of a JSON file, or of NIST's topic XML."""
+    from insearch.formats.nist import format_run_xml
     from insearch.formats.topics import read_topics
     from insearch.formats.trec import format_run
 
-    if out.suffix.lower() == ".xml":
-        raise InputError(f"{out}: runs are written as TREC text, not XML; give a name that doesn't end in .xml")
     if out.exists() and topics.exists() and out.samefile(topics):
         raise InputError(f"--out {out} would overwrite the topics")
     wanted, opened = read_topics(topics, examples), _open(**opening)
+    ranked, seconds = {}, {}
     with progress_bars() as progress:
-        results = opened.run(wanted, progress=progress)
-    write_text(out, format_run({id: [(hit.shot, hit.score) for hit in hits] for id, hits in results.items()}))
-    tell(f"wrote {len(results)} topics to {out}")
+        for done, (id, topic) in enumerate(wanted.items()):
+            progress("searching", done / len(wanted))
+            began = time.perf_counter()
+            ranked[id] = [(hit.shot, hit.score) for hit in opened.run({id: topic})[id]]
+            seconds[id] = time.perf_counter() - began
+    given = (one for topic in wanted.values() for some in topic.values() for one in some)
+    example_set = "E" if any(getattr(one, "start", None) is not None for one in given) else "A"
+    is_xml = out.suffix.lower() == ".xml"
+    write_text(out, format_run_xml(ranked, seconds, example_set=example_set) if is_xml else format_run(ranked))
+    tell(f"wrote {len(ranked)} topics to {out}")
 
 
 @app.command("eval")

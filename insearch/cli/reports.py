@@ -39,6 +39,7 @@ def show_indexed(report: "Report", json: bool) -> None:
         show_json(facts)
     else:
         rest = f"{report.unchanged:,} unchanged, {len(report.skipped):,} skipped"
+        rest += f"; {_count(report.filled, 'file')} got a channel that was lacking" if report.filled else ""
         show(f"indexed {_contents(facts)} in {report.seconds:.1f} s; {rest}")
 
 
@@ -54,10 +55,11 @@ def show_hits(hits: Sequence["Hit"]) -> None:
             "" if hit.time is None else f"{clock(hit.start)}-{clock(hit.end)}",
             ",".join(map(str, hit.box or ())),
             _short(hit.file),
+            next((kind["speech"]["text"] for kind in hit.evidence.values() if "speech" in kind), ""),
         )
         for rank, hit in enumerate(hits, 1)
     ]
-    show_table(("rank", "score", "confident", "time", "shot", "box", "file"), rows)
+    show_table(("rank", "score", "confident", "time", "shot", "box", "file", "said"), rows)
     if not any(hit.confident for hit in hits):
         tell("no confident hit" + ("; these are only the nearest shots" if hits else ", and no shot is even near"))
 

@@ -2,25 +2,22 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from insearch.channels.base import Channel
 from insearch.errors import Problem
-from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, extract_all
-from insearch.indexing.plan import Plan, Source
+from insearch.indexing.filling import Filler
+from insearch.indexing.pipeline import COMMIT_KEYFRAMES, Advanced, Ended, Event, Extracted, extract_all
+from insearch.indexing.plan import Plan, Source, rounds
 from insearch.media.files import fingerprint
 from insearch.media.options import MediaOptions
 from insearch.media.stream import Damage, Shot
 from insearch.progress import Progress
 from insearch.store.writer import NewKeyframe, Writer
 
-COMMIT_KEYFRAMES = 128
 COMMIT_SECONDS = 15
-ROUND_FILES = 4096
-ROUND_BYTES = 16 << 30
-"""Channels train between rounds of files, so what they see doesn't depend on which worker was faster."""
 
 
 @dataclass
@@ -31,8 +28,12 @@ class Report:
     shots: int = 0
     keyframes: int = 0
     unchanged: int = 0
+    filled: int = 0
+    """The unchanged files that got a channel which they lacked."""
     seconds: float = 0
     channels: list[str] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)
+    """The channels that couldn't run, each with the reason."""
     skipped: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
@@ -51,13 +52,18 @@ class _OpenFile:
 
 
 class Indexer:
-    """One run over a plan."""
+    """One run over a plan. `lacking` names the index's other channels, which sit this run out."""
 
     def __init__(
-        self, writer: Writer, options: MediaOptions, channels: Mapping[str, Channel], progress: Progress
+        self,
+        writer: Writer,
+        options: MediaOptions,
+        channels: Mapping[str, Channel],
+        lacking: Sequence[str],
+        progress: Progress,
     ) -> None:
         self._writer, self._options, self._channels, self._progress = writer, options, channels, progress
-        self._report = Report(channels=list(channels))
+        self._lacking, self._report = lacking, Report(channels=list(channels))
         self._open: dict[str, _OpenFile] = {}
         self._batch: list[tuple[int, Extracted]] = []
         self._committed_at = time.monotonic()
@@ -69,7 +75,7 @@ class Indexer:
         for problem in plan.skipped:
             self._note("skipped", problem)
         self._total = sum(map(_work, plan.sources.values()))
-        for number, sources in enumerate(_rounds(plan.sources.values())):
+        for number, sources in enumerate(rounds(plan.sources.values())):
             if number:
                 self._settle(last=False)
             with contextlib.closing(extract_all(sources, self._options, self._channels)) as events:
@@ -80,6 +86,10 @@ class Indexer:
             self._commit()
         if self._report.files:
             self._writer.drop_unused_thumbnails()
+        filler = Filler(self._writer, self._options, self._channels, self._progress)
+        filler.run(plan)
+        self._report.filled = len(filler.filled)
+        self._report.warnings += filler.problems
         self._settle(last=True)
         self._report.skipped.sort()
         self._report.warnings.sort()
@@ -123,7 +133,7 @@ class Indexer:
                 failure += "; its earlier version stays in the index"
             self._note("skipped", Problem(source.path, failure))
             return
-        self._writer.finish_file(file.id, source.path)
+        self._writer.finish_file(file.id, source.path, self._lacking)
         if not file.keyframes:
             file.warnings.append("it is blank, so nothing can match it")
         if file.warnings:
@@ -155,16 +165,3 @@ class Indexer:
 def _work(source: Source) -> int:
     """A guess at the time that a file takes, in bytes: its size, and as much as a small photo for being there."""
     return (source.size or 0) + 200_000
-
-
-def _rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
-    current: list[Source] = []
-    size = 0
-    for source in sources:
-        current.append(source)
-        size += source.size or 0
-        if len(current) == ROUND_FILES or size >= ROUND_BYTES:
-            yield current
-            current, size = [], 0
-    if current:
-        yield current

@@ -21,9 +21,10 @@ from insearch.errors import MediaError
 from insearch.indexing.plan import Source
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
-from insearch.media.stream import Damage, Keyframe, Shot, read_frames, read_media
+from insearch.media.stream import Damage, Keyframe, Shot, read_frames, read_keyframes, read_media
 from insearch.native.device import CPU, threads
 
+COMMIT_KEYFRAMES = 128
 THUMBNAIL_SIDE = 256
 THUMBNAIL_QUALITY = 70
 
@@ -106,6 +107,8 @@ def extract_all(
 def _read(
     source: Source, options: MediaOptions, progress: Callable[[float], None]
 ) -> Iterator[Keyframe | Shot | Damage]:
+    if source.keyframes is not None:
+        return read_keyframes(source.path, source.keyframes, options, progress)
     if source.decoded is None:
         return read_media(source.path, options, source.spans, progress)
     if not isinstance(source.decoded.frames, np.ndarray):

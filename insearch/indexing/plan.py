@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +19,10 @@ from insearch.store.reader import FileRecord, absolute, encode_name
 from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
+
+ROUND_FILES = 4096
+ROUND_BYTES = 16 << 30
+"""Channels train between rounds of files, so what they see doesn't depend on which worker was faster."""
 
 ShotTable = Mapping[str, Sequence[Span]]
 
@@ -47,6 +51,8 @@ class Source:
     mtime_ns: int | None = None
     spans: Sequence[Span] | None = None
     decoded: Decoded | None = None
+    keyframes: Collection[int] | None = None
+    """The frames to read, where the file has been indexed before and only lacks a channel."""
 
     @property
     def shot_table(self) -> str | None:
@@ -60,7 +66,7 @@ class Plan:
     writer: Writer
     table: ShotTable | None
     sources: dict[str, Source] = field(default_factory=dict)
-    unchanged: set[str] = field(default_factory=set)
+    unchanged: dict[str, FileRecord] = field(default_factory=dict)
     skipped: list[Problem] = field(default_factory=list)
     _names: set[str] = field(default_factory=set)
     _listed: dict[str, str] = field(default_factory=dict)
@@ -107,7 +113,7 @@ class Plan:
             elif known := indexed.get(found.path) or self._elsewhere(found):
                 table = _digest(self._spans(found.path)) or known.shot_table
                 if (found.size, found.mtime_ns, table) == (known.size, known.mtime_ns, known.shot_table):
-                    self.unchanged.add(found.path)
+                    self.unchanged[found.path] = known
                 else:
                     self._read_again(found, known)
             elif found.path not in self.sources:
@@ -134,7 +140,7 @@ class Plan:
             reason = "reading it again needs its shot table; its earlier version stays in the index"
             self.skipped.append(Problem(found.path, reason))
         else:
-            self.unchanged.discard(found.path)
+            self.unchanged.pop(found.path, None)
             self._read(found, known.name)
 
     def _read(self, found: Found, name: str) -> None:
@@ -179,6 +185,19 @@ def read_table(shots: str | os.PathLike[str] | None, collection: str | os.PathLi
     if shots is None or collection is None:
         raise InputError("a shot table and its video list go together: give both shots and collection")
     return read_shot_table(shots, collection)
+
+
+def rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
+    current: list[Source] = []
+    size = 0
+    for source in sources:
+        current.append(source)
+        size += source.size or 0
+        if len(current) == ROUND_FILES or size >= ROUND_BYTES:
+            yield current
+            current, size = [], 0
+    if current:
+        yield current
 
 
 def _prefixes(folder: str) -> Iterator[str]:

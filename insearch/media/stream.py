@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -20,7 +20,7 @@ from insearch.media.shots import mark_boundaries, takes
 from insearch.media.timeline import with_ends
 from insearch.media.video import Animation, Video, open_media
 
-__all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames", "read_media"]
+__all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames", "read_keyframes", "read_media"]
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,24 @@ def read_media(
                 yield Damage(reason)
     if progress:
         progress(1.0)
+
+
+def read_keyframes(
+    path: FilePath, numbers: Collection[int], options: MediaOptions, progress: OnFraction | None = None
+) -> Iterator[Keyframe]:
+    """The frames or pages with these numbers, which an earlier reading chose. Their `shot` means nothing."""
+    with reading(path):
+        media = open_media(path, options.max_side)
+    with contextlib.closing(media), reading(path):
+        if isinstance(media, Image.Image):
+            pages = _read_pages(media, options)
+            yield from (page for page in pages if isinstance(page, Keyframe) and page.frame in numbers)
+            return
+        for number, (time, _, pixels) in enumerate(itertools.islice(media.frames(), max(numbers, default=-1) + 1)):
+            if number in numbers:
+                yield Keyframe(0, number, time, pixels.picture())
+                if progress:
+                    progress(media.fraction())
 
 
 def read_frames(frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions) -> Iterator[Event]:

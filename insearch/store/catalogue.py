@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from insearch.errors import StoreError
+from insearch.store import transcripts
 
-FORMAT = 1
+FORMAT = 2
 CATALOGUE = "insearch.sqlite"
 SEGMENTS = "segments"
 
@@ -45,6 +46,13 @@ CREATE TABLE segments (
     id INTEGER PRIMARY KEY AUTOINCREMENT, channel TEXT NOT NULL, kind TEXT NOT NULL, file TEXT NOT NULL,
     facts TEXT NOT NULL);
 """
+_ADDITIONS = {
+    2: (
+        "CREATE TABLE lacking (channel TEXT, file INTEGER, done INTEGER NOT NULL, PRIMARY KEY (file, channel))",
+        *transcripts.SCHEMA,
+    ),
+}
+"""What each format adds to the one before. `_SCHEMA` is format 1."""
 
 
 def create_folder(folder: Path, settings: Callable[[], Mapping[str, Any]]) -> None:
@@ -73,9 +81,22 @@ def create_folder(folder: Path, settings: Callable[[], Mapping[str, Any]]) -> No
 
 def _create_catalogue(path: Path, settings: Mapping[str, Any]) -> None:
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.executescript(f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = {FORMAT};{_SCHEMA}")
+        db.executescript(f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = 1;{_SCHEMA}")
+        migrate(db)
         write_settings(db, settings)
         db.execute("COMMIT")
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Bring the catalogue to this program's format, as part of the open transaction. Only a writer does so."""
+    for version in range(format_of(db) + 1, FORMAT + 1):
+        for statement in _ADDITIONS[version]:
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {version}")
 
 
 @contextlib.contextmanager
@@ -94,7 +115,7 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
             db.execute("BEGIN")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise StoreError(f"{folder / CATALOGUE} is not the catalogue of an index")
-            if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            if (version := format_of(db)) > FORMAT:
                 raise StoreError(f"{folder} has format {version} and this program reads up to {FORMAT}; upgrade it")
             yield db
     except (sqlite3.DatabaseError, PermissionError) as error:

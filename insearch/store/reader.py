@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import numpy as np
+
 from insearch.errors import Problem
 from insearch.native.arrayfile import load_arrays
-from insearch.store.catalogue import CATALOGUE, SEGMENTS, read_settings, transaction
+from insearch.store.catalogue import CATALOGUE, SEGMENTS, format_of, read_settings, transaction
 from insearch.store.shelf import Shelf
 
 UNDER = "(path = ? OR (path >= ? AND path < ?))"
@@ -29,7 +31,9 @@ class FileRecord(NamedTuple):
     shot_table: str | None
 
 
-class KeyframeRecord(NamedTuple):
+class ShotRecord(NamedTuple):
+    """A shot, and one of its keyframes."""
+
     shot: str
     file: str
     start: float | None
@@ -51,10 +55,13 @@ class Reader:
 
     def totals(self) -> dict[str, int]:
         """The numbers of files, shots and keyframes that can be found."""
-        files = "SELECT count(*) FROM files WHERE state = 'live'"
         parts = "SELECT count(*) FROM {} WHERE file NOT IN (SELECT id FROM files WHERE state != 'live')"
-        queries = {"files": files, "shots": parts.format("shots"), "keyframes": parts.format("keyframes")}
-        return {name: self.db.execute(query).fetchone()[0] for name, query in queries.items()}
+        counts = {table: self.db.execute(parts.format(table)).fetchone()[0] for table in ("shots", "keyframes")}
+        return {"files": self.count_files(), **counts}
+
+    def count_files(self) -> int:
+        query = "SELECT (SELECT count(*) FROM files) - (SELECT count(*) FROM files WHERE state != 'live')"
+        return int(self.db.execute(query).fetchone()[0])
 
     def is_empty(self) -> bool:
         return not self.db.execute("SELECT 1 FROM files WHERE state = 'live'").fetchone()
@@ -107,22 +114,34 @@ class Reader:
         """The folders that were indexed, and the prefix of the names under each."""
         return {os.fsdecode(path): prefix for path, prefix in self.db.execute("SELECT path, prefix FROM roots")}
 
-    def keyframes(self, ids: Sequence[int]) -> list[KeyframeRecord]:
+    def shots(self, documents: np.ndarray) -> list[ShotRecord]:
+        """A blank shot has no keyframe, and takes its size from another of its file."""
         rows = self.db.execute(
-            """SELECT s.name, f.path, s.start, s.end, k.time, k.width, k.height FROM json_each(?) wanted
-               CROSS JOIN keyframes k ON k.id = wanted.value
-               CROSS JOIN shots s ON s.file = k.file AND s.number = k.shot
-               CROSS JOIN files f ON f.id = k.file""",
-            (json.dumps(ids),),
+            """SELECT s.name, f.path, s.start, s.end, k.time, coalesce(k.width, other.width, 0),
+                      coalesce(k.height, other.height, 0)
+               FROM json_each(?) wanted
+               CROSS JOIN shots s ON s.file = json_extract(value, '$[1]') AND s.number = json_extract(value, '$[2]')
+               CROSS JOIN files f ON f.id = s.file
+               LEFT JOIN keyframes k ON k.id = json_extract(value, '$[0]')
+               LEFT JOIN keyframes other
+               ON other.id = CASE WHEN k.id IS NULL THEN (SELECT id FROM keyframes WHERE file = s.file) END""",
+            (json.dumps(documents.tolist()),),
         )
-        return [KeyframeRecord(row[0], os.fsdecode(row[1]), *row[2:]) for row in rows]
+        return [ShotRecord(row[0], os.fsdecode(row[1]), *row[2:]) for row in rows]
+
+    def gaps(self) -> dict[str, int]:
+        """For each channel that doesn't cover the whole collection, the number of files that lack it."""
+        if format_of(self.db) < 2:
+            return {}
+        return dict(self.db.execute("SELECT channel, count(*) FROM lacking GROUP BY channel"))
 
     def thumbnail(self, keyframe: int) -> bytes | None:
         """A keyframe's small JPEG, unless its file has been replaced."""
         query = "SELECT s.file, k.thumbnail FROM keyframes k JOIN segments s ON s.id = k.thumbnails WHERE k.id = ?"
         for file, row in self.db.execute(query, (keyframe,)):
             arrays = load_arrays(self.folder / SEGMENTS / file)
-            return arrays["jpeg"][slice(*arrays["starts"][row : row + 2])].tobytes()
+            start, end = arrays["starts"][row : row + 2].tolist()
+            return arrays["jpeg"][start:end].tobytes()
         return None
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.errors import Problem, StoreError
-from insearch.store.catalogue import SEGMENTS, transaction, write_settings
+from insearch.store import transcripts
+from insearch.store.catalogue import SEGMENTS, migrate, transaction, write_settings
 from insearch.store.reader import UNDER, Reader, bounds_under
 
 LOCK = "writer.lock"
@@ -27,6 +28,15 @@ class NewKeyframe(NamedTuple):
     width: int
     height: int
     thumbnail: bytes
+
+
+class Gap(NamedTuple):
+    """A file that lacks a channel, beyond the keyframe with the id `done`."""
+
+    channel: str
+    file: int
+    done: int
+    path: str
 
 
 class Writer(Reader):
@@ -67,11 +77,35 @@ class Writer(Reader):
         ids = [self.db.execute(insert, (*new[:-1], segment.id, row)).lastrowid for row, new in enumerate(keyframes)]
         return np.array([(id, new.file, new.shot) for id, new in zip(ids, keyframes, strict=True)], np.int64)
 
-    def finish_file(self, file: int, path: str) -> None:
-        """Let a file be found, in place of any earlier version of it."""
+    def finish_file(self, file: int, path: str, lacking: Sequence[str]) -> None:
+        """Let a file be found, in place of any earlier version of it. It was read without the `lacking` channels."""
+        self.db.executemany("INSERT INTO lacking VALUES (?, ?, 0)", [(channel, file) for channel in lacking])
         self._mark_deleted("path = ? AND state = 'live'", os.fsencode(path))
         self.db.execute("UPDATE files SET state = 'live' WHERE id = ?", (file,))
         self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
+
+    def add_channel(self, channel: str) -> None:
+        """Note that no file has it yet."""
+        self.db.execute("INSERT INTO lacking SELECT ?, id, 0 FROM files WHERE state = 'live'", (channel,))
+
+    def lacking(self) -> list[Gap]:
+        rows = self.db.execute("SELECT channel, file, done, path FROM lacking JOIN files ON id = file ORDER BY file")
+        return [Gap(channel, file, done, os.fsdecode(path)) for channel, file, done, path in rows]
+
+    def keyframes_after(self, file: int, keyframe: int) -> dict[int, list[tuple[int, int, int]]]:
+        """By frame number, the rows for `documents` of a file's keyframes whose id is above `keyframe`."""
+        query = "SELECT frame, id, file, shot FROM keyframes WHERE file = ? AND id > ? ORDER BY id"
+        found: dict[int, list[tuple[int, int, int]]] = {}
+        for row in self.db.execute(query, (file, keyframe)):
+            found.setdefault(row[0], []).append(row[1:])
+        return found
+
+    def note_filled(self, channel: str, file: int, keyframe: int | None) -> None:
+        """The channel now has the file up to this keyframe, or with None all of it."""
+        if keyframe is None:
+            self.db.execute("DELETE FROM lacking WHERE channel = ? AND file = ?", (channel, file))
+        else:
+            self.db.execute("UPDATE lacking SET done = ? WHERE channel = ? AND file = ?", (keyframe, channel, file))
 
     def abandon_file(self, file: int) -> None:
         self._mark_deleted("id = ?", file)
@@ -87,9 +121,10 @@ class Writer(Reader):
     def _mark_deleted(self, condition: str, *values: object) -> None:
         """The file's row stays as the mark that hides its documents in the segments."""
         for (file,) in self.db.execute(f"SELECT id FROM files WHERE {condition}", values).fetchall():
+            transcripts.forget(self.db, file)
             self.db.execute("UPDATE files SET state = 'deleted' WHERE id = ?", (file,))
-            self.db.execute("DELETE FROM shots WHERE file = ?", (file,))
-            self.db.execute("DELETE FROM keyframes WHERE file = ?", (file,))
+            for table in ("shots", "keyframes", "lacking"):
+                self.db.execute(f"DELETE FROM {table} WHERE file = ?", (file,))
 
     def commit(self) -> None:
         """Show readers all changes so far, then delete the segment files that the catalogue doesn't name."""
@@ -136,5 +171,6 @@ def writing(folder: Path) -> Iterator[Writer]:
         except OSError as error:
             raise StoreError(f"can't write in {folder}: {error.strerror}") from error
         writer = Writer(stack.enter_context(transaction(folder)), folder)
+        migrate(writer.db)
         writer.recover()
         yield writer
