@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 LEAST_SIDE = 8
 """Pixels of a face. An example is taken at its word, so this is less than a stored face needs."""
 SMALL_TARGET = 320
-"""A target of fewer pixels than this is enlarged twofold."""
+"""Pixels of the longer side, below which an example may be enlarged."""
 LEAST_COVER = 0.5
 """The share of a face's middle that a box or mask must hold."""
 CLOSE_CALL = 0.85
@@ -42,7 +42,7 @@ _MIDDLE = np.array(list(itertools.product(np.linspace(0.2, 0.8, 7), repeat=2)))
 @dataclass(frozen=True)
 class ExampleOptions:
     enlarge: bool = True
-    """Look for a small example's face in a copy of twice the size."""
+    """Where a small example shows no face, look again at twice the size."""
     track: int = 12
     """The frames of a range of video in which the face is sought."""
 
@@ -96,11 +96,12 @@ class ExampleReader:
         return close
 
     def _look(self, pixels: np.ndarray, window: Sequence[int]) -> Sighting:
-        factor = 2 if self._options.enlarge and max(pixels.shape[:2]) < SMALL_TARGET else 1
-        if factor > 1:
-            size = (pixels.shape[1] * factor, pixels.shape[0] * factor)
+        faces = find_faces(self._models.detector, pixels, LEAST_SIDE)
+        if not len(faces.scores) and self._options.enlarge and max(pixels.shape[:2]) < SMALL_TARGET:
+            size = (2 * pixels.shape[1], 2 * pixels.shape[0])
             pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
-        return Sighting(find_faces(self._models.detector, pixels, LEAST_SIDE * factor), pixels, np.array(window))
+            faces = find_faces(self._models.detector, pixels, 2 * LEAST_SIDE)
+        return Sighting(faces, pixels, np.array(window))
 
     def _sole(self, seen: Sighting, target: Target) -> Sighting:
         """The only face. A doubtful detection doesn't count beside a plain face that is larger."""

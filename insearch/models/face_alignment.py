@@ -36,7 +36,7 @@ def align(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
 
 
 def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np.ndarray:
-    """A square whose pixel z shows the picture at `scale * z + shift`, and black beyond the picture.
+    """A square whose pixel z shows the picture at `scale * z + shift`, and grey beyond the picture.
 
     What is shrunk much is averaged first, since interpolation alone would turn fine detail into noise.
     """
@@ -51,4 +51,6 @@ def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np
             pixels = cv2.resize(part[: size[1] * factor, : size[0] * factor], size, interpolation=cv2.INTER_AREA)
             scale, shift = scale / factor, (shift - complex(left, top) - (factor - 1) / 2 * (1 + 1j)) / factor
     matrix = np.array([[scale.real, -scale.imag, shift.real], [scale.imag, scale.real, shift.imag]])
-    return cv2.warpAffine(pixels, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+    return cv2.warpAffine(
+        pixels, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=(128,) * 3
+    )

@@ -17,14 +17,18 @@ LEAST_IN_OVERVIEW = 24
 LOOK_SIDE = 96
 LOOK_FACE = 56
 LOOK_BATCH = 16
+LEANING = np.radians(8)
+OVERTURN = 1.6
+"""YuNet's landmarks show only part of a face's lean, so one that leans gets a third look, turned further."""
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces:
     """The faces of `min_side` pixels or more in uint8 RGB `pixels`, best first."""
     proposals = Faces.join([detector(pixels[None], detector.faint)[0], _overview(detector, pixels)]).distinct()
     proposals = proposals.take(proposals.sides >= min_side)
-    batches = (proposals.take(slice(at, at + LOOK_BATCH)) for at in range(0, len(proposals.scores), LOOK_BATCH))
-    faces = Faces.join([_second_look(detector, pixels, batch) for batch in batches])
+    faces = _looks(detector, pixels, proposals, 1)
+    leaning = np.abs(_angles(faces)) > LEANING
+    faces = Faces.join([faces.take(~leaning), _looks(detector, pixels, faces.take(leaning), OVERTURN)])
     inside = ((faces.centres >= 0) & (faces.centres < pixels.shape[1::-1])).all(axis=1)
     return faces.take(inside & (faces.scores >= detector.likely)).distinct()
 
@@ -40,9 +44,18 @@ def _overview(detector: Detector, pixels: np.ndarray) -> Faces:
     return faces.take(faces.sides >= LEAST_IN_OVERVIEW).moved(size / small, -OVERVIEW_MARGIN * size / small)
 
 
-def _second_look(detector: Detector, pixels: np.ndarray, proposals: Faces) -> Faces:
-    turns = np.array([similarity(landmarks)[0] for landmarks in proposals.landmarks])
-    scales = turns / abs(turns) * proposals.sides / LOOK_FACE
+def _angles(faces: Faces) -> np.ndarray:
+    return np.angle([similarity(landmarks)[0] for landmarks in faces.landmarks])
+
+
+def _looks(detector: Detector, pixels: np.ndarray, proposals: Faces, turn: float) -> Faces:
+    """What the detector sees in a cut-out of each proposal, which is turned back by `turn` times its lean."""
+    batches = (proposals.take(slice(at, at + LOOK_BATCH)) for at in range(0, len(proposals.scores), LOOK_BATCH))
+    return Faces.join([_look(detector, pixels, batch, turn) for batch in batches])
+
+
+def _look(detector: Detector, pixels: np.ndarray, proposals: Faces, turn: float) -> Faces:
+    scales = np.exp(1j * turn * _angles(proposals)) * proposals.sides / LOOK_FACE
     shifts = as_complex(proposals.centres) - scales * LOOK_SIDE / 2 * (1 + 1j)
     cuts = np.stack([cut_out(pixels, scale, shift, LOOK_SIDE) for scale, shift in zip(scales, shifts, strict=True)])
     found = []
