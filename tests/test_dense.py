@@ -18,7 +18,7 @@ def add_file(writer, name, vectors):
     file = writer.begin_file(name, name, None, None, None, None)
     documents = np.array([(1000 * file + row, file, row) for row in range(len(vectors))], np.int64).reshape(-1, 3)
     DenseWriter(writer.shelf("test")).add(documents, vectors, firsts=vectors[:, :2])
-    writer.finish_file(file, name)
+    writer.finish_file(file, name, ())
 
 
 @pytest.mark.parametrize("level", CPU.module.simd_levels())

@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from insearch.channels.base import Target
-from insearch.channels.dense import unit
 from insearch.errors import InputError, NoFeaturesError
 from insearch.models.face_alignment import SIDE, align
 from insearch.models.face_detection import Faces
@@ -29,10 +28,10 @@ LEAST_COVER = 0.5
 """The share of a face's middle that a box or mask must hold."""
 CLOSE_CALL = 0.85
 MOST_LISTED = 24
-SAME_PERSON = 0.5
-"""The cosine at which a face in a clip is the tracked one: to the track's mean, or to the last view if it is near."""
-STILL_LIKE = 0.3
-"""The cosine to the track's mean below which none is, so that a dissolve can't lead from one person to another."""
+SAME_PERSON = 0.55
+"""The cosine at which a face in a clip is the tracked one: to the first view, or to the last if it is near that."""
+STILL_LIKE = 0.42
+"""The cosine to the first view below which none is, so that a dissolve can't lead from one person to another."""
 MOST_TRIED = 4
 """Faces of a frame, nearest first."""
 
@@ -122,11 +121,10 @@ class ExampleReader:
         """Only its looks show that a face is the same one: after a cut, another person's is often in the same place."""
         views = [self._embed(last)]
         for frame in frames:
-            mean = unit(sum(view.vectors[0] * view.clarities[0] for view in views))
             for candidate, near in _nearest(self._look(frame.whole.pixels, (0, 0, *frame.whole.size)), last):
                 vector = (view := self._embed(candidate)).vectors[0]
                 follows = near and vector @ views[-1].vectors[0] >= SAME_PERSON
-                if vector @ mean >= (STILL_LIKE if follows else SAME_PERSON):
+                if vector @ views[0].vectors[0] >= (STILL_LIKE if follows else SAME_PERSON):
                     views.append(view)
                     last = candidate
                     break

@@ -23,6 +23,9 @@ MOST_CLARITY = 0.95
 """Of a query. However many views it has, they share some of their errors."""
 PRIOR = (0.5, 5)
 """Before a collection is seen, it counts as so many faces of the person among so many faces."""
+EM_STEPS = 8
+RATIO_RANGE, RATIO_BINS = 24, 8
+"""EM runs on a histogram of the log-ratios: its reach on either side of zero, and its bins to a unit."""
 
 
 def log_ratios(cosines: np.ndarray, clarities: np.ndarray, query_clarity: float) -> np.ndarray:
@@ -42,12 +45,12 @@ def _mixture(cosines: np.ndarray, mean: np.ndarray | float, share: float, other:
 
 def prior_odds(ratios: np.ndarray) -> float:
     """The log-odds that any one face is the person: their share of these faces, found by EM, up to a half."""
-    count = len(ratios)
-    telling = np.exp(np.minimum(ratios[ratios > -3], 30), dtype=float)  # the rest add next to nothing
-    share = PRIOR[0] / (count + PRIOR[1])
-    for _ in range(6):
-        found = (telling / (telling + (1 - share) / share)).sum()
-        share = min((found + PRIOR[0]) / (count + PRIOR[1]), 0.5)
+    counts = np.bincount(np.rint((ratios.clip(-RATIO_RANGE, RATIO_RANGE) + RATIO_RANGE) * RATIO_BINS).astype(int))
+    likelihoods = np.exp(np.arange(len(counts)) / RATIO_BINS - RATIO_RANGE)
+    share = PRIOR[0] / (len(ratios) + PRIOR[1])
+    for _ in range(EM_STEPS):
+        found = counts @ (likelihoods / (likelihoods + (1 - share) / share))
+        share = min((found + PRIOR[0]) / (len(ratios) + PRIOR[1]), 0.5)
     return float(np.log(share / (1 - share)))
 
 

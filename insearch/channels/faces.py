@@ -26,7 +26,7 @@ from insearch.store.shelf import FILE, Shelf
 
 @dataclass(frozen=True)
 class FacesOptions(MatchingOptions, ExampleOptions):
-    pack: str = ""
+    model: str = ""
     """The folder or name of an insightface pack, to use in place of YuNet and SFace."""
     min_side: int = 12
     """Pixels of the keyframe: a smaller face isn't stored."""
@@ -114,7 +114,7 @@ class FacesChannel(Channel):
 
     def _models(self) -> FaceModels:
         with self._loading:
-            self._loaded = self._loaded or load_face_models(self._options.pack, self._runtime)
+            self._loaded = self._loaded or load_face_models(self._options.model, self._runtime)
             return self._loaded
 
     def _find(self, picture: Picture) -> Faces:

@@ -62,7 +62,9 @@ def _pack_folder(pack: str) -> Path:
         if os.path.isdir(folder) and any(folder.glob("*.onnx")):  # noqa: PTH112 - never raises
             return folder
     tried = ", ".join(dict.fromkeys(map(str, places)))
-    raise ModelError(f"faces.pack={pack} names no folder of ONNX files; unpack the insightface pack in one of: {tried}")
+    raise ModelError(
+        f"faces.model={pack} names no folder of ONNX files; unpack the insightface pack in one of: {tried}"
+    )
 
 
 class _Outline(NamedTuple):
