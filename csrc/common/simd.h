@@ -42,4 +42,18 @@ void vectorised(Body body) {
   body();
 }
 
+// Calls body(lanes) with the type for the current level. Those of another architecture need only be declared.
+template <class Portable, class Neon, class Avx2, class Vnni, class Body>
+void with_lanes_of(Body body) {
+#if defined(__x86_64__)
+  auto vnni = [&] { body(Vnni()); };
+  auto avx2 = [&] { body(Avx2()); };
+  if (simd_level() == Simd::vnni) return run_vnni(vnni);
+  if (simd_level() == Simd::avx2) return run_avx2(avx2);
+#elif defined(__aarch64__)
+  if (simd_level() == Simd::neon) return body(Neon());
+#endif
+  body(Portable());
+}
+
 }  // namespace insearch

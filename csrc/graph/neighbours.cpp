@@ -241,15 +241,7 @@ class Search {
 // Calls body(lanes), compiled for the current instruction set.
 template <class Body>
 void with_lanes(Body body) {
-#if defined(__x86_64__)
-  auto vnni = [&] { body(VnniLanes()); };
-  auto avx2 = [&] { body(Avx2Lanes()); };
-  if (simd_level() == Simd::vnni) return run_vnni(vnni);
-  if (simd_level() == Simd::avx2) return run_avx2(avx2);
-#elif defined(__aarch64__)
-  if (simd_level() == Simd::neon) return body(NeonLanes());
-#endif
-  body(PortableLanes());
+  with_lanes_of<PortableLanes, struct NeonLanes, struct Avx2Lanes, struct VnniLanes>(body);
 }
 
 }  // namespace

@@ -216,15 +216,7 @@ struct Neon : Portable {
 // Calls body(isa) with the loops of the current SIMD level, and compiles all that it calls for that level.
 template <class Body>
 void with_isa(Body body) {
-#if defined(__x86_64__)
-  auto vnni = [&] { body(Vnni()); };
-  auto avx2 = [&] { body(Avx2()); };
-  if (simd_level() == Simd::vnni) return run_vnni(vnni);
-  if (simd_level() == Simd::avx2) return run_avx2(avx2);
-#elif defined(__aarch64__)
-  if (simd_level() == Simd::neon) return body(Neon());
-#endif
-  body(Portable());
+  with_lanes_of<Portable, struct Neon, struct Avx2, struct Vnni>(body);
 }
 
 }  // namespace insearch::vocabulary

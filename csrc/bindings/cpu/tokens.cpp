@@ -1,0 +1,38 @@
+#include "tokens/tokens.h"
+
+#include <algorithm>
+
+#include "bindings/bind.h"
+
+namespace insearch {
+namespace {
+
+py::tuple match(const Array<float>& vectors, const Array<float>& points, const Array<int32_t>& next,
+                const Array<float>& shares, const Array<uint64_t>& signatures, const Array<uint32_t>& positions,
+                const Array<int64_t>& starts) {
+  const py::ssize_t size = shares.size(), pictures = starts.size() - 1;
+  require(vectors.size() == size * kSignatureBits && points.size() == 2 * size && next.size() == 2 * size &&
+              std::all_of(next.data(), next.data() + 2 * size, [&](int32_t token) { return token < size; }),
+          "the query's tokens don't fit together");
+  const int64_t* bounds = starts.data();
+  const auto unfit = [](int64_t first, int64_t last) { return last <= first || last > first + kMostTokens; };
+  require(pictures >= 0 && bounds[0] == 0 && bounds[pictures] == positions.size() &&
+              signatures.size() == 2 * positions.size() &&
+              std::adjacent_find(bounds, bounds + pictures + 1, unfit) == bounds + pictures + 1,
+          "the stored tokens don't fit their pictures");
+  Array<float> weights({pictures, size}), support({pictures, size}), regions({pictures, py::ssize_t(kSignatureBits)});
+  Array<uint32_t> nearest({pictures, size});
+  const TokenMatches out{weights.mutable_data(), nearest.mutable_data(), support.mutable_data(),
+                         regions.mutable_data()};
+  {
+    py::gil_scoped_release released;
+    match_tokens({vectors.data(), points.data(), next.data(), shares.data(), size},
+                 {reinterpret_cast<const Signature*>(signatures.data()), positions.data(), bounds, pictures}, out);
+  }
+  return py::make_tuple(weights, nearest, support, regions);
+}
+
+const Binding binding([](py::module_& module) { module.def("match_tokens", match); });
+
+}  // namespace
+}  // namespace insearch
