@@ -1,14 +1,21 @@
-"""`insearch doctor`: is each part installed, and does each kernel work on this machine?"""
+"""`insearch doctor`: is each part installed, and does each kernel and model work on this machine?"""
 
 import importlib
 import importlib.metadata
 import platform
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from insearch.errors import DeviceError
+import numpy as np
+
+from insearch.errors import DeviceError, ModelError
+from insearch.models import cache
+from insearch.models.card_session import has_card
+from insearch.models.files import locate, one_line
+from insearch.models.runner import SAMPLE_SIDE
+from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native import features, graph, inverted, signed, vocabulary
 from insearch.native.device import CPU, Device, SelfCheck, check_name, gpu, threads
 
@@ -19,7 +26,19 @@ KERNELS: dict[str, SelfCheck] = {
     "signed index": signed.self_check,
     "graph": graph.self_check,
 }
-LIBRARIES = ("numpy", "scipy", "PIL", "pi_heif", "av", "cv2", "chardet")
+LIBRARIES = (
+    "numpy",
+    "scipy",
+    "PIL",
+    "pi_heif",
+    "av",
+    "cv2",
+    "chardet",
+    "onnx",
+    "onnxruntime",
+    "safetensors",
+    "huggingface_hub",
+)
 
 
 class Finding(NamedTuple):
@@ -34,21 +53,25 @@ def examine(device: str) -> list[Finding]:
     check_name(device)
     findings = [Finding("python", "ok", f"{platform.python_version()} on {platform.platform()}")]
     findings += [_attempt(name, _version, name) for name in LIBRARIES]
-    findings += [_attempt("opencv wheels", _one_opencv), _attempt("video", _video_round_trip)]
+    findings += [
+        _attempt("opencv wheels", _one_wheel, "cv2"),
+        _attempt("onnxruntime wheels", _one_wheel, "onnxruntime"),
+    ]
+    findings += [_attempt("video", _video_round_trip)]
     findings += _kernels(CPU, f"{CPU.description}, {threads()} threads")
     if device != "cpu":
         try:
             findings += _kernels(gpu(), gpu().description)
         except DeviceError as error:
             findings.append(Finding("cuda", "broken" if device == "cuda" else "absent", str(error)))
-    return findings
+    return [*findings, *_models(device)]
 
 
 def _attempt(part: str, test: Callable[..., str], *arguments: object) -> Finding:
     try:
         return Finding(part, "ok", test(*arguments))
     except Exception as error:
-        return Finding(part, "broken", " ".join(str(error).split()) or type(error).__name__)
+        return Finding(part, "broken", one_line(error))
 
 
 def _kernels(device: Device, description: str) -> list[Finding]:
@@ -66,11 +89,56 @@ def _version(module: str) -> str:
     return str(importlib.import_module(module).__version__)
 
 
-def _one_opencv() -> str:
-    wheels = sorted(set(importlib.metadata.packages_distributions().get("cv2", ())))
+def _one_wheel(module: str) -> str:
+    wheels = sorted(set(importlib.metadata.packages_distributions().get(module, ())))
     if len(wheels) > 1:
         raise ImportError(f"{' and '.join(wheels)} overwrite each other; uninstall them all and install one")
     return "".join(wheels)
+
+
+def _models(device: str) -> Iterator[Finding]:
+    from insearch.drawing import street
+    from insearch.models.checkup import MODELS
+
+    yield _attempt("model cache", lambda: str(cache.folder("")))
+    runtimes = {"cpu": Runtime("cpu")}
+    if device != "cpu" and has_card():
+        backends = dict(_card_backends())
+        usable = [name for name in backends if backends[name].state == "ok"]
+        yield from backends.values()
+        if not usable:
+            yield Finding("cuda: networks", "broken" if device == "cuda" else "absent", "no back end; see docs/gpu.md")
+        runtimes |= {f"cuda, {name}": Runtime("cuda", InferenceOptions(name)) for name in usable}
+    picture = np.asarray(street(0, (SAMPLE_SIDE, SAMPLE_SIDE)))
+    for name, model in MODELS.items():
+        try:
+            path = locate(model.file)
+        except ModelError as error:
+            yield Finding(name, "broken", str(error))
+            continue
+        if path is None:
+            yield Finding(name, "absent", f"downloaded at first use; or put {model.file.url} in INSEARCH_MODELS")
+            continue
+        yield Finding(name, "ok", str(path))
+        for place, runtime in runtimes.items():
+            yield _attempt(f"{place}: {name}", model.compare, runtime, picture)
+
+
+def _card_backends() -> Iterator[tuple[str, Finding]]:
+    """One that isn't installed is absent. One that is, and then fails on a model, is broken there."""
+    for name in ("onnxruntime", "tensorrt", "torch"):
+        finding = _attempt(f"cuda, {name}", _installed, name)
+        yield name, finding if finding.state == "ok" else finding._replace(state="absent")
+
+
+def _installed(backend: str) -> str:
+    from insearch.models.gpu_providers import CUDA, TENSORRT, require
+
+    if backend != "torch":
+        require(TENSORRT if backend == "tensorrt" else CUDA)
+    elif not importlib.import_module("torch").cuda.is_available():
+        raise DeviceError("this torch sees no card; install a CUDA build that the driver supports")
+    return "installed"
 
 
 def _video_round_trip() -> str:

@@ -33,6 +33,14 @@ def device(request):
         CPU.module.set_simd(CPU.description)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def model_cache(tmp_path_factory):
+    """The tests leave the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INSEARCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def use_threads():
     """`set_threads`, undone after the test."""

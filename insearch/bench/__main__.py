@@ -19,7 +19,7 @@ from insearch.cli.console import run_app, show, show_json, show_table, tell
 from insearch.errors import InputError
 from insearch.native.device import CPU, Device, choose, threads
 
-SUITES = ("extraction", "assign", "train", "scoring", "graph", "shots")
+SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "shots")
 
 
 @click.command(epilog=f"The suites are {', '.join(SUITES)}; the default is all.")

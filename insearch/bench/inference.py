@@ -1,0 +1,116 @@
+"""DINOv2-S on frames and on one query's example, beside `transformers` in fp32."""
+
+import functools
+import importlib.util
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from insearch.bench.measure import Row, Settings, timed
+from insearch.bench.pictures import drawn_picture
+from insearch.bench.weights import write_random_dinov2
+from insearch.errors import ModelError
+from insearch.models.card_session import BATCHES
+from insearch.models.cpu_session import CROWDED_FOR
+from insearch.models.dinov2 import SMALL, Dinov2
+from insearch.models.files import fetch
+from insearch.models.pixels import IMAGENET
+from insearch.models.runtime import InferenceOptions, Runtime
+from insearch.native.device import CPU, threads
+
+SIZE = (322, 238)
+PEER = "transformers, fp32"
+
+Method = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+"""From pictures to their patch tokens."""
+
+
+def ours(backbone: Dinov2, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """As indexing calls it: from a thread for each core, a picture at a time."""
+    with ThreadPoolExecutor(threads()) as pool:
+        return list(pool.map(lambda picture: backbone.embed([picture])[0][1], pictures))
+
+
+def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
+    """Each way to spend the same threads."""
+    import torch
+    import transformers
+
+    transformers.utils.logging.disable_progress_bar()
+    (folder / SMALL.name).symlink_to(weights.resolve())
+    transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518).save_pretrained(folder)
+    model: Any = transformers.Dinov2Model.from_pretrained(folder)
+    model.to(device).eval()
+
+    def run(width: int, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+        torch.set_num_threads(width)
+        with torch.inference_mode():
+            pixels = torch.from_numpy(IMAGENET.planes(np.stack(pictures))).to(device)
+            return list(model(pixels).last_hidden_state[:, 1:].cpu().numpy())
+
+    def batched(size: int, workers: int, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+        batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+        workers = min(workers, len(batches))
+        work = functools.partial(run, threads() // workers)
+        with ThreadPoolExecutor(workers) as pool:
+            return list(itertools.chain(*(pool.map if workers > 1 else map)(work, batches)))
+
+    return {
+        "a picture on each thread": functools.partial(batched, 1, threads()),
+        f"batches of up to {BATCHES[-1]}": functools.partial(batched, BATCHES[-1], 1),
+        "a picture on all threads": functools.partial(batched, 1, 1),
+    }
+
+
+def frames(settings: Settings, count: int) -> list[np.ndarray]:
+    paths = sorted(path for folder in settings.pictures for path in folder.rglob("*.jpg"))
+    photos = (cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in paths[:: max(len(paths) // count, 1)])
+    found = (cv2.resize(photo, SIZE, interpolation=cv2.INTER_AREA) for photo in photos if photo is not None)
+    drawn = (drawn_picture(seed, SIZE) for seed in itertools.count())
+    return list(itertools.islice(itertools.chain(found, drawn), count))
+
+
+def fidelity(tokens: Sequence[np.ndarray], truth: Sequence[np.ndarray]) -> str:
+    got, wanted = (np.reshape(one, (-1, truth[0].shape[-1])) for one in (tokens, truth))
+    cosines = (got * wanted).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(wanted, axis=1)
+    return f"mean token cosine {cosines.mean():.4f}"
+
+
+def compare(weights: Path, settings: Settings, folder: Path, note: str) -> Iterator[Row]:
+    device, repeats = settings.device.name, 2 if settings.quick else 5
+    fast, exact = (Dinov2(weights, Runtime(device, InferenceOptions(precision=name))) for name in ("auto", "fp32"))
+    installed = all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
+    peers = peer(weights, device, folder) if installed else {}
+    count = (threads() if settings.device is CPU else 32) * (2 if settings.quick else 6)
+    everything = frames(settings, count)
+    for what, pictures in (("frames", everything), ("one example", everything[:1])):
+        work = f"DINOv2-S on {what} of {SIZE[0]}x{SIZE[1]}{note}"
+        time.sleep(CROWDED_FOR if len(pictures) == 1 else 0)  # A query has the cores to itself.
+        truth = ours(exact, pictures)
+        for backbone in (fast, exact):
+            method = functools.partial(ours, backbone, pictures)
+            name = f"insearch, {backbone.network.precision}"
+            quality = fidelity(method(), truth)
+            yield Row(work, name, timed(method, repeats), len(pictures), quality, note=backbone.network.description)
+        if not peers:
+            yield Row(work, PEER, note="needs torch and transformers")
+            continue
+        seconds = {way: timed(functools.partial(peers[way], pictures), repeats) for way in peers}
+        best = min(seconds, key=seconds.__getitem__)
+        yield Row(work, PEER, seconds[best], len(pictures), fidelity(peers[best](pictures), truth), note=best)
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            weights, note = fetch(SMALL), ""
+        except ModelError:
+            weights, note = write_random_dinov2(Path(folder, "random.safetensors")), ", with random weights"
+        yield from compare(weights, settings, Path(folder), note)

@@ -1,0 +1,53 @@
+"""What `insearch doctor` asks of the default models. Nothing is downloaded."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.errors import DeviceError
+from insearch.models.dinov2 import SMALL, Dinov2
+from insearch.models.face_models import PICTURE_AXES, SFACE, YUNET
+from insearch.models.files import ModelFile, fetch
+from insearch.models.runner import SAMPLE_SIDE, Network
+from insearch.models.runtime import InferenceOptions, Runtime
+
+LEAST_COSINE = 0.98
+
+
+class Model(NamedTuple):
+    file: ModelFile
+    run: Callable[[Runtime, np.ndarray], tuple[Network, np.ndarray]]
+    """The network, and all that it gives for a picture."""
+
+    def compare(self, runtime: Runtime, picture: np.ndarray) -> str:
+        """Run it on a uint8 picture of `SAMPLE_SIDE` pixels square, beside fp32 on the CPU."""
+        network, got = self.run(runtime, picture)
+        _, wanted = self.run(Runtime("cpu", InferenceOptions("onnxruntime", "fp32")), picture)
+        cosine = np.vdot(got, wanted) / np.linalg.norm(got) / np.linalg.norm(wanted)
+        if not cosine >= LEAST_COSINE:
+            raise DeviceError(
+                f"{network.description} has cosine {cosine:.3f} to fp32 on the CPU; set inference.precision=fp32 "
+                "or another inference.backend"
+            )
+        return f"{network.description}; cosine {cosine:.4f} to fp32 on the CPU"
+
+
+def _dinov2(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]:
+    backbone = Dinov2(fetch(SMALL), runtime)
+    return backbone.network, backbone.embed([picture])[0][1]
+
+
+def _on_pixels(file: ModelFile, side: int, free_axes: tuple[int, ...]) -> Model:
+    def run(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]:
+        network = Network(fetch(file), runtime, free_axes=free_axes)
+        return network, np.concatenate(network(picture[None, :side, :side].transpose(0, 3, 1, 2)), None)
+
+    return Model(file, run)
+
+
+MODELS = {
+    "DINOv2": Model(SMALL, _dinov2),
+    "YuNet": _on_pixels(YUNET, SAMPLE_SIDE, PICTURE_AXES),
+    "SFace": _on_pixels(SFACE, 112, (0,)),
+}

@@ -1,0 +1,253 @@
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import networks
+import numpy as np
+import onnxruntime as ort
+import pytest
+from networks import noise
+
+from insearch import doctor
+from insearch.errors import DeviceError, InputError, ModelError
+from insearch.models import gpu_providers, runner
+from insearch.models.card_session import has_card
+from insearch.models.face_models import SFACE, YUNET
+from insearch.models.gpu_providers import CUDA, TENSORRT
+from insearch.models.runner import Network
+from insearch.models.runtime import InferenceOptions, Runtime
+
+CPU = Runtime("cpu")
+TORCH = Runtime("cpu", InferenceOptions("torch"))
+
+
+@pytest.fixture
+def doubler(tmp_path):
+    return networks.doubler(tmp_path / "double.onnx")
+
+
+def test_a_published_graph_is_mended(tmp_path):
+    text = """g (float[1, 5] x, float[5, 2] leftover) => (float[1, 2] y) {
+        w = DequantizeLinear<axis = 0, block_size = 3>(whole, steps, zeros)
+        y = MatMul(x, w) }"""
+    whole, zeros = np.arange(10, dtype=np.int8).reshape(5, 2), np.int8([[1, 2], [3, 4]])
+    steps, block = noise(2, 2), [0, 0, 0, 1, 1]
+    path = networks.save(tmp_path / "net.onnx", text, 21, whole=whole, steps=steps, zeros=zeros)
+    wanted = noise(3, 5) @ ((whole - zeros[block]) * steps[block])
+    np.testing.assert_allclose(Network(path, CPU)(noise(3, 5))[0], wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [[1, -1, 2], [-1, 2]])
+@pytest.mark.parametrize("free_axes", [(), (0,)])
+def test_outputs_have_the_batch_first(tmp_path, shape, free_axes):
+    path = networks.save(tmp_path / "net.onnx", "g (float[1, 8] x) => (float[] y) { y = Reshape(x, s) }", s=shape)
+    np.testing.assert_array_equal(Network(path, CPU, free_axes=free_axes)(noise(3, 8))[0], noise(3, 8).reshape(3, 4, 2))
+
+
+def test_each_preparation_has_its_own_graph(doubler):
+    def becomes(kind):
+        return lambda model: setattr(model.graph.node[0], "op_type", kind) or model
+
+    results = [Network(doubler, CPU, prepare=becomes(kind))(np.float32([[3]]))[0].item() for kind in ("Mul", "Sub")]
+    assert results == [9, 0]
+
+
+def test_damaged_files_are_named(tmp_path, doubler, capfd):
+    sound = doubler.read_bytes()
+    for content in (b"", b"<html>Not found</html>", sound[: len(sound) // 2], sound.replace(b"Add", b"Odd")):
+        (path := tmp_path / "bad.onnx").write_bytes(content)
+        with pytest.raises(ModelError, match=rf"^{path} is damaged[^\n]*$"):
+            Network(path, CPU)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_bad_arguments(doubler):
+    with pytest.raises(InputError, match=r"inference\.backend must be one of .*'cpu'"):
+        InferenceOptions(backend="cpu")
+    with pytest.raises(InputError, match="empty batch"):
+        Network(doubler, CPU)(noise(0, 3))
+    with pytest.raises(ModelError, match=r"double\.onnx can't run on \(1, 2, 3\)"):
+        Network(doubler, CPU)(noise(1, 2, 3))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads, monkeypatch):
+    monkeypatch.setattr("insearch.models.cpu_session.CROWDED_FOR", 0)
+    use_threads(2)
+    held, x = [Network(doubler, CPU)], noise(4, 200_000)
+    held[0](x)
+
+    def child():
+        assert np.array_equal(held.pop()(x)[0], 2 * x)
+
+    (process := multiprocessing.get_context("fork").Process(target=child, daemon=True)).start()
+    process.join(20)
+    assert process.exitcode == 0
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A card whose providers run on the CPU, with faults to order."""
+    card = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[])
+
+    class Session(ort.InferenceSession):
+        def __init__(self, graph, options, providers, **more):
+            super().__init__(graph, options, ["CPUExecutionProvider"], **more)
+            self.wanted = dict(providers) if isinstance(providers[0], tuple) else {}
+            card.opened += [self.wanted] if self.wanted else []
+
+        def get_providers(self):
+            return [*(self.wanted if card.loads else []), "CPUExecutionProvider"]
+
+        def run(self, names, feeds):
+            if not self.wanted:
+                return super().run(names, feeds)
+            if len(feeds["x"]) > card.memory:
+                raise RuntimeError("Failed to allocate memory for requested buffer of size 1024")
+            card.batches.append(len(feeds["x"]))
+            return [output * card.gain for output in super().run(names, feeds)]
+
+    monkeypatch.setattr(ort, "InferenceSession", Session)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: card.providers)
+    for name in ("_load_cuda", "_load_tensorrt"):
+        monkeypatch.setattr(gpu_providers, name, lambda: "")
+    for module in (runner, doctor):
+        monkeypatch.setattr(module, "has_card", lambda: True)
+    return card
+
+
+def on_card(path, backend="onnxruntime", device="cuda", precision="fp32"):
+    return Network(path, Runtime(device, InferenceOptions(backend, precision)))
+
+
+def test_tensorrt_has_cached_engines_for_ranges_of_shapes(card, doubler):
+    network = Network(doubler, Runtime())
+    assert network.description == "TensorRT, fp16"
+    for width in (40, 1024, 1500, 2000):
+        np.testing.assert_array_equal(network(noise(3, width))[0], 2 * noise(3, width))
+    first, second = (providers[TENSORRT] for providers in card.opened)
+    assert [one["trt_profile_max_shapes"] for one in (first, second)] == ["x:16x1024", "x:16x2048"]
+    assert first["trt_fp16_enable"] == "True" and first["trt_engine_cache_path"] != second["trt_engine_cache_path"]
+
+
+def test_cuda_runs_in_half_precision_without_tensorrt(card, doubler):
+    card.providers = [CUDA]
+    network = Network(doubler, Runtime())
+    assert network.description == "ONNX Runtime's CUDA provider, fp16"
+    np.testing.assert_allclose(network(noise(3, 5))[0], 2 * noise(3, 5), rtol=2e-3)
+    card.gain = np.inf
+    with pytest.raises(DeviceError, match=r"overflows .* inference\.precision=fp32"):
+        network(noise(3, 5))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [({"providers": []}, "CPU only"), ({"loads": False}, "didn't load"), ({"gain": 2}, "differs from the CPU")],
+)
+def test_no_fall_back_is_silent(card, doubler, caplog, fault, message):
+    vars(card).update(fault)
+    with pytest.raises(DeviceError, match=message):
+        on_card(doubler)
+    assert on_card(doubler, device="auto").description == "ONNX Runtime on the CPU, fp32"
+    assert "runs on the CPU, though there is a card" in caplog.text and message in caplog.text
+
+
+def test_batches_are_padded_and_halved_to_fit(card, doubler):
+    network, x = on_card(doubler), noise(19, 5)
+    for card.memory, batches in ((99, [16, 4]), (5, [4] * 5)):
+        card.batches.clear()
+        np.testing.assert_array_equal(network(x)[0], 2 * x)
+        assert card.batches == batches
+    card.memory = 0
+    with pytest.raises(DeviceError, match="too little free memory"):
+        network(x)
+
+
+def test_waiting_threads_share_a_batch(card, doubler):
+    network, inputs = on_card(doubler), [noise(1, 5 + seed % 2, seed=seed) for seed in range(9)]
+    card.batches.clear()
+    with ThreadPoolExecutor(9) as pool:
+        with network._session._card:
+            results = pool.map(network, inputs)
+            while len(network._session._waiting) < 9:
+                threading.Event().wait(0.001)
+        assert all(np.array_equal(y, 2 * x) for x, (y,) in zip(inputs, results, strict=True))
+    assert sorted(card.batches) == [4, 8]
+
+
+@pytest.mark.skipif(has_card(), reason="there is a card")
+def test_cuda_without_a_card(doubler):
+    with pytest.raises(DeviceError, match="no card is visible"):
+        on_card(doubler)
+
+
+def test_doctor_tells_absent_from_broken(card, tmp_path, monkeypatch):
+    card.providers = []
+    for name in ("INSEARCH_MODELS", "HF_HUB_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / YUNET.name).write_bytes(b"half a download")
+    monkeypatch.setattr("importlib.metadata.packages_distributions", lambda: {"onnxruntime": ["ort", "ort-gpu"]})
+    found = {finding.part: f"{finding.state}: {finding.detail}" for finding in doctor.examine("auto")}
+    assert found["SFace"].startswith("absent") and SFACE.url in found["SFace"]
+    assert found["YuNet"].startswith(f"broken: {tmp_path / YUNET.name} is damaged")
+    assert found["onnxruntime wheels"].startswith("broken: ort and ort-gpu overwrite each other")
+    assert found["cuda, tensorrt"].startswith("absent: this ONNX Runtime is built for the CPU only")
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt", "torch"])
+def test_a_real_card_agrees_with_the_cpu(tmp_path, backend):
+    if not has_card() or dict(doctor._card_backends())[backend].state != "ok":
+        pytest.skip(f"no card with {backend}")
+    text = "g (float[1, 3, h, w] x) => (float[] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) y = Relu(c) }"
+    path, x = networks.save(tmp_path / "net.onnx", text, k=(8, 3, 3, 3)), noise(19, 3, 64, 96)
+    np.testing.assert_allclose(on_card(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.03)
+
+
+GRAPHS = [
+    (17, "y = Conv<pads = [0, 1, 2, 1], strides = [2, 1], dilations = [1, 2], group = 2>(x, kernel, four)"),
+    (17, 'y = Conv<auto_pad = "SAME_UPPER", strides = [2, 2], group = 2>(x, kernel)'),
+    (17, "y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(x)"),
+    (17, "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)"),
+    (17, "y = AveragePool<kernel_shape = [3, 3], pads = [1, 0, 1, 1]>(x)"),
+    (17, "v = Abs(four) b = BatchNormalization(x, four, four, four, v) y = PRelu(b, slopes)"),
+    (11, "p = GlobalAveragePool(x) f = Flatten(p) d = Dropout(f) y = Gemm<transB = 1, alpha = 2.0>(d, square, four)"),
+    (11, 'y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, none, twice)'),
+    (17, 'y = Resize<mode = "linear">(x, , twice)'),
+    (17, 'y = Resize<mode = "cubic">(x, , twice)'),
+    (9, "y = Upsample(x, twice)"),
+    (
+        11,
+        "s = Shape(x) n = Gather(s, zero) u = Unsqueeze<axes = [0]>(n) t = Concat<axis = 0>(u, last) y = Reshape(x, t)",
+    ),
+    (11, "y = Softmax<axis = 2>(x)"),
+    (
+        17,
+        "t = Transpose<perm = [0, 2, 3, 1]>(x) n = LayerNormalization(t, four, four) m = MatMul(n, square) y = Erf(m)",
+    ),
+    (18, "a, b = Split<axis = 1, num_outputs = 2>(x) h = HardSigmoid(a) m = Mul(h, b) y = ReduceMean(m, last)"),
+    (17, "y = Slice(x, last, two, last, last)"),
+    (17, "p = Pad(x, pads) l = LeakyRelu(p) y = Clip(l, , half)"),
+    (20, "g = Gelu(x) s = Shape(g) e = Expand(half, s) y = Sub(g, e)"),
+]
+
+
+@pytest.mark.parametrize(("opset", "nodes"), GRAPHS)
+def test_torch_agrees_with_onnx_runtime(tmp_path, opset, nodes):
+    pytest.importorskip("torch")
+    weights = {"kernel": (4, 2, 3, 3), "four": (4,), "slopes": (4, 1, 1), "square": (4, 4), "none": (0,)}
+    weights |= {"twice": np.float32([1, 1, 2, 2]), "half": np.float32(0.5), "pads": [0, 0, 1, 2, 0, 0, 3, 0]}
+    text = f"g (float[1, 4, 7, 10] x) => (float[] y) {{ {nodes} }}"
+    path, x = (
+        networks.save(tmp_path / "net.onnx", text, opset, zero=0, last=[-1], two=[2], **weights),
+        noise(3, 4, 7, 10),
+    )
+    np.testing.assert_allclose(Network(path, TORCH)(x)[0], Network(path, CPU)(x)[0], atol=1e-4)
+
+
+@pytest.mark.parametrize(("file", "free_axes", "shape"), [(YUNET, (0, 2, 3), (64, 96)), (SFACE, (0,), (112, 112))])
+def test_torch_runs_the_face_models(shared_data, file, free_axes, shape):
+    pytest.importorskip("torch")
+    path, x = shared_data.parent / "models" / file.name, 128 + 40 * noise(3, 3, *shape)
+    for got, wanted in zip(*(Network(path, one, free_axes=free_axes)(x) for one in (TORCH, CPU)), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-3)
