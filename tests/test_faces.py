@@ -23,7 +23,7 @@ PAIR = picture((64, 96, RED), (160, 96, GREEN))
 
 @pytest.fixture(scope="module")
 def pack(tmp_path_factory):
-    return toy_faces.model(tmp_path_factory.mktemp("packs") / "toy")
+    return toy_faces.pack(tmp_path_factory.mktemp("packs") / "toy")
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def people(channel, example):
 
 @pytest.mark.parametrize("levels", [3, 5])
 def test_scrfd_is_decoded(tmp_path, levels):
-    detector = load_face_models(str(toy_faces.model(tmp_path / "toy", levels)), Runtime("cpu")).detector
+    detector = load_face_models(str(toy_faces.pack(tmp_path / "toy", levels)), Runtime("cpu")).detector
     centres = [(200, 40), (48, 104)]
     found = detector(np.stack([picture((x, y, RED), size=(250, 150)) for x, y in centres]), 0.5)
     for faces, (x, y) in zip(found, centres, strict=True):
@@ -50,7 +50,7 @@ def test_scrfd_is_decoded(tmp_path, levels):
 
 @pytest.mark.parametrize("centres", [False, True])
 def test_an_arcface_model_gets_the_pixels_that_it_expects(tmp_path, centres):
-    embedder = load_face_models(str(toy_faces.model(tmp_path / "toy", centres=centres)), Runtime("cpu")).embedder
+    embedder = load_face_models(str(toy_faces.pack(tmp_path / "toy", centres=centres)), Runtime("cpu")).embedder
     faces = np.random.default_rng(1).integers(0, 256, (11, 1, 1, 3), np.uint8)
     scaled = faces[:, 0, 0] / 127.5 - 1
     wanted = np.where(scaled > 0, scaled, scaled * (0.01, -0.02, 0.03)) @ np.random.default_rng(0).standard_normal(
@@ -61,7 +61,7 @@ def test_an_arcface_model_gets_the_pixels_that_it_expects(tmp_path, centres):
 
 
 def test_a_pack_is_found_by_name(tmp_path, monkeypatch, channel):
-    toy_faces.model(tmp_path / "toy" / "toy")
+    toy_faces.pack(tmp_path / "toy" / "toy")
     monkeypatch.setenv("INSEARCH_MODELS", str(tmp_path))
     assert load_face_models("toy", Runtime("cpu")).identities == channel.load()
     with pytest.raises(ModelError, match=rf"faces.model=absent names no folder.*{tmp_path}/absent"):
@@ -79,7 +79,7 @@ def test_a_pack_is_found_by_name(tmp_path, monkeypatch, channel):
     ],
 )
 def test_an_unfit_pack_is_refused(tmp_path, spoil, message):
-    spoil(toy_faces.model(tmp_path / "toy"))
+    spoil(toy_faces.pack(tmp_path / "toy"))
     with pytest.raises(ModelError, match=message):
         load_face_models(str(tmp_path / "toy"), Runtime("cpu"))
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def without_prelu(model: "onnx.ModelProto") -> "onnx.ModelProto":
             continue
         for name, weights in (("slopes", slopes), ("rest", 1 - slopes)):
             graph.initializer.append(numpy_helper.from_array(weights, f"{y}.{name}"))
-        each = {"group": len(slopes), "kernel_shape": [1, 1]}
+        each: dict[str, Any] = {"group": len(slopes), "kernel_shape": [1, 1]}
         del graph.node[at]
         graph.node.insert(at, helper.make_node("Relu", [x], [f"{y}.relu"]))
         graph.node.insert(at + 1, helper.make_node("Conv", [f"{y}.relu", f"{y}.rest"], [f"{y}.bent"], **each))
