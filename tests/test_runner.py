@@ -176,6 +176,13 @@ def test_waiting_threads_share_a_batch(card, doubler):
     assert sorted(card.batches) == [4, 8]
 
 
+def test_a_graph_that_interleaves_a_batch_runs_a_picture_at_a_time(card, tmp_path):
+    text = "g (float[1, 6] x) => (float[] y) { t = Transpose(x) y = Reshape(t, s) }"
+    network, inputs = on_card(networks.save(tmp_path / "net.onnx", text, s=[-1, 1])), noise(3, 1, 6)
+    for x, (y,) in zip(inputs, network.each([[x] for x in inputs]), strict=True):
+        np.testing.assert_array_equal(y[..., 0], x)
+
+
 @pytest.mark.skipif(has_card(), reason="there is a card")
 def test_cuda_without_a_card(doubler):
     with pytest.raises(DeviceError, match="no card is visible"):

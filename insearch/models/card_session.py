@@ -18,7 +18,7 @@ import numpy as np
 
 from insearch.errors import DeviceError
 from insearch.models.files import one_line
-from insearch.models.session import Arrays, Recipe, Session, in_batches
+from insearch.models.session import Arrays, Recipe, Session, in_batches, joined
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class CardSession(Session):
         self._recipe = recipe
         self._waiting: collections.deque[Waiting] = collections.deque()
         self._card = threading.Lock()
-        self._largest = BATCHES[-1]
+        self.largest = BATCHES[-1]
 
     @abc.abstractmethod
     def _run(self, batch: Arrays) -> Arrays:
@@ -70,7 +70,7 @@ class CardSession(Session):
     def _serve(self, group: Sequence[Waiting]) -> None:
         requests, futures = zip(*group, strict=True)
         try:
-            outputs = self._within_memory([np.concatenate(arrays) for arrays in zip(*requests, strict=True)])
+            outputs = self._within_memory(joined(requests))
         except DeviceError as error:
             for future in futures:
                 future.set_exception(error)
@@ -82,7 +82,7 @@ class CardSession(Session):
     def _within_memory(self, inputs: Arrays) -> list[np.ndarray]:
         fixed, name = self.inputs[0].shape[0], self._recipe.source.name
         while True:
-            sizes = [fixed] if fixed else [size for size in BATCHES if size <= self._largest]
+            sizes = [fixed] if fixed else [size for size in BATCHES if size <= self.largest]
             try:
                 outputs = in_batches(self._run, inputs, sizes)
                 break
@@ -95,8 +95,8 @@ class CardSession(Session):
                         f"the card has too little free memory for {name} on {(tried, *inputs[0].shape[1:])}; "
                         "end other programs that use it, or use device cpu"
                     ) from error
-                self._largest = tried // 2
-                log.warning("the card ran out of memory; %s goes on in batches of %d", name, self._largest)
+                self.largest = tried // 2
+                log.warning("the card ran out of memory; %s goes on in batches of %d", name, self.largest)
         if self.precision == "fp16" and not all(np.isfinite(output).all() for output in outputs):
             raise DeviceError(f"{name} overflows under {self.description}; set inference.precision=fp32")
         return outputs

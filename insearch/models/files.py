@@ -98,8 +98,9 @@ def _checked(file: ModelFile, path: Path) -> Path:
 
 def _download(file: ModelFile) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub.utils import disable_progress_bars
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
+    quiet = are_progress_bars_disabled()
     try:
         # The download retries for minutes, so one request first finds out whether the hub answers at all.
         hub.get_hf_file_metadata(hub.hf_hub_url(file.repository, file.name, revision=file.revision), timeout=PATIENCE)
@@ -115,3 +116,6 @@ def _download(file: ModelFile) -> Path:
             f"{file.url} as {Path(folder or 'DIR', file.repository, file.name)}"
             + ("" if folder else " and set INSEARCH_MODELS=DIR")
         ) from error
+    finally:
+        if not quiet:
+            enable_progress_bars()

@@ -1,18 +1,17 @@
 """The one runner of every network, and its choice of back end."""
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from insearch.errors import DeviceError, InputError
-from insearch.models.card_session import has_card
+from insearch.errors import DeviceError, InputError, ModelError
+from insearch.models.card_session import BATCHES, CardSession, has_card
 from insearch.models.files import one_line
 from insearch.models.runtime import Runtime
-from insearch.models.session import Arrays, Input, Prepare, Read, Recipe, Session
+from insearch.models.session import Arrays, Input, Prepare, Read, Recipe, Session, joined
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +62,9 @@ class Network:
         from insearch.models.cpu_session import CpuSession
 
         if self._runtime.options.backend == "torch":
-            return self._torch("cpu", "fp32")
+            session = self._torch("cpu", "fp32")
+            session.largest = 1  # Joining calls gains nothing here, and not every graph bears it.
+            return session
         if self._read_int8 and self._runtime.options.precision == "auto":
             return CpuSession(dataclasses.replace(self._recipe, read=self._read_int8), "int8")
         return self._reference()
@@ -81,11 +82,15 @@ class Network:
             return None
         if not has_card():
             raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no card is visible")
-        reference, name, faults = functools.cache(self._reference), self._recipe.source.name, []
-        for start in self._candidates(reference):
+        reference, name, faults = self._reference(), self._recipe.source.name, []
+        sample = _sample(reference.inputs)
+        wanted = joined(reference.each(sample))
+        largest = BATCHES[-1] if _takes_batches(reference, sample, wanted) else 1
+        for start in self._candidates(reference.inputs):
             try:
                 session = start()
-                if not (error := _error(session, reference())) <= TOLERANCE:
+                session.largest = largest
+                if not (error := _error(joined(session.each(sample)), wanted)) <= TOLERANCE:
                     raise DeviceError(f"{session.description} differs from the CPU by {error:.0%}")
             except DeviceError as fault:
                 faults.append(str(fault))
@@ -99,19 +104,19 @@ class Network:
         log.warning("%s runs on the CPU, though there is a card: %s", name, reasons)
         return None
 
-    def _candidates(self, reference: Callable[[], Session]) -> Iterator[Callable[[], Session]]:
+    def _candidates(self, inputs: list[Input]) -> Iterator[Callable[[], CardSession]]:
         from insearch.models.gpu_providers import CudaSession, TensorrtSession
 
         backend = self._runtime.options.backend
         precision = "fp16" if self._runtime.options.precision == "auto" else "fp32"
         if backend in ("auto", "tensorrt"):
-            yield lambda: TensorrtSession(self._recipe, precision, reference().inputs, self._smallest)
+            yield lambda: TensorrtSession(self._recipe, precision, inputs, self._smallest)
         if backend in ("auto", "onnxruntime"):
             yield lambda: CudaSession(self._recipe, precision)
         if backend in ("auto", "torch"):
             yield lambda: self._torch("cuda", precision)
 
-    def _torch(self, device: str, precision: str) -> Session:
+    def _torch(self, device: str, precision: str) -> CardSession:
         try:
             from insearch.models.torch_session import TorchSession
         except (ImportError, OSError) as error:
@@ -119,13 +124,27 @@ class Network:
         return TorchSession(self._recipe, device, precision)
 
 
-def _error(session: Session, reference: Session) -> float:
+def _sample(inputs: Sequence[Input]) -> list[Arrays]:
+    """Two seeded requests."""
     random = np.random.default_rng(0)
-    sample = []
-    for value in reference.inputs:
-        shape = [value.shape[0] or 2, *(size or SAMPLE_SIDE for size in value.shape[1:])]
-        sample.append(
-            random.integers(0, 256, shape, np.uint8) if value.dtype == np.uint8 else random.random(shape, "f")
-        )
-    got, wanted = (np.concatenate(one.each([sample])[0], None, dtype=float) for one in (session, reference))
-    return float(np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)) if got.shape == wanted.shape else np.inf
+
+    def draw(value: Input) -> np.ndarray:
+        shape = [1, *(size or SAMPLE_SIDE for size in value.shape[1:])]
+        return random.integers(0, 256, shape, np.uint8) if value.dtype == np.uint8 else random.random(shape, np.float32)
+
+    return [list(map(draw, inputs)) for _ in range(2)]
+
+
+def _takes_batches(reference: Session, sample: Sequence[Arrays], wanted: Arrays) -> bool:
+    """A graph that was exported for one picture may fail on more, or interleave their outputs, as SCRFD's does."""
+    try:
+        return _error(reference.each([joined(sample)])[0], wanted) < 1e-4
+    except ModelError:
+        return False
+
+
+def _error(got: Arrays, wanted: Arrays) -> float:
+    ours, theirs = np.concatenate(got, None, dtype=float), np.concatenate(wanted, None, dtype=float)
+    if ours.shape != theirs.shape:
+        return np.inf
+    return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))

@@ -82,7 +82,11 @@ def in_batches(run: Callable[[Arrays], Arrays], inputs: Arrays, sizes: Sequence[
         if size > count:
             part = [np.concatenate([array, array[-1:].repeat(size - count, 0)]) for array in part]
         parts.append([_batch_first(output, size)[:count] for output in run(part)])
-    return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+    return parts[0] if len(parts) == 1 else joined(parts)
+
+
+def joined(batches: Sequence[Arrays]) -> list[np.ndarray]:
+    return [np.concatenate(arrays) for arrays in zip(*batches, strict=True)]
 
 
 def _batch_first(output: np.ndarray, count: int) -> np.ndarray:
