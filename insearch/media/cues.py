@@ -7,6 +7,7 @@ from typing import NamedTuple
 _RUBY = re.compile(r"<r[tp](?:\.[^<>]*)?>[^<]*")
 _TAG = re.compile(r"</?\s?(?:[a-zA-Z][^<>]*|[\d:.]+)>")
 _OVERRIDE = re.compile(r"\{(?:\\|[a-zA-Z]:)[^{}]*\}")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DRAWING = re.compile(r"\\p(\d+)")
 
 
@@ -25,10 +26,15 @@ class Transcript(NamedTuple):
     problem: str | None = None
 
 
+def tidy(text: str) -> str:
+    """One line with single spaces, and nothing that would steer the terminal on which a hit is shown."""
+    return " ".join(_CONTROL.sub(" ", text).split())
+
+
 def without_tags(text: str) -> str:
     """The words of a SubRip or WebVTT cue."""
     text = _OVERRIDE.sub("", _TAG.sub("", re.sub(r"(?i)<br\s?/?>|\\[Nh]", " ", _RUBY.sub("", text))))
-    return " ".join(re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text).split())
+    return tidy(re.sub(r"&#?\w{1,32};", lambda entity: html.unescape(entity[0]), text))
 
 
 def without_overrides(text: str) -> str:
@@ -39,7 +45,7 @@ def without_overrides(text: str) -> str:
             drawing = bool(scales[-1].strip("0"))
         elif not number % 2 and not drawing:
             kept.append(part)
-    return " ".join(re.sub(r"\\[Nnh]", " ", "".join(kept)).split())
+    return tidy(re.sub(r"\\[Nnh]", " ", "".join(kept)))
 
 
 def with_losses(cues: list[Cue], faults: list[str]) -> Transcript:

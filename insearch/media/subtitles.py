@@ -17,8 +17,8 @@ MAX_BYTES = 64 << 20
 _TIME = r"(?:(\d{1,4}):\s?)?(\d{1,2}):\s?(\d{1,2})(?:[,.:]\s?(\d{1,9}))?"
 _ARROW = r"(?:[-\u2013\u2014]{1,3}\s?(?:>|&gt;)|\u2192)"
 _TIMING = re.compile(rf"(?:\d+\s+)?{_TIME}\s*{_ARROW}\s*{_TIME}(?:\s.*)?")
-_LIKE_TIMING = re.compile(rf"\S*\d:\S+\s*{_ARROW}|.*{_ARROW}\s*\d+:\d|\d+:\d\d:\d\d[,.]")
-_LINE_BREAK = re.compile(r"\r*\n|\r")
+_LIKE_TIMING = re.compile(rf"\S*\d:\w+[:.,]\w+\s*{_ARROW}|.*{_ARROW}\s*\d+:\d+[:.,]\d|\d+:\d\d:\d\d[,.]")
+_LINE_BREAK = re.compile(r"\r{0,2}\n|\r")
 _ASS_FIELDS = ["layer", "start", "end", "style", "name", "marginl", "marginr", "marginv", "effect", "text"]
 
 

@@ -25,7 +25,7 @@ _ONLY_LABELS = re.compile(rf"(?:\d+[-_ .]+)?{_LABEL}(?:[-_ .(\[]+{_LABEL}[)\]]?)
 def find_subtitles(folder: str, videos: Collection[str]) -> dict[str, list[str]]:
     """For each of the named videos that is in `folder`, its subtitle files as paths relative to that folder.
 
-    A file goes to the video that shares the longest part of its name.
+    A file goes to the video that shares the longest part of its name. Raises `OSError` if a folder can't be listed.
     """
     names = _listing(folder)
     found: dict[str, list[str]] = {name: [] for name in names if name in videos}
@@ -72,7 +72,7 @@ def _whose(name: str, owners: dict[str, list[str]]) -> list[str]:
 def _listing(folder: str) -> list[str]:
     try:
         return [name for name in os.listdir(folder) if name[0] != "."]  # noqa: PTH208 - no Path for each file
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 

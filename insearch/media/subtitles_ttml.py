@@ -6,20 +6,35 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from insearch.errors import InputError
-from insearch.media.cues import Cue, Transcript, with_losses
+from insearch.media.cues import Cue, Transcript, tidy, with_losses
 from insearch.media.xmltree import local_name, parse_xml
 
 _CLOCK = re.compile(r"(\d{1,4}):(\d\d?):(\d\d?(?:[.,]\d+)?)(?:[:;](\d{1,4})(?:\.\d+)?)?")
 _OFFSET = re.compile(r"(\d{1,20}(?:\.\d+)?)(h|m|s|ms|f|t|)")
+_PARAGRAPH = re.compile(r"<((?:\w+:)?p)\s(?:(?!</?(?:\w+:)?(?:p|div)[\s>]).)*+(?:</\1>)?", re.DOTALL)
 _DEEPEST = 100
 
 
 def parse_ttml(text: str) -> Transcript:
     root, damage = parse_xml(text)
+    if damage:
+        root, further = parse_xml(_PARAGRAPH.sub(_if_sound, text))
+        damage = f"{further}; any cues after that are lost" if further else f"{damage}; that cue is left out"
     document = _Document(root)
     for body in root.iterfind("{*}body"):
         document.visit(body, 0.0, math.inf, 0)
-    return with_losses(sorted(document.cues), [damage] if damage else document.faults)
+    cues = sorted(document.cues)
+    return Transcript(cues, damage) if damage else with_losses(cues, document.faults)
+
+
+def _if_sound(paragraph: re.Match[str]) -> str:
+    """A paragraph that is well-formed by itself, or else only its line breaks."""
+    try:
+        if not parse_xml(re.sub(r"(?<=[<\s/])(\w+):", r"\1_", paragraph[0]))[1]:  # prefixes are declared outside it
+            return paragraph[0]
+    except InputError:
+        pass
+    return "\n" * paragraph[0].count("\n")
 
 
 class _Document:
@@ -45,7 +60,7 @@ class _Document:
             return origin
         timed, end = timed or _is_timed(element), min(end, limit)
         spoken = local_name(element.tag) in ("p", "span")
-        if spoken and (text := " ".join("".join(_words(element, depth)).split())):
+        if spoken and (text := tidy("".join(_words(element, depth)))):
             if timed:
                 self.cues.append(Cue(start, max(start, end) if end < math.inf else start, text))
             else:

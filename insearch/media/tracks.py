@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SAMPLE_RATE = 16000
 
 _READ_ATTEMPTS = 100
+_UNTIL_NEXT = 0xFFFFFFFF
 
 
 def read_text_tracks(path: str) -> Transcript:
@@ -32,16 +33,23 @@ def read_text_tracks(path: str) -> Transcript:
         tracks: dict[int, list[Cue]] = {stream.index: [] for stream in streams}
         faults = []
         for packet in _packets(container, streams):
-            start = float((packet.pts or 0) * packet.time_base) - origin_of(container)
-            end = start + float((packet.duration or 0) * packet.time_base)
             try:
-                events = [event.ass.decode(errors="replace").split(",", 8)[-1] for event in packet.decode()]
+                tracks[packet.stream_index] += _decoded(packet, origin_of(container))
             except av.FFmpegError:
-                faults.append(f"its subtitle at {start:.1f} s can't be decoded")
-                continue
-            if text := " ".join(map(without_overrides, events)).strip():
-                tracks[packet.stream_index].append(Cue(start, end, text))
+                faults.append(f"subtitle track {packet.stream_index} has a cue that can't be decoded")
     return with_losses([cue for cues in tracks.values() for cue in sorted(set(cues))], faults)
+
+
+def _decoded(packet: Any, origin: float) -> list[Cue]:
+    """The times are the decoder's: a closed caption comes out of the packet that clears it."""
+    shown = packet.stream.codec_context.decode2(packet)
+    events = (event.ass.decode(errors="replace").split(",", 8)[-1] for event in shown or ())
+    if not (text := " ".join(map(without_overrides, events)).strip()):
+        return []
+    start, end = (
+        round(shown.pts / 1e6 + ms / 1e3 - origin, 6) for ms in (shown.start_display_time, shown.end_display_time)
+    )
+    return [Cue(start, start if shown.end_display_time == _UNTIL_NEXT else end, text)]
 
 
 def read_sound(path: str) -> Iterator[tuple[float, np.ndarray]]:
