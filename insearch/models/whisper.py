@@ -37,7 +37,8 @@ _PINNED = {
         "1d7734884874f1a1513ed9aa760a4f8e97aaa02fd6d93a3a85d27b2ae9ca596b",
     )
 }
-_HOLE = 0.1  # seconds missing from the sound, beyond which what follows is another passage
+_DRIFT = 0.05  # seconds by which the samples may stray from their timestamps
+_LONGEST_HOLE = 5.0  # seconds of missing sound that are filled with silence
 _LOOPING = 2.4  # the paper's compression ratio, above which a text is the decoder repeating itself
 
 Spans = list[tuple[int, int]]
@@ -115,6 +116,7 @@ class Whisper:
                     encoder_outputs=encoded,
                     attention_mask=given["attention_mask"],
                     return_token_timestamps=True,
+                    force_unique_generate_call=True,
                     max_new_tokens=min(440, 20 + 20 * len(heard) // SAMPLE_RATE),
                     num_beams=1,
                     **self._prompt,
@@ -124,7 +126,16 @@ class Whisper:
                 text = "".join(word.text for word in words).encode()
                 if len(text) <= _LOOPING * len(zlib.compress(text)):
                     break
-        return words
+            spoken = sum(end - start for start, end in passage.spoken) / SAMPLE_RATE
+            return [] if self._is_invented(encoded, result["sequences"], spoken) else words
+
+    def _is_invented(self, encoded: Any, tokens: Any, seconds: float) -> bool:
+        """The paper's test for no speech, except that likelihood can't save a brief noise heard as "you"."""
+        logs = self._network(encoder_outputs=encoded, decoder_input_ids=tokens[:, :-1]).logits[0].log_softmax(-1)
+        no_speech = logs[0, self._network.generation_config.no_timestamps_token_id - 1].exp()
+        said = tokens[0, 1:] < self._processor.tokenizer.eos_token_id
+        likelihood = logs.gather(1, tokens[0, 1:, None])[said].mean()
+        return bool(no_speech > 0.6 and (seconds < LONGEST_CUE or likelihood < -1))
 
     def _joined(self, tokens: list[int], ends: list[float]) -> list[Cue]:
         """A token may be part of a word, or even of a character."""
@@ -150,7 +161,8 @@ def passages(sound: Iterable[tuple[float, np.ndarray]], spoken: Callable[[np.nda
     """Stretches of up to 30 seconds, which begin with speech and end in a pause where there is one."""
     time, held, count = 0.0, list[np.ndarray](), 0
     for at, piece in itertools.chain(sound, [(math.inf, np.zeros(0, np.float32))]):
-        broken = abs(at - time - count / SAMPLE_RATE) > _HOLE
+        hole = at - time - count / SAMPLE_RATE
+        broken = not -_DRIFT < hole < _LONGEST_HOLE
         while count >= PASSAGE or (broken and count):
             samples = np.concatenate(held)
             spans = spoken(samples[:PASSAGE])
@@ -159,6 +171,8 @@ def passages(sound: Iterable[tuple[float, np.ndarray]], spoken: Callable[[np.nda
             time, held, count = time + cut / SAMPLE_RATE, [samples[cut:]], count - cut
         if broken:
             time = at
+        elif hole > _DRIFT:
+            piece = np.pad(piece, (round(hole * SAMPLE_RATE), 0))
         held.append(piece)
         count += len(piece)
 
