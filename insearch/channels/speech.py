@@ -82,8 +82,7 @@ class Speech:
 
         stamp, waiting = f"{self._options.model} {self._options.language}", {}
         for path, video in videos.items():
-            written = any(one.cues for source, one in video.sources.items() if source != TRANSCRIBED)
-            if not written and not _is_current(video, TRANSCRIBED, stamp):
+            if not _has_subtitles(video) and not _is_current(video, TRANSCRIBED, stamp):
                 waiting[path] = transcripts.span_of(update.writer.db, video.id)[1]
         done, total = 0.0, max(sum(waiting.values()), 1e-3)
         for path, seconds in waiting.items():
@@ -165,6 +164,10 @@ def _is_current(video: Video, source: str, stamp: str) -> bool:
     return source in video.sources and video.sources[source].stamp == stamp
 
 
+def _has_subtitles(video: Video) -> bool:
+    return any(one.cues for source, one in video.sources.items() if source != TRANSCRIBED)
+
+
 class _Update:
     """One run's changes to the text of an index."""
 
@@ -184,7 +187,12 @@ class _Update:
             folders.setdefault(folder, set()).add(name)
         at_hand: list[str] = []
         for folder, names in folders.items():
-            for name, sidecars in find_subtitles(folder or "/", names).items():
+            try:
+                found = find_subtitles(folder or "/", names)
+            except OSError as error:
+                self.problems.add(Problem(error.filename, f"its subtitles can't be listed: {error.strerror}".lower()))
+                continue
+            for name, sidecars in found.items():
                 at_hand.append(path := f"{folder}/{name}")
                 self._read_video(path, videos[path], sidecars)
                 if self._unsaved:
@@ -209,6 +217,8 @@ class _Update:
                 from insearch.media.subtitles import read_subtitles
 
                 self.put(path, video, source, stamp, read_subtitles(file))
+        if _is_current(video, TRANSCRIBED, "") and _has_subtitles(video):  # a failure that no longer matters
+            self._drop(video, TRANSCRIBED)
 
     def put(self, path: str, video: Video, source: str, stamp: str, transcript: Transcript) -> None:
         """Store the text of a source in place of what it had."""

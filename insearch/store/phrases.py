@@ -43,7 +43,7 @@ class Phrase:
         if not words:
             raise InputError(f"the text {text!r} has no letter or digit to search for")
         self._terms = [term for word in words for term in word]
-        self._whole = re.compile(f" {_GAP.join(map(_pattern, words))} ")
+        self._whole = re.compile(f" (?=({_GAP.join(map(_pattern, words))}) )")  # matches may overlap
         self._words = {_quoted(word): re.compile(f" {_pattern(word)} ") for word in words}
 
     def find(self, db: sqlite3.Connection) -> Iterator[Match]:
@@ -84,12 +84,11 @@ class Phrase:
             text, seam = " ", 0
             following = "SELECT id, terms FROM cues WHERE id BETWEEN ? AND ?"
             for last, terms in db.execute(following, (first, first + len(self._terms) - 1)):
-                text += terms.removesuffix(RUNS_ON).strip() + " "
+                before, text = len(text), text + terms.removesuffix(RUNS_ON).strip() + " "
                 seam = seam or len(text) - 1
-                if any(found.start() < seam < found.end() - 1 for found in self._whole.finditer(text)):
+                if any(found.start() < seam < before < found.end(1) for found in self._whole.finditer(text)):
                     yield Match(first, last, True, 1.0, weight / 2)  # about the BM25 of a cue of twice the length
-                    break
-                if not terms.endswith(RUNS_ON):
+                if not terms.endswith(RUNS_ON) or text.count(" ", seam) > 2 * len(self._terms):
                     break
 
 
