@@ -34,8 +34,9 @@ class DenseWriter:
         if not len(vectors):
             return
         vectors = np.asarray(vectors, np.float32)
-        codes = np.rint(127 * vectors / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-12))
-        scales = 1 / np.maximum(np.linalg.norm(codes, axis=1), 1)
+        peaks = np.abs(vectors).max(axis=1, keepdims=True).clip(1e-12)
+        codes = (127 * vectors / peaks).round()
+        scales = 1 / np.linalg.norm(codes, axis=1).clip(1)
         self._write({"documents": documents, "codes": codes.astype(np.int8), "scales": scales, **columns})
         while tiers := full_tiers(self._shelf.segments(self._kind), "rows", SEGMENT_BYTES // vectors.shape[1]):
             self._rewrite(tiers[0])

@@ -110,7 +110,7 @@ class ExampleReader:
         if len(rows) == 1:
             return seen.only(rows[0])
         boxes = faces.boxes[rows[np.argsort(-faces.sides[rows])][:MOST_LISTED]]
-        listed = [",".join(map(str, box)) for box in np.rint(boxes.clip(0, target.whole.size * 2)).astype(int)]
+        listed = [",".join(map(str, box)) for box in boxes.clip(0, target.whole.size * 2).round().astype(int)]
         source = target.name if target.time is None else f"{target.name}@{target.time:.3f}s"
         raise InputError(
             f"{source} shows {len(rows)} faces; pick one with a mask, or with its box as in {source}@{listed[0]} "
@@ -139,7 +139,7 @@ def _marked(seen: Sighting, target: Target) -> Sighting | None:
     faces, (left, _, right, _) = seen.displayed(), target.box or (0, 0, *target.whole.size)
     points = faces.boxes[:, None, :2] + _MIDDLE * (faces.boxes[:, None, 2:] - faces.boxes[:, None, :2])
     cover = target.contains(points.reshape(-1, 2)).reshape(-1, len(_MIDDLE)).mean(axis=1)
-    aside = np.minimum(np.abs(faces.centres[:, 0] - (left + right) / 2) / (right - left), 0.5)
+    aside = abs((faces.centres[:, 0] - left) / (right - left) - 0.5).clip(max=0.5)
     merits = (cover >= LEAST_COVER) * cover**3 * (1 - aside) * faces.sides * faces.scores**2
     if not merits.any():
         return None
@@ -153,6 +153,6 @@ def _nearest(seen: Sighting, last: Sighting) -> Iterator[tuple[Sighting, bool]]:
     """The faces closest to the last one in place and size, and whether each is close enough to be it, moved."""
     faces, before = seen.displayed(), last.displayed()
     distances = np.linalg.norm(faces.centres - before.centres, axis=1) / before.sides
-    distances += np.abs(np.log2(faces.sides / before.sides))
+    distances += abs(np.log2(faces.sides / before.sides))
     for row in np.argsort(distances)[:MOST_TRIED]:
         yield seen.only(row), bool(distances[row] < 1)

@@ -31,9 +31,8 @@ class Gallery:
         sample = table.vectors(rows[chosen[np.argsort(hashes[chosen])]])
         votes = 1 / np.maximum((sample @ sample.T > SAME_PERSON).sum(axis=1), 1)
         self._mean = (votes @ sample / (votes.sum() + UNSEEN_PEOPLE)).astype(np.float32)
-        self._lengths = np.sqrt(
-            np.maximum(1 - 2 * table.cosines(self._mean[None])[:, 0] + self._mean @ self._mean, 1e-6)
-        )
+        squares = 1 - 2 * table.cosines(self._mean[None])[:, 0] + self._mean @ self._mean
+        self._lengths = squares.clip(1e-6) ** 0.5
 
     def centred(self, views: Views) -> Views:
         return views._replace(vectors=unit(views.vectors - self._mean))

@@ -33,19 +33,21 @@ def log_ratios(cosines: np.ndarray, clarities: np.ndarray, query_clarity: float)
     expected = clarities * query_clarity
     person = _mixture(cosines, expected, CHANGED[0], CHANGED[1] * expected)
     # Look-alikes fade with clarity as the person does, or the ratio would fall again at high cosines.
-    stranger = _mixture(cosines * np.minimum(expected / (2 * LOOK_ALIKES[1]), 1), 0, *LOOK_ALIKES)
-    return person - stranger + np.log(np.minimum(clarities / PASSERS_BY, 1))
+    stranger = _mixture(cosines * (expected / (2 * LOOK_ALIKES[1])).clip(max=1), 0, *LOOK_ALIKES)
+    return person - stranger + np.log((clarities / PASSERS_BY).clip(max=1))
 
 
 def _mixture(cosines: np.ndarray, mean: np.ndarray | float, share: float, other: np.ndarray | float) -> np.ndarray:
     """The log density of two Gaussians, over that of one at zero."""
     usual, unusual = ((cosines - centre / 2) * (centre / SPREAD**2) for centre in (mean, other))
-    return usual + np.log(1 - share + share * np.exp(np.minimum(unusual - usual, 80)))
+    relative = np.exp((unusual - usual).clip(max=80))
+    return usual + np.log(1 - share + share * relative)
 
 
 def prior_odds(ratios: np.ndarray) -> float:
     """The log-odds that any one face is the person: their share of these faces, found by EM, up to a half."""
-    counts = np.bincount(np.rint((ratios.clip(-RATIO_RANGE, RATIO_RANGE) + RATIO_RANGE) * RATIO_BINS).astype(int))
+    bins = (ratios.clip(-RATIO_RANGE, RATIO_RANGE) + RATIO_RANGE) * RATIO_BINS
+    counts = np.bincount(bins.round().astype(int))
     likelihoods = np.exp(np.arange(len(counts)) / RATIO_BINS - RATIO_RANGE)
     share = PRIOR[0] / (len(ratios) + PRIOR[1])
     for _ in range(EM_STEPS):

@@ -82,7 +82,7 @@ class FacesChannel(Channel):
         if found := [seen for seen in features if seen]:
             vectors, clarities, boxes = map(np.concatenate, zip(*found, strict=True))
             documents = documents.repeat([len(seen.boxes) if seen else 0 for seen in features], axis=0)
-            clarities = np.rint(clarities * 255).astype(np.uint8)
+            clarities = (clarities * 255).round().astype(np.uint8)
             DenseWriter(shelf).add(documents, vectors, clarities=clarities, boxes=boxes.astype(np.float16))
 
     def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:

@@ -39,7 +39,7 @@ def _overview(detector: Detector, pixels: np.ndarray) -> Faces:
     size = np.array(pixels.shape[1::-1])
     small = np.maximum(np.rint(size * OVERVIEW_SIDE / size.max()), 1).astype(int)
     resized = cv2.resize(pixels, small.tolist(), interpolation=cv2.INTER_AREA)
-    padded = np.pad(resized, [(OVERVIEW_MARGIN,), (OVERVIEW_MARGIN,), (0,)])
+    padded = np.pad(resized, [(OVERVIEW_MARGIN, OVERVIEW_MARGIN)] * 2 + [(0, 0)])
     faces = detector(padded[None], detector.faint)[0]
     return faces.take(faces.sides >= LEAST_IN_OVERVIEW).moved(size / small, -OVERVIEW_MARGIN * size / small)
 
