@@ -258,3 +258,17 @@ def test_torch_runs_the_face_models(shared_data, file, free_axes, shape):
     path, x = shared_data.parent / "models" / file.name, 128 + 40 * noise(3, 3, *shape)
     for got, wanted in zip(*(Network(path, one, free_axes=free_axes)(x) for one in (TORCH, CPU)), strict=True):
         np.testing.assert_allclose(got, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+def test_half_precision_bears_tiny_variances(card, tmp_path, monkeypatch, backend):
+    if backend == "torch":
+        pytest.importorskip("torch")
+        start = Network._torch
+        monkeypatch.setattr(Network, "_torch", lambda network, _, precision: start(network, "cpu", precision))
+    text = """g (float[1, 2, 3, 3] x) => (float[] y) {
+        c = Conv(x, kernel)
+        y = BatchNormalization<epsilon = 1e-20>(c, two, two, mean, variance) }"""
+    weights = {"kernel": 1e-8 * noise(2, 2, 1, 1), "mean": 1e-8 * noise(2), "variance": np.float32([1e-16, 4e-16])}
+    path, x = networks.save(tmp_path / "net.onnx", text, two=(2,), **weights), noise(2, 2, 3, 3)
+    np.testing.assert_allclose(on_card(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.01)

@@ -47,8 +47,10 @@ class CudaSession(CardSession):
         if self.precision == "fp16":
             from onnxruntime.transformers.float16 import convert_float_to_float16
 
+            from insearch.models.graphs import folded
+
             with warnings.catch_warnings(action="ignore"):
-                model = convert_float_to_float16(model, keep_io_types=True)
+                model = convert_float_to_float16(folded(model), max_finite_val=65504, keep_io_types=True)
         target.write_bytes(model.SerializeToString())
 
     def _run(self, batch: Arrays) -> Arrays:

@@ -1,14 +1,17 @@
 """Reading published ONNX files, and mending what keeps them from running in batches on every back end."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from onnx import numpy_helper
 
 from insearch.errors import ModelError
+from insearch.models.cpu_session import session_options
 from insearch.models.files import one_line
 from insearch.models.session import Input
 
@@ -40,6 +43,16 @@ def clean(model: onnx.ModelProto, free_axes: Sequence[int]) -> onnx.ModelProto:
     graph.ClearField("value_info")
     _expand_weights(graph)
     return model
+
+
+def folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With constants computed and batch norms folded into weights, whose parts may not fit in fp16 where they do."""
+    options = session_options(1)
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnx.load(options.optimized_model_filepath)
 
 
 def inputs(model: onnx.ModelProto) -> list[Input]:

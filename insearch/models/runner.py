@@ -83,15 +83,12 @@ class Network:
         if not has_card():
             raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no card is visible")
         reference, name, faults = self._reference(), self._recipe.source.name, []
-        sample = _sample(reference.inputs)
-        wanted = joined(reference.each(sample))
-        largest = BATCHES[-1] if _takes_batches(reference, sample, wanted) else 1
+        largest = BATCHES[-1] if _takes_batches(reference) else 1
         for start in self._candidates(reference.inputs):
             try:
                 session = start()
                 session.largest = largest
-                if not (error := _error(joined(session.each(sample)), wanted)) <= TOLERANCE:
-                    raise DeviceError(f"{session.description} differs from the CPU by {error:.0%}")
+                _check(session, reference)
             except DeviceError as fault:
                 faults.append(str(fault))
                 continue
@@ -124,21 +121,32 @@ class Network:
         return TorchSession(self._recipe, device, precision)
 
 
-def _sample(inputs: Sequence[Input]) -> list[Arrays]:
+def _check(session: Session, reference: Session) -> None:
+    """A graph doesn't say how its pixels are scaled, and on the wrong scale its outputs may be mostly rounding."""
+    for white in (1, 255):
+        sample = _sample(reference.inputs, white)
+        if (error := _error(joined(session.each(sample)), joined(reference.each(sample)))) <= TOLERANCE:
+            return
+    raise DeviceError(f"{session.description} differs from the CPU by {error:.0%}")
+
+
+def _sample(inputs: Sequence[Input], white: int) -> list[Arrays]:
     """Two seeded requests."""
     random = np.random.default_rng(0)
 
     def draw(value: Input) -> np.ndarray:
         shape = [1, *(size or SAMPLE_SIDE for size in value.shape[1:])]
-        return random.integers(0, 256, shape, np.uint8) if value.dtype == np.uint8 else random.random(shape, np.float32)
+        return (random.random(shape) * (255 if value.dtype == np.uint8 else white)).astype(value.dtype)
 
     return [list(map(draw, inputs)) for _ in range(2)]
 
 
-def _takes_batches(reference: Session, sample: Sequence[Arrays], wanted: Arrays) -> bool:
+def _takes_batches(reference: Session) -> bool:
     """A graph that was exported for one picture may fail on more, or interleave their outputs, as SCRFD's does."""
+    sample = _sample(reference.inputs, 255)
+    wanted = joined(reference.each(sample))
     try:
-        return _error(reference.each([joined(sample)])[0], wanted) < 1e-4
+        return _error(reference.each([joined(sample)])[0], wanted) < 1e-3
     except ModelError:
         return False
 

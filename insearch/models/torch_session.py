@@ -34,7 +34,7 @@ class TorchSession(CardSession):
         self.description = f"torch on the {'CPU' if device == 'cpu' else 'card'}, {precision}"
         self.precision, self._device = precision, device
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
-        model = recipe.graph()
+        model = graphs.folded(recipe.graph()) if precision == "fp16" else recipe.graph()
         if unknown := sorted({node.op_type for node in model.graph.node} - OPERATORS.keys()):
             raise DeviceError(
                 f"torch lacks {', '.join(unknown)} for {recipe.source}; use inference.backend=onnxruntime"
