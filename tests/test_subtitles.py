@@ -80,7 +80,7 @@ def test_each_format_gives_only_the_spoken_words_whatever_its_name(read, text, n
         SRT.replace("1\n", "").replace("2\n", ""),
         SRT.replace("02,500", "02,5  X1:10 X2:90 Y1:5 Y2:9"),
         SRT.replace("<i>", '<font color="#fff">').replace("\nthere", "&nbsp;there"),
-        SRT.replace("<i>", "\x1b[32m"),
+        SRT.replace("<i>", "\x1b[32m") + "\n" * 400,
         "Made by someone\n\n" + SRT,
     ],
 )
