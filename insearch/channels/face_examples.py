@@ -108,7 +108,7 @@ class ExampleReader:
         plain = faces.scores >= self._models.detector.plain
         rows = np.flatnonzero(plain | (faces.sides >= faces.sides[plain].max(initial=0)))
         if len(rows) == 1:
-            return seen.only(rows[0])
+            return seen.only(int(rows[0]))
         boxes = faces.boxes[rows[np.argsort(-faces.sides[rows])][:MOST_LISTED]]
         listed = [",".join(map(str, box)) for box in boxes.clip(0, target.whole.size * 2).round().astype(int)]
         source = target.name if target.time is None else f"{target.name}@{target.time:.3f}s"
@@ -128,7 +128,7 @@ class ExampleReader:
                     views.append(view)
                     last = candidate
                     break
-        return Views(*map(np.concatenate, zip(*views, strict=True)))
+        return Views.join(views)
 
     def _embed(self, seen: Sighting) -> Views:
         return self._models.embedder([align(seen.pixels, seen.faces.landmarks[0])])

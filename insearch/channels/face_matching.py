@@ -47,11 +47,10 @@ def match(gallery: Gallery, query: Sequence[Views], options: MatchingOptions, al
     vector, clarity = blend(*known)
     cosines = gallery.cosines(vector)
     ratios = first = log_ratios(cosines, gallery.clarities, clarity)
-    sure = _highest(
-        first, gallery.live & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS), options.expansions
-    )
+    is_sure = gallery.live & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS)
+    sure = _highest(first, is_sure, options.expansions)
     if len(sure) or options.classifier:
-        vector, clarity = blend(*map(np.concatenate, zip(known, gallery.centred(gallery.views(sure)), strict=True)))
+        vector, clarity = blend(*Views.join([known, gallery.centred(gallery.views(sure))]))
         if options.classifier:
             strangers = _highest(cosines, gallery.live & (first < STRANGER_RATIO), NEGATIVES)
             vector = _discriminant(vector, gallery.centred(gallery.views(strangers)))

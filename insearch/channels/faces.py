@@ -71,11 +71,10 @@ class FacesChannel(Channel):
         if not any(counts):
             return [None] * len(pictures)
         views = self._models().embedder(align(pixels, one) for pixels, faces in found for one in faces.landmarks)
+        vectors, clarities = (np.split(column, np.cumsum(counts)) for column in views)
         return [
-            Seen(*(column[end - count : end] for column in views), faces.boxes / max(pixels.shape[:2]))
-            if count
-            else None
-            for (pixels, faces), count, end in zip(found, counts, np.cumsum(counts), strict=True)
+            Seen(vectors[at], clarities[at], faces.boxes / max(pixels.shape[:2])) if counts[at] else None
+            for at, (pixels, faces) in enumerate(found)
         ]
 
     def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Seen | None]) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class Views(NamedTuple):
     """Of unit length."""
     clarities: np.ndarray
     """The expected cosine between each vector and its person's true one."""
+
+    @classmethod
+    def join(cls, parts: Iterable[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Embedder:
