@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from insearch.channels.base import Channel
 from insearch.channels.faces import FacesChannel
+from insearch.channels.scene import SceneChannel
 from insearch.channels.speech import Speech
 from insearch.channels.words import WordsChannel
 from insearch.errors import InputError
@@ -19,7 +20,7 @@ from insearch.media.options import MediaOptions
 from insearch.models.runtime import InferenceOptions
 from insearch.search.fusion import FusionOptions
 
-VISUAL: dict[str, type[Channel]] = {"words": WordsChannel, "faces": FacesChannel}
+VISUAL: dict[str, type[Channel]] = {"words": WordsChannel, "scene": SceneChannel, "faces": FacesChannel}
 CHANNELS: dict[str, Any] = {**VISUAL, "speech": Speech}
 _COMMON = {"media": MediaOptions, "inference": InferenceOptions, "fusion": FusionOptions}
 

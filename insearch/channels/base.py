@@ -38,6 +38,11 @@ class Target:
     hidden: np.ndarray | None = None
     """Boxes (n, 4) of what stands in front of the target."""
 
+    def plain(self) -> str:
+        """The message for a target with nothing to search by."""
+        part = "" if self.box is None else "the target in "
+        return f"{part}{self.name} has no features: it is blank, too plain or too small"
+
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""
         inside = np.ones(len(points), bool) if self.box is None else _within(points, np.array([self.box]))
@@ -77,6 +82,8 @@ class Evidence:
     """The natural logarithm of the odds that the row shows the target. Minus infinity leaves the row out."""
     explain: Callable[[np.ndarray], Findings]
     """Asked only about the rows that become hits, within the same transaction."""
+    vectors: Callable[[np.ndarray], np.ndarray] | None = None
+    """For rows, vectors whose cosines say how alike they look where the target may be; zero where that is unknown."""
 
 
 class Channel(abc.ABC):

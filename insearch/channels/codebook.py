@@ -1,6 +1,6 @@
 """One generation: a vocabulary, and the projection that turns a descriptor's residual into a signature."""
 
-from typing import Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -19,6 +19,43 @@ TIGHT = 0.22
 are fractions of the radius of all descriptors."""
 
 
+class Sizing(NamedTuple):
+    """The features that a vocabulary has for each word, while it is young and once it is frozen."""
+
+    young: int
+    frozen: int
+    most_words: int
+
+
+class Coder(Protocol):
+    """What `Generations` and `Postings` need of a generation."""
+
+    sizing: ClassVar[Sizing]
+
+    @classmethod
+    def train(cls, sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Self: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, device: str) -> Self: ...
+
+    def arrays(self) -> Arrays: ...
+
+    def __len__(self) -> int: ...
+
+    def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+def train_vocabulary(sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Vocabulary:
+    progress("training the vocabulary", 0)
+    return Vocabulary.train(
+        sample,
+        words,
+        iterations=iterations,
+        device=device,
+        progress=lambda iteration: progress("training the vocabulary", iteration.number / iterations),
+    )
+
+
 class Codebook:
     """A signature's bits are the signs of projection @ (descriptor - its word's origin), for uint8 descriptors.
 
@@ -26,20 +63,16 @@ class Codebook:
     residuals would then be noise, and match no other view. Such a word's origin lies some way towards the mean.
     """
 
+    sizing: ClassVar = Sizing(young=64, frozen=32, most_words=1 << 20)
+    """A frozen one has fewer features to a word, since the collection will go on growing."""
+
     def __init__(self, vocabulary: Vocabulary, origins: np.ndarray, projection: np.ndarray) -> None:
         self._vocabulary, self._origins, self._projection = vocabulary, origins, projection
 
     @classmethod
     def train(cls, sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Self:
         """From descriptors in random order."""
-        progress("training the vocabulary", 0)
-        vocabulary = Vocabulary.train(
-            sample,
-            words,
-            iterations=iterations,
-            device=device,
-            progress=lambda iteration: progress("training the vocabulary", iteration.number / iterations),
-        )
+        vocabulary = train_vocabulary(sample, words, iterations, device, progress)
         members = sample[: max(MEMBERS_PER_WORD * words, RESIDUALS)]
         assigned, distances = (column[:, 0] for column in vocabulary.assign(members))
         variances = np.bincount(assigned, distances, words) / np.maximum(np.bincount(assigned, minlength=words), 1)

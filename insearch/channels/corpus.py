@@ -1,15 +1,15 @@
 """The reader's side of a shelf of local features: all its segments as one collection, whose documents are rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from insearch.channels.codebook import Codebook
+from insearch.channels.codebook import Codebook, Coder
 from insearch.native.geometry import VERDICT, points_of, verify, within_outline
 from insearch.native.signed import Probes, SignedIndex, selective_kernel
-from insearch.store.shelf import Shelf
+from insearch.store.shelf import FILE, Shelf
 
 USUAL_DISTANCE = 32
 """Between the signatures of a true match. Both kernels are 1 there, so scores are in matches' worth."""
@@ -31,36 +31,64 @@ Query = Mapping[int, Terms]
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     generation: int
     index: SignedIndex
     first_row: int
 
 
-class Corpus:
-    def __init__(self, shelf: Shelf, device: str) -> None:
-        self._codebooks = {one.id: Codebook.from_arrays(one.load(), device) for one in shelf.segments("codebook")}
-        self._parts: list[_Part] = []
-        documents, lengths, rows = [np.empty((0, 3), np.int64)], [np.empty(0)], 0
+C = TypeVar("C", bound=Coder)
+
+
+class Postings(Generic[C]):
+    def __init__(self, shelf: Shelf, coder: type[C], device: str) -> None:
+        self.codebooks = {one.id: coder.from_arrays(one.load(), device) for one in shelf.segments("codebook")}
+        self._parts: list[Part] = []
+        documents, rows = [np.empty((0, 3), np.int64)], 0
         for segment in shelf.segments("postings"):
             arrays = segment.load()
             index = SignedIndex.from_arrays(arrays, device=device)
-            self._parts.append(_Part(segment.facts["generation"], index, rows))
+            self._parts.append(Part(segment.facts["generation"], index, rows))
             documents.append(arrays["documents"])
-            lengths.append(index.lengths)
             rows += len(index)
         self.documents = np.concatenate(documents)
         self.live = shelf.is_live(self.documents)
-        # A fourth root: with the cosine's square root, a small thing in a busy picture would count for too little.
-        self._norms = ((np.concatenate(lengths) / USUAL_LENGTH + 0.1) ** 0.25).astype(np.float32)
 
     def __len__(self) -> int:
         return len(self.documents)
 
+    def allowed(self, files: np.ndarray | None) -> np.ndarray:
+        """Which rows a search may return."""
+        return self.live if files is None else np.isin(self.documents[:, FILE], files)
+
+    def scores(self, probes: Mapping[int, Probes]) -> np.ndarray:
+        """The selective match kernel for every row, with the probes of its generation."""
+        scores = np.zeros(len(self), np.float32)
+        for part in self._parts:
+            if part.generation in probes:
+                scores[part.first_row : part.first_row + len(part.index)] = part.index.score(probes[part.generation])
+        return scores
+
+    def owners(self, rows: np.ndarray) -> Iterator[tuple[Part, np.ndarray]]:
+        """Each segment that has some of `rows`, and which they are."""
+        for part in self._parts:
+            if (own := (rows >= part.first_row) & (rows < part.first_row + len(part.index))).any():
+                yield part, own
+
+
+class Corpus(Postings[Codebook]):
+    """That of the `words` channel."""
+
+    def __init__(self, shelf: Shelf, device: str) -> None:
+        super().__init__(shelf, Codebook, device)
+        lengths = np.concatenate([np.empty(0), *(part.index.lengths for part in self._parts)])
+        # A fourth root: with the cosine's square root, a small thing in a busy picture would count for too little.
+        self._norms = ((lengths / USUAL_LENGTH + 0.1) ** 0.25).astype(np.float32)
+
     def query(self, descriptors: np.ndarray, positions: np.ndarray, probes: int) -> Query:
         return {
             generation: self._terms(generation, *codebook.encode(descriptors, probes), positions)
-            for generation, codebook in self._codebooks.items()
+            for generation, codebook in self.codebooks.items()
         }
 
     def query_from(self, row: int, outline: np.ndarray) -> tuple[Query, np.ndarray]:
@@ -72,20 +100,13 @@ class Corpus:
         return {part.generation: terms}, points[kept]
 
     def score(self, query: Query) -> np.ndarray:
-        """The selective match kernel for every row."""
-        scores = np.zeros(len(self), np.float32)
-        for part in self._parts:
-            if part.generation in query:
-                rows = slice(part.first_row, part.first_row + len(part.index))
-                scores[rows] = part.index.score(query[part.generation].scoring)
-        return scores / self._norms
+        return self.scores({generation: terms.scoring for generation, terms in query.items()}) / self._norms
 
     def verify(self, query: Query, rows: np.ndarray, tolerance: float) -> np.ndarray:
         """A verdict for each of `rows`."""
         verdicts = np.zeros(len(rows), VERDICT)
-        for part in self._parts:
-            own = (rows >= part.first_row) & (rows < part.first_row + len(part.index))
-            if part.generation in query and own.any():
+        for part, own in self.owners(rows):
+            if part.generation in query:
                 terms = query[part.generation]
                 matches = part.index.match(terms.pairing, rows[own] - part.first_row)
                 verdicts[own] = verify(terms.positions, matches, tolerance)
@@ -105,3 +126,11 @@ class Corpus:
         return Terms(
             Probes(words, signatures, weights, SCORING), Probes(words, signatures, weights, PAIRING), positions
         )
+
+
+def greatest(values: np.ndarray, count: int) -> np.ndarray:
+    """The rows of up to `count` greatest values above zero, greatest first."""
+    rows = np.flatnonzero(values > 0)
+    if 0 < count < len(rows):
+        rows = rows[np.argpartition(-values[rows], count - 1)[:count]]
+    return rows[np.argsort(-values[rows], kind="stable")][:count]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.channels.codebook import Codebook
+from insearch.channels.codebook import Coder
 from insearch.channels.tiers import full_tiers
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
@@ -24,9 +24,6 @@ from insearch.store.shelf import FILE, Segment, Shelf
 
 GROWTH = 4
 DRAFT_WORDS = 256
-FEATURES_PER_WORD = 64
-FROZEN_FEATURES_PER_WORD = 32
-"""Fewer, since the collection will go on growing."""
 FEW_WORDS = 512
 LEAST_FEATURES_PER_WORD = 12
 """A tiny collection gets finer words, up to FEW_WORDS, since coarse ones pair too many features by chance."""
@@ -77,8 +74,8 @@ class Rows(NamedTuple):
 class Generations:
     """The writer's side of a shelf."""
 
-    def __init__(self, shelf: Shelf, options: VocabularyOptions, device: str) -> None:
-        self._shelf, self._options, self._device = shelf, options, device
+    def __init__(self, shelf: Shelf, coder: type[Coder], options: VocabularyOptions, device: str) -> None:
+        self._shelf, self._coder, self._options, self._device = shelf, coder, options, device
 
     def add(self, raw: Rows) -> None:
         """Store documents whose columns are descriptors and positions."""
@@ -90,7 +87,7 @@ class Generations:
             arrays = {"documents": raw.documents, "lengths": raw.lengths}
             self._shelf.add("raw", arrays | dict(zip(("descriptors", "positions"), raw.columns, strict=True)))
         current = current or self._train("draft", silent)
-        self._add_postings(current, _encode(Codebook.from_arrays(current.load(), self._device), raw))
+        self._add_postings(current, _encode(self._coder.from_arrays(current.load(), self._device), raw))
         self._merge(current)
 
     def settle(self, progress: Progress, last: bool) -> None:
@@ -149,21 +146,22 @@ class Generations:
 
     def _train(self, state: str, progress: Progress) -> Segment:
         count = self._count_raw()
-        per_word = FROZEN_FEATURES_PER_WORD if state == "frozen" else FEATURES_PER_WORD
+        sizing = self._coder.sizing
+        per_word = sizing.frozen if state == "frozen" else sizing.young
         few = min(count // LEAST_FEATURES_PER_WORD, FEW_WORDS)
-        words = self._options.size or min(max(count // per_word, few, 1), 1 << 20)
+        words = self._options.size or min(max(count // per_word, few, 1), sizing.most_words)
         if state == "draft":
             words = min(words, DRAFT_WORDS)
         size = max(min(words * SAMPLE_PER_WORD, MOST_SAMPLED, count), words)
         sample = _sample(lambda: (rows.columns[0] for rows in self._raw()), count, size, self._shelf)
         if len(sample) < size and not self._options.size:  # most descriptors are copies
             words = max(words * len(sample) // size, 1)
-        codebook = Codebook.train(sample, min(words, len(sample)), self._options.iterations, self._device, progress)
+        codebook = self._coder.train(sample, min(words, len(sample)), self._options.iterations, self._device, progress)
         return self._shelf.add("codebook", codebook.arrays(), state=state, features=count, words=len(codebook))
 
     def _replace(self, old: Segment, state: str, progress: Progress) -> None:
         new = self._train(state, progress)
-        codebook = Codebook.from_arrays(new.load(), self._device)
+        codebook = self._coder.from_arrays(new.load(), self._device)
 
         def encoded() -> Iterator[Rows]:
             done = 0
@@ -198,7 +196,7 @@ class Generations:
         return rows.where(self._shelf.is_kept(rows.documents))
 
 
-def _encode(codebook: Codebook, raw: Rows) -> Rows:
+def _encode(codebook: Coder, raw: Rows) -> Rows:
     descriptors, positions = raw.columns
     words, signatures = codebook.encode(descriptors, 1)
     # Copies, since a view would keep the whole raw segment mapped.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.channels.base import Evidence, Findings
-from insearch.channels.corpus import Corpus, Query
+from insearch.channels.corpus import Corpus, Query, greatest
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.geometry import UNITS, project
@@ -148,7 +148,7 @@ class Matcher:
 
         Only hits that an example itself verified are used, so the search can't wander off step by step.
         """
-        seeds = _best(totals * (self._certainty >= self._options.certainty * SEED_SHARE), self._options.expansions)
+        seeds = greatest(totals * (self._certainty >= self._options.certainty * SEED_SHARE), self._options.expansions)
         gains = np.zeros_like(totals)
         self._direct = (self._certainty.copy(), self._outlines.copy())
         for row, outline in zip(seeds.tolist(), self._outlines[seeds], strict=True):
@@ -166,7 +166,7 @@ class Matcher:
         if seed is not None:
             scores[seed] = 0
         strength = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
-        waiting = _best(scores, max(batch, MOST_VERIFIED) if seed is None else batch)
+        waiting = greatest(scores, max(batch, MOST_VERIFIED) if seed is None else batch)
         while batch and len(waiting):
             rows, waiting, batch = waiting[:batch], waiting[batch:], 2 * batch
             verdicts = self._corpus.verify(query, rows, TOLERANCE * np.hypot(*shape.sides))
@@ -215,11 +215,3 @@ def _least_spread(shape: _Shape, verdicts: np.ndarray) -> np.ndarray:
 
 def _level_off(values: np.ndarray, limit: float) -> np.ndarray:
     return values * limit / (values + limit)
-
-
-def _best(values: np.ndarray, count: int) -> np.ndarray:
-    """The rows of up to `count` greatest values above zero, greatest first."""
-    rows = np.flatnonzero(values > 0)
-    if 0 < count < len(rows):
-        rows = rows[np.argpartition(-values[rows], count - 1)[:count]]
-    return rows[np.argsort(-values[rows], kind="stable")][:count]

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from insearch.channels.base import Channel, Evidence, Target
+from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
@@ -17,7 +18,7 @@ from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions, Features
 from insearch.native.geometry import UNITS, pack_positions
 from insearch.progress import Progress
-from insearch.store.shelf import FILE, Shelf
+from insearch.store.shelf import Shelf
 
 LEAST_SIDE = 320
 MOST_ENLARGEMENT = 4
@@ -66,20 +67,17 @@ class WordsChannel(Channel):
     def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
         views = [self._views(target, negative=kind == "object" and self._options.negative) for target in targets]
         if not (views := [one for one in views if len(one.target.positions)]):
-            part = "" if targets[0].box is None else "the target in "
-            raise NoFeaturesError(f"{part}{targets[0].name} has no features: it is blank, too plain or too small")
+            raise NoFeaturesError(targets[0].plain())
         return views
 
     def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None) -> Evidence:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, Corpus(shelf, self._device))
-        corpus = opened[1]
-        allowed = corpus.live if files is None else np.isin(corpus.documents[:, FILE], files)
-        return Matcher(corpus, self._options, allowed).run(query)
+        return Matcher(opened[1], self._options, opened[1].allowed(files)).run(query)
 
     def _generations(self, shelf: Shelf) -> Generations:
-        return Generations(shelf, self._options.vocabulary, self._device)
+        return Generations(shelf, Codebook, self._options.vocabulary, self._device)
 
     def _views(self, target: Target, negative: bool) -> Views:
         """The target is extracted from a crop, so that it gets a whole picture's share of features."""

@@ -108,6 +108,15 @@ class SignedIndex:
         words = arrays["words"][np.searchsorted(arrays["word_starts"], postings, side="right") - 1]
         return words, arrays["signatures"][postings].view(np.uint8), arrays["positions"][rows]
 
+    def gather(self, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `starts`, signatures (uint64 pairs) and positions of any documents, one after another."""
+        bounds = self._arrays["feature_starts"]
+        firsts, lasts = bounds[documents].astype(np.int64), bounds[documents + 1].astype(np.int64)
+        starts = np.concatenate([[0], lasts - firsts]).cumsum()
+        rows = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lasts - firsts)
+        signatures = self._arrays["signatures"].take(self._arrays["feature_postings"].take(rows), axis=0)
+        return starts, signatures, self._arrays["positions"].take(rows)
+
     def score(self, probes: Probes) -> np.ndarray:
         """The selective match kernel between the query and every document, not normalised."""
         return self._scorer.score(*self._prepare(probes)[1:])

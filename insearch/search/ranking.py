@@ -49,7 +49,7 @@ class _Told(NamedTuple):
 def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, top: int) -> list[Hit]:
     # All that tie for the last place are looked up, so that their ids decide and not the order of indexing.
     bar = np.partition(fused.scores, -top)[-top] if len(fused.scores) > top else 0
-    chosen = np.flatnonzero(fused.scores >= bar)
+    chosen = np.flatnonzero(fused.scores >= max(bar, 0))
     told = {}
     for part, evidence in answers.items():
         shots = np.flatnonzero(fused.rows[part][chosen] >= 0)

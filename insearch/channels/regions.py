@@ -1,0 +1,166 @@
+"""One search of the `scene` channel: score through the inverted index, then match the best keyframes in full.
+
+A view of the target scores a keyframe by the mean weight of its tokens' nearest matches, and by how far neighbouring
+tokens match neighbouring ones. A keyframe's score is the mean over the views.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.channels.base import Evidence, Findings
+from insearch.channels.corpus import Postings, greatest
+from insearch.channels.dense import DenseReader, unit
+from insearch.channels.token_codebook import TokenCodebook
+from insearch.errors import InputError
+from insearch.native.checks import whole_number
+from insearch.native.geometry import UNITS, points_of
+from insearch.native.signed import BITS, Probes
+from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens, pitches_of
+from insearch.store.shelf import KEYFRAME, Shelf
+
+RADIUS = 46
+KERNEL = np.where(np.arange(BITS + 1) <= RADIUS, np.cos(np.arange(BITS + 1) * np.pi / BITS) ** 3, 0)
+"""The cube of the cosine that a Hamming distance stands for."""
+SUPPORT = 0.6
+"""The share of a view's score that comes from its neighbouring tokens."""
+HALF_SCORE = 0.15
+"""The score that gives even odds."""
+LEAST_SCORE = 1e-4
+FRAME_SHARE = 0.4
+"""Of a keyframe's vector for the graph. The rest is the region that matched."""
+MOST_PAIRS = 1 << 22
+"""Of a query token and a keyframe, that are matched in full. It shortens the shortlist of a query of many examples."""
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    probes: int = 8
+    """The nearest words in which each query token looks."""
+    shortlist: int = 300
+    """The keyframes that are matched in full; 0 for none."""
+    certainty: float = 0.4
+    """The score of one view that makes a hit confident."""
+
+    def __post_init__(self) -> None:
+        whole_number("scene.probes", self.probes, 1, 256)
+        whole_number("scene.shortlist", self.shortlist, 0, 1_000_000)
+        if not self.certainty > 0:
+            raise InputError(f"scene.certainty must be above 0, not {self.certainty}")
+
+
+class View(NamedTuple):
+    """The tokens on the target in one picture of it."""
+
+    tokens: np.ndarray
+    points: np.ndarray
+    next: np.ndarray
+    box: np.ndarray
+    """The target's bounds, in tokens as `points` are."""
+
+
+class TokenCorpus(Postings[TokenCodebook]):
+    def __init__(self, shelf: Shelf, device: str) -> None:
+        super().__init__(shelf, TokenCodebook, device)
+        self._frames = DenseReader(shelf)
+        self._frame_order = np.argsort(self._frames.documents[:, KEYFRAME], kind="stable")
+        self._frame_ids = self._frames.documents[self._frame_order, KEYFRAME]
+
+    def frames(self, rows: np.ndarray) -> np.ndarray:
+        """The frame vectors of live rows, less their mean and whitened as the newest tokens are."""
+        vectors = self._frames.vectors(
+            self._frame_order[np.searchsorted(self._frame_ids, self.documents[rows, KEYFRAME])]
+        )
+        projection = self.codebooks[max(self.codebooks)].projection
+        return unit((vectors - vectors.mean(axis=0)) @ projection[: vectors.shape[1]])
+
+
+class RegionMatcher:
+    """The state of one search."""
+
+    def __init__(self, corpus: TokenCorpus, options: RegionOptions, views: Sequence[View]) -> None:
+        self._corpus, self._options, self._views = corpus, options, views
+        sizes = np.array([len(view.tokens) for view in views])
+        self._starts = np.concatenate([[0], sizes]).cumsum()
+        tokens, points = (np.concatenate([view[column] for view in views]) for column in (0, 1))
+        following = [np.where(one.next < 0, -1, one.next + at) for one, at in zip(views, self._starts, strict=False)]
+        rest = points, np.concatenate(following).astype(np.int32), np.repeat(1 / sizes / len(views), sizes).astype("f4")
+        self._queries = {id: QueryTokens(book.whiten(tokens), *rest) for id, book in corpus.codebooks.items()}
+
+    def run(self, allowed: np.ndarray) -> Evidence:
+        scores = (self._score() + LEAST_SCORE) * allowed
+        self._rows = np.sort(greatest(scores, min(self._options.shortlist, MOST_PAIRS // self._starts[-1])))
+        self._slots = np.full(len(scores), -1)
+        self._slots[self._rows] = np.arange(len(self._rows))
+        self._matches = self._match(self._rows)
+        self._by_view = self._view_scores(self._matches)
+        if len(self._rows):
+            # The rest are put on the same scale, by the ratio in the weaker half of the shortlist.
+            exact, rough = self._by_view.mean(axis=1) + LEAST_SCORE, scores[self._rows]
+            scores *= np.median((exact / rough)[rough <= np.median(rough)])
+            scores[self._rows] = exact
+        with np.errstate(divide="ignore"):
+            return Evidence(self._corpus.documents, np.log(scores / HALF_SCORE), self._explain, self._vectors)
+
+    def _score(self) -> np.ndarray:
+        probes = {}
+        for id, query in self._queries.items():
+            words, signatures = self._corpus.codebooks[id].encode_whitened(query.vectors, self._options.probes)
+            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), query.shares.repeat(words.shape[1]), KERNEL)
+        return self._corpus.scores(probes)
+
+    def _match(self, rows: np.ndarray) -> TokenMatches:
+        """For rising `rows`."""
+        parts = [
+            match_tokens(self._queries[part.generation], *part.index.gather(rows[own] - part.first_row))
+            for part, own in self._corpus.owners(rows)
+        ]
+        nothing = np.empty((0, self._starts[-1]), np.float32)
+        parts = parts or [TokenMatches(nothing, nothing.astype(np.uint32), nothing, np.empty((0, BITS), np.float32))]
+        return parts[0] if len(parts) == 1 else TokenMatches(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _view_scores(self, matches: TokenMatches) -> np.ndarray:
+        """(rows, views). A view of single tokens has no neighbours, and only their weights count."""
+        weights, support = (
+            np.add.reduceat(one, self._starts[:-1], axis=1) for one in (matches.weights, matches.support)
+        )
+        pairs = np.array([max((view.next >= 0).sum(), 1) for view in self._views])
+        return (1 - SUPPORT) * weights / np.diff(self._starts) + SUPPORT * support / pairs
+
+    def _vectors(self, rows: np.ndarray) -> np.ndarray:
+        regions, slots = np.zeros((len(rows), BITS), np.float32), self._slots[rows]
+        regions[slots >= 0] = unit(self._matches.regions[slots[slots >= 0]])
+        return np.hstack([regions * (1 - FRAME_SHARE) ** 0.5, self._corpus.frames(rows) * FRAME_SHARE**0.5])
+
+    def _explain(self, rows: np.ndarray) -> Findings:
+        slots, boxes, similarity = self._slots[rows], np.full((len(rows), 4), np.nan), np.zeros(len(rows))
+        matched = np.flatnonzero(slots >= 0)
+        by_view = self._by_view[slots[matched]]
+        similarity[matched], best = by_view.max(axis=1), by_view.argmax(axis=1)
+        for number in np.unique(best):
+            own, columns = matched[best == number], slice(*self._starts[number : number + 2].tolist())
+            weights, nearest, support = (one[slots[own], columns] for one in self._matches[:3])
+            boxes[own] = _locate(self._views[number], nearest, support + weights / 10 + 1e-9)
+        return Findings(similarity >= self._options.certainty, boxes, {"similarity": similarity})
+
+
+def _locate(view: View, nearest: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The target's box in each row, under the affinity that its weighty matches agree on.
+
+    The fit starts from the best match and widens, so that it settles on one of several instances.
+    """
+    pitches = pitches_of(nearest[:, :1, None])
+    there, middle = (points_of(nearest) / pitches).astype(np.float32), (view.box[:2] + view.box[2:]) / 2
+    here = np.column_stack([view.points - middle, np.ones(len(view.points))]).astype(np.float32)
+    prior, reach = np.diag([0.3, 0.3, 0]), max(np.hypot(*(view.box[2:] - view.box[:2])) / 4, 1.5)
+    offsets = there - here[:, :2]
+    errors = offsets - np.take_along_axis(offsets, weights.argmax(axis=1)[:, None, None], axis=1)
+    for tolerance in (2 * reach, reach, reach / 2 + 0.75):
+        trust = weights / (1 + np.einsum("rtk,rtk->rt", errors, errors) / np.float32(tolerance**2)) ** 2
+        weighted = here.T * (trust / trust.sum(axis=1, keepdims=True))[:, None]
+        affinity = np.linalg.solve(weighted @ here + prior, weighted @ there + prior[:, :2]).astype(np.float32)
+        errors = here @ affinity - there
+    halves = np.maximum((view.box[2:] - middle) @ np.abs(affinity[:, :2]), 0.5)
+    return np.hstack([affinity[:, 2] - halves, affinity[:, 2] + halves]) * pitches[:, 0] / UNITS

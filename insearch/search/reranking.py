@@ -1,0 +1,57 @@
+"""What shots learn from others: from those that look alike, and from those before and after them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from insearch.channels.corpus import greatest
+from insearch.native.device import CPU
+from insearch.native.graph import KnnGraph
+
+GRAPH_SHOTS = 1000
+GRAPH_NEIGHBOURS = 3
+LEAST_GRAPH = 30
+"""In a smaller collection a shot's nearest are seldom like it."""
+REACH = 4
+"""The shots on either side that a place is lent to."""
+MOST_AGAINST = 2.0
+"""Log odds. A shot that doesn't show the place may be a close-up within it, so it never says more than this."""
+
+
+def over_graph(
+    strengths: np.ndarray, known: np.ndarray, vectors: Callable[[np.ndarray], np.ndarray], alpha: float
+) -> np.ndarray:
+    """Propagation over the best of the `known` shots, as in equations 7 and 8 of the 2018 paper.
+
+    Dividing by what the graph makes of a constant keeps a shot with many edges from rising for that alone.
+    """
+    best = greatest(strengths * known, GRAPH_SHOTS)
+    if len(best) < LEAST_GRAPH:
+        return strengths
+    graph = KnnGraph(vectors(best), GRAPH_NEIGHBOURS, device=CPU)
+    spread, constant = graph.propagate(np.column_stack([np.sqrt(strengths[best]), np.ones(len(best))]), alpha).T
+    result = strengths.copy()
+    result[best] = (spread / constant) ** 2
+    return result
+
+
+def around(shots: np.ndarray) -> np.ndarray:
+    """The keys within reach of `shots`. A key's low half is the shot's number, so another file's are far away."""
+    return np.unique(shots[:, None] + np.arange(-REACH, REACH + 1))
+
+
+def lent(shots: np.ndarray, odds: np.ndarray, stay: float) -> np.ndarray:
+    """The log odds of being in a place that each of the sorted `shots` gets from those before and after it.
+
+    These are the messages of a Markov chain in which a shot is in the same place as the last with the chance `stay`,
+    and otherwise anywhere. Shots whose odds are minus infinity are blank or don't exist, and break the chain.
+    """
+    exists = odds > -np.inf
+    joined = (np.diff(shots) == 1) & exists[1:] & exists[:-1]
+    own, total = np.maximum(odds, -MOST_AGAINST), np.zeros(len(odds))
+    for way in (slice(None), slice(None, None, -1)):
+        messages = np.zeros(len(odds))
+        for _ in range(REACH):
+            messages[1:] = joined[way] * 2 * np.arctanh(stay * np.tanh((own[way] + messages)[:-1] / 2))
+        total += messages[way]
+    return total
