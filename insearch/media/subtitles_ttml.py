@@ -62,7 +62,7 @@ class _Document:
         spoken = local_name(element.tag) in ("p", "span")
         if spoken and (text := tidy("".join(_words(element, depth)))):
             if timed:
-                self.cues.append(Cue(start, max(start, end) if end < math.inf else start, text))
+                self.cues.append(Cue(round(start, 6), round(max(start, end) if end < math.inf else start, 6), text))
             else:
                 self.faults.append(f"{text[:40]!r} has no time")
         reached = start
