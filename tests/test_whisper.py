@@ -86,6 +86,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 @pytest.fixture
 def extra(use_threads):
+    use_threads(1)
     for name in ("torch", "transformers", "silero_vad"):
         pytest.importorskip(name)
 
@@ -100,7 +101,7 @@ def test_speech_is_found_when_it_is_spoken_and_music_has_no_words(extra, tmp_pat
     with pytest.raises(InputError, match=r"speech\.language must be auto or one of .* not 'klingon'"):
         Whisper(TINY, "klingon", "cpu")
     sound = np.random.default_rng(0).normal(0, 0.002, 75 * RATE)
-    for at, text in [(6, "The yellow submarine is waiting."), (71, "Thank you for the chocolate.")]:
+    for at, text in [(6, "Thank you for the money."), (71, "Thank you for the chocolate.")]:
         subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "-w", tmp_path / "said.wav", text], check=True)
         with wave.open(str(tmp_path / "said.wav")) as file:
             said = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
@@ -111,5 +112,5 @@ def test_speech_is_found_when_it_is_spoken_and_music_has_no_words(extra, tmp_pat
     )
     index = Index.open(tmp_path / "index", create=True, channels=["speech"], options={"speech.model": TINY})
     index.add(film(tmp_path / "talk.mp4", sound), transcribe=True)
-    assert [index.search(text=text)[0].time for text in ("submarine", "chocolate")] == pytest.approx([6, 71], abs=0.5)
+    assert [index.search(text=text)[0].time for text in ("money", "chocolate")] == pytest.approx([6, 71], abs=0.5)
     assert index.info()["channels"]["speech"] == {"files": 1, "cues": 2, "transcribed": 1}
