@@ -100,17 +100,24 @@ void add_region(const Signature* signatures, const std::vector<float>& weights, 
 }
 
 template <class Lanes>
-void match_picture(const QueryTokens& query, const std::vector<Tables>& tables, const StoredTokens& stored,
-                   int64_t picture, const TokenMatches& out) {
+void match_picture(const QueryTokens& query, const std::vector<Tables>& tables, const std::vector<float>& damping,
+                   const StoredTokens& stored, int64_t picture, const TokenMatches& out) {
   const int64_t first = stored.starts[picture], row = picture * query.size;
   const int count = int(stored.starts[picture + 1] - first);
   std::vector<int> nearest(query.size);
   find_nearest<Lanes>(tables, query.size, transpose(stored.signatures + first, count), out.weights + row,
                       nearest.data());
   std::vector<float> taken(count);
-  for (int64_t token = 0; token < query.size; ++token) {
-    out.nearest[row + token] = stored.positions[first + nearest[token]];
-    taken[nearest[token]] += out.weights[row + token] * query.shares[token];
+  std::vector<int> crowds(count);
+  for (int64_t view = 0; view < query.view_count; ++view) {
+    const int64_t begin = query.views[view], end = query.views[view + 1];
+    std::fill(crowds.begin(), crowds.end(), 0);
+    for (int64_t token = begin; token < end; ++token) ++crowds[nearest[token]];
+    for (int64_t token = begin; token < end; ++token) {
+      out.nearest[row + token] = stored.positions[first + nearest[token]];
+      out.weights[row + token] *= damping[crowds[nearest[token]]];
+      taken[nearest[token]] += out.weights[row + token] / (end - begin);
+    }
   }
   weigh_support(query, out.weights + row, out.nearest + row, out.support + row);
   add_region(stored.signatures + first, taken, out.regions + picture * kSignatureBits);
@@ -121,10 +128,12 @@ void match_picture(const QueryTokens& query, const std::vector<Tables>& tables, 
 void match_tokens(const QueryTokens& query, const StoredTokens& stored, const TokenMatches& out) {
   std::vector<Tables> tables;
   vectorised([&] { tables = tabulate(query); });
+  std::vector<float> damping(query.size + 1);
+  for (int64_t crowd = 1; crowd <= query.size; ++crowd) damping[crowd] = std::pow(float(crowd), -query.crowding);
   parallel_for(stored.pictures, 4, [&](int64_t begin, int64_t end) {
     with_lanes_of<PortableLanes, struct NeonLanes, struct Avx2Lanes, struct Avx2Lanes>([&](auto lanes) {
       for (int64_t picture = begin; picture < end; ++picture) {
-        match_picture<decltype(lanes)>(query, tables, stored, picture, out);
+        match_picture<decltype(lanes)>(query, tables, damping, stored, picture, out);
       }
     });
   });

@@ -18,8 +18,9 @@ struct QueryTokens {
   const float* vectors;  // (size, kSignatureBits)
   const float* points;   // (size, 2), in tokens
   const int32_t* next;   // (size, 2): the token to the right and the one below, or -1
-  const float* shares;   // its weight in a region's vector
-  int64_t size;
+  const int64_t* views;  // the tokens of view v are views[v]:views[v + 1]
+  int64_t size, view_count;
+  float crowding;  // where n tokens of a view match one stored token, each match weighs n^-crowding as much
 };
 
 // The tokens of picture p are starts[p]:starts[p + 1]. A position packs, from the low bit up: x and y (10 bits each, in
@@ -37,7 +38,8 @@ struct TokenMatches {
   uint32_t* nearest;  // (query.size): the position of the match
   float* support;     // (query.size): over the next tokens, the sum of sqrt(both weights) * exp(-error^2 / 2), the
                       // error being the step between their matches less the step between them, in tokens
-  float* regions;     // (kSignatureBits): the sum of the matched signatures as +-1, by weight and share
+  float*
+      regions;  // (kSignatureBits): the sum of the matched signatures as +-1, each by its weight over its view's size
 };
 
 void match_tokens(const QueryTokens& query, const StoredTokens& stored, const TokenMatches& out);

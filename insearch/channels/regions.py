@@ -26,6 +26,8 @@ KERNEL = np.where(np.arange(BITS + 1) <= RADIUS, np.cos(np.arange(BITS + 1) * np
 """The cube of the cosine that a Hamming distance stands for."""
 SUPPORT = 0.6
 """The share of a view's score that comes from its neighbouring tokens."""
+CROWDING = 0.4
+"""For a place, whose one wall shouldn't answer for all of the example's. A small object's tokens do crowd."""
 HALF_SCORE = 0.15
 """The score that gives even odds."""
 LEAST_SCORE = 1e-4
@@ -41,7 +43,7 @@ class RegionOptions:
     """The nearest words in which each query token looks."""
     shortlist: int = 300
     """The keyframes that are matched in full; 0 for none."""
-    certainty: float = 0.4
+    certainty: float = 0.35
     """The score of one view that makes a hit confident."""
 
     def __post_init__(self) -> None:
@@ -59,6 +61,7 @@ class View(NamedTuple):
     next: np.ndarray
     box: np.ndarray
     """The target's bounds, in tokens as `points` are."""
+    is_place: bool
 
 
 class TokenCorpus(Postings[TokenCodebook]):
@@ -69,12 +72,14 @@ class TokenCorpus(Postings[TokenCodebook]):
         self._frame_ids = self._frames.documents[self._frame_order, KEYFRAME]
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
-        """The frame vectors of live rows, less their mean and whitened as the newest tokens are."""
+        """The frame vectors of live rows, in the newest tokens' dimensions and whitened among themselves."""
         vectors = self._frames.vectors(
             self._frame_order[np.searchsorted(self._frame_ids, self.documents[rows, KEYFRAME])]
         )
         projection = self.codebooks[max(self.codebooks)].projection
-        return unit((vectors - vectors.mean(axis=0)) @ projection[: vectors.shape[1]])
+        vectors = (vectors - vectors.mean(axis=0)) @ projection[: vectors.shape[1]]
+        variances, axes = np.linalg.eigh(vectors.T @ vectors)
+        return unit(vectors @ (axes / np.sqrt(variances + 0.3 * variances.mean() + 1e-9)))
 
 
 class RegionMatcher:
@@ -86,7 +91,8 @@ class RegionMatcher:
         self._starts = np.concatenate([[0], sizes]).cumsum()
         tokens, points = (np.concatenate([view[column] for view in views]) for column in (0, 1))
         following = [np.where(one.next < 0, -1, one.next + at) for one, at in zip(views, self._starts, strict=False)]
-        rest = points, np.concatenate(following).astype(np.int32), np.repeat(1 / sizes / len(views), sizes).astype("f4")
+        rest = points, np.concatenate(following).astype(np.int32), self._starts, CROWDING if views[0].is_place else 0
+        self._shares = np.repeat(1 / sizes / len(views), sizes)
         self._queries = {id: QueryTokens(book.whiten(tokens), *rest) for id, book in corpus.codebooks.items()}
 
     def run(self, allowed: np.ndarray) -> Evidence:
@@ -108,7 +114,7 @@ class RegionMatcher:
         probes = {}
         for id, query in self._queries.items():
             words, signatures = self._corpus.codebooks[id].encode_whitened(query.vectors, self._options.probes)
-            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), query.shares.repeat(words.shape[1]), KERNEL)
+            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), self._shares.repeat(words.shape[1]), KERNEL)
         return self._corpus.scores(probes)
 
     def _match(self, rows: np.ndarray) -> TokenMatches:

@@ -102,7 +102,7 @@ class SceneChannel(Channel):
             elif kind != "place":
                 wanted += [(target, self._resized(target.whole.pixels, share), whole) for share in (CLOSE_UP, DISTANT)]
         grids = [grid for _, grid in self._backbone.embed([pixels for _, pixels, _ in wanted])] if wanted else []
-        views = [_view(target, window, grid) for (target, _, window), grid in zip(wanted, grids, strict=True)]
+        views = [_view(kind, target, window, grid) for (target, _, window), grid in zip(wanted, grids, strict=True)]
         if not (views := [view for view in views if len(view.tokens)]):
             raise NoFeaturesError(targets[0].plain())
         return views
@@ -134,7 +134,7 @@ def _has_detail(target: Target) -> bool:
     return bool(some.std(axis=(0, 1)).max() >= LEAST_CONTRAST)
 
 
-def _view(target: Target, window: np.ndarray, grid: np.ndarray) -> View:
+def _view(kind: str, target: Target, window: np.ndarray, grid: np.ndarray) -> View:
     """The tokens on the target, of a `grid` that covers the box `window` of the displayed picture."""
     points, step = centres(*grid.shape[:2]), (window[2:] - window[:2]) / grid.shape[1::-1]
     samples = points[:, None] + np.array([[0, 0], [-1, -1], [-1, 1], [1, -1], [1, 1]]) / 4
@@ -142,4 +142,4 @@ def _view(target: Target, window: np.ndarray, grid: np.ndarray) -> View:
     numbers = np.pad(np.where(kept, kept.cumsum() - 1, -1).reshape(grid.shape[:2]), (0, 1), constant_values=-1)
     following = np.stack([numbers[:-1, 1:].ravel(), numbers[1:, :-1].ravel()], axis=1)
     box = (np.array(target.box or window) - np.tile(window[:2], 2)) / np.tile(step, 2)
-    return View(as_bytes(grid.reshape(-1, grid.shape[2])[kept]), points[kept], following[kept], box)
+    return View(as_bytes(grid.reshape(-1, grid.shape[2])[kept]), points[kept], following[kept], box, kind == "place")

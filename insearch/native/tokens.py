@@ -15,8 +15,10 @@ class QueryTokens(NamedTuple):
     """float32 (n, 2), in tokens."""
     next: np.ndarray
     """int32 (n, 2): the token to the right of each and the one below it, or -1."""
-    shares: np.ndarray
-    """float32 (n): each one's weight in `regions`."""
+    views: np.ndarray
+    """int64: the tokens of view v are views[v]:views[v + 1]."""
+    crowding: float
+    """Where n tokens of a view match one stored token, each match weighs n ** -crowding as much."""
 
 
 class TokenMatches(NamedTuple):

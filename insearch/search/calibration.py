@@ -19,6 +19,12 @@ little more of a place, whose walls are seen from all round."""
 BEYOND_DOUBT = 8
 WITNESSES = 5
 FULL_AGREEMENT = 0.85
+SLOPE = 3.0
+EVEN = 0.12
+"""A strength s has the odds (s / EVEN) ** SLOPE."""
+EVEN_OVER_USUAL = 3.5
+LEAST_EVEN = 0.05
+"""A place may have even odds lower down, at so many times the median strength, since a dim one is weak in every shot."""
 
 
 def blend(kind: str, odds: Mapping[str, np.ndarray]) -> tuple[np.ndarray, float]:
@@ -29,6 +35,14 @@ def blend(kind: str, odds: Mapping[str, np.ndarray]) -> tuple[np.ndarray, float]
     words = matching.HALF_SCORE * np.exp(odds["words"])
     trust = 1 if kind == "place" else _agreement(words, scene) ** 2
     return trust * scene + WORDS_WEIGHT * ((1 + words / WORDS_KNEE) ** GROWTH[kind] - 1) / GROWTH[kind], trust
+
+
+def odds_of(kind: str, strengths: np.ndarray) -> np.ndarray:
+    even = EVEN
+    if kind == "place" and strengths.any():
+        even = float(np.clip(EVEN_OVER_USUAL * np.median(strengths[strengths > 0]), LEAST_EVEN, EVEN))
+    with np.errstate(divide="ignore"):
+        return SLOPE * np.log(strengths / even)
 
 
 def _agreement(words: np.ndarray, scene: np.ndarray) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 
 from insearch.channels.base import KINDS, Evidence
 from insearch.errors import InputError
-from insearch.search.calibration import blend
+from insearch.search.calibration import SLOPE, blend, odds_of
 from insearch.search.reranking import around, lent, over_graph
 from insearch.store.shelf import FILE, SHOT
 
@@ -22,9 +22,6 @@ Part = tuple[str, str]
 DEPTH = 2000
 ROWS_PER_SHOT = 4
 """A part puts forward so many rows for each of DEPTH shots, or for each that is asked for if those are more."""
-EVEN = 0.12
-SLOPE = 3.0
-"""A strength s has the odds (s / EVEN) ** SLOPE."""
 ABSENT = -25.0
 """The log odds of a shot that a kind has nothing on."""
 
@@ -35,7 +32,7 @@ class FusionOptions:
     """Leave the people out of an example of a place."""
     graph: float = 0.5
     """The share of a shot's score that comes from those that look alike."""
-    neighbours: float = 0.85
+    neighbours: float = 0.7
     """The chance that a shot is in the same place as the one before."""
     speech: float = 0.3
     """The share by which spoken words raise a shot's odds."""
@@ -97,8 +94,7 @@ def _judge(
         result = np.logaddexp.reduce(list(odds.values()))
     else:
         vectors, (strengths, trust) = scene.vectors, blend(kind, odds)
-        with np.errstate(divide="ignore"):
-            result = SLOPE * np.log(strengths / EVEN)
+        result = odds_of(kind, strengths)
         if options.graph:
             spread = over_graph(strengths, rows >= 0, lambda some: vectors(rows[some]), options.graph)
             graph = SLOPE * np.log1p(trust * (spread - strengths) / np.maximum(strengths, 1e-30))

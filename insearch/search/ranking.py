@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from insearch.channels.base import KINDS, Evidence, Findings
+from insearch.search.confidence import is_sure
 from insearch.search.fusion import Fused, Part
 from insearch.store.reader import Reader
 from insearch.store.shelf import KEYFRAME
@@ -57,6 +58,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         told[part] = _Told(shots, evidence.documents[rows], evidence.odds[rows], evidence.explain(rows))
     deciding = {part: one for part, one in told.items() if part[0] in KINDS} or told
     documents, boxes, times = _locate(deciding, len(chosen))
+    sure = _confident(told, fused, chosen)
     records = reader.shots(documents)
     sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)
     pixels = np.rint(np.nan_to_num(boxes * sizes.max(axis=1, keepdims=True)).clip(0, np.tile(sizes, 2))).astype(int)
@@ -65,8 +67,8 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         [box if box[0] < box[2] and box[1] < box[3] else None for box in pixels.tolist()],
         sizes.tolist(),
         fused.scores[chosen].tolist(),
-        _confident(deciding, len(chosen)).tolist(),
-        _details(told, len(chosen)),
+        np.logical_and.reduce(list(sure.values())).tolist(),
+        _details(told, fused, chosen, sure),
         documents[:, KEYFRAME].tolist(),
         strict=True,
     )
@@ -74,12 +76,19 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     return sorted(hits, key=lambda hit: (-hit.score, hit.shot))[:top]
 
 
-def _confident(told: Mapping[Part, _Told], count: int) -> np.ndarray:
-    """Each kind needs a channel that is sure of it."""
-    sure = {kind: np.zeros(count, bool) for kind, _ in told}
-    for (kind, _), one in told.items():
-        sure[kind][one.shots] |= one.findings.confident
-    return np.logical_and.reduce(list(sure.values()))
+def _confident(told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    """By kind."""
+    result = {}
+    for kind, judged in fused.kinds.items():
+        sure, similarity = {}, np.zeros(len(chosen))
+        for (its, channel), one in told.items():
+            if its == kind:
+                sure[channel] = np.zeros(len(chosen), bool)
+                sure[channel][one.shots] = one.findings.confident
+                if channel == "scene":
+                    similarity[one.shots] = one.findings.details["similarity"]
+        result[kind] = is_sure(kind, judged, chosen, sure, similarity, len(fused.kinds) == 1)
+    return result
 
 
 def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -96,11 +105,20 @@ def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndar
     return documents, boxes, times
 
 
-def _details(told: Mapping[Part, _Told], count: int) -> list[dict[str, dict[str, dict[str, Any]]]]:
-    details: list[dict[str, dict[str, dict[str, Any]]]] = [{} for _ in range(count)]
-    for (kind, channel), (shots, _, odds, findings) in told.items():
-        scores = np.exp(-np.logaddexp(0, -odds.astype(float)))
-        figures = {"score": scores, "confident": findings.confident} | findings.details
+def _details(
+    told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray, sure: Mapping[str, np.ndarray]
+) -> list[dict[str, dict[str, dict[str, Any]]]]:
+    details: list[dict[str, dict[str, dict[str, Any]]]] = [{} for _ in chosen]
+
+    def note(kind: str, source: str, shots: np.ndarray, odds: np.ndarray, **figures: np.ndarray) -> None:
+        figures = {"score": np.exp(-np.logaddexp(0, -odds.astype(float)))} | figures
         for shot, *values in zip(shots.tolist(), *(one.tolist() for one in figures.values()), strict=True):
-            details[shot].setdefault(kind, {})[channel] = dict(zip(figures, values, strict=True))
+            details[shot].setdefault(kind, {})[source] = dict(zip(figures, values, strict=True))
+
+    for (kind, channel), (shots, _, odds, findings) in told.items():
+        note(kind, channel, shots, odds, confident=findings.confident, **findings.details)
+    for kind, judged in fused.kinds.items():
+        if (kind, "scene") in told:
+            odds, graph, neighbours = (one[chosen] for one in judged)
+            note(kind, "fused", np.arange(len(chosen)), odds, confident=sure[kind], graph=graph, neighbours=neighbours)
     return details

@@ -9,7 +9,10 @@ from insearch.native.device import CPU
 from insearch.native.graph import KnnGraph
 
 GRAPH_SHOTS = 1000
-GRAPH_NEIGHBOURS = 3
+GRAPH_NEIGHBOURS = (3, 8)
+STRONG = 0.3
+STRONG_PER_NEIGHBOUR = 6
+"""The graph is denser, and scores go farther in it, the more shots have at least STRONG of the best ones' strength."""
 LEAST_GRAPH = 30
 """In a smaller collection a shot's nearest are seldom like it."""
 REACH = 4
@@ -28,7 +31,9 @@ def over_graph(
     best = greatest(strengths * known, GRAPH_SHOTS)
     if len(best) < LEAST_GRAPH:
         return strengths
-    graph = KnnGraph(vectors(best), GRAPH_NEIGHBOURS, device=CPU)
+    strong = np.count_nonzero(strengths[best] > STRONG * strengths[best[:3]].mean())
+    k = int(np.clip(round(strong / STRONG_PER_NEIGHBOUR), *GRAPH_NEIGHBOURS))
+    graph, alpha = KnnGraph(vectors(best), k, device=CPU), 1 - (1 - alpha) * (GRAPH_NEIGHBOURS[0] / k) ** 0.7
     spread, constant = graph.propagate(np.column_stack([np.sqrt(strengths[best]), np.ones(len(best))]), alpha).T
     result = strengths.copy()
     result[best] = (spread / constant) ** 2

@@ -8,11 +8,13 @@ namespace insearch {
 namespace {
 
 py::tuple match(const Array<float>& vectors, const Array<float>& points, const Array<int32_t>& next,
-                const Array<float>& shares, const Array<uint64_t>& signatures, const Array<uint32_t>& positions,
-                const Array<int64_t>& starts) {
-  const py::ssize_t size = shares.size(), pictures = starts.size() - 1;
+                const Array<int64_t>& views, float crowding, const Array<uint64_t>& signatures,
+                const Array<uint32_t>& positions, const Array<int64_t>& starts) {
+  const py::ssize_t size = points.size() / 2, view_count = views.size() - 1, pictures = starts.size() - 1;
   require(vectors.size() == size * kSignatureBits && points.size() == 2 * size && next.size() == 2 * size &&
-              std::all_of(next.data(), next.data() + 2 * size, [&](int32_t token) { return token < size; }),
+              std::all_of(next.data(), next.data() + 2 * size, [&](int32_t token) { return token < size; }) &&
+              view_count >= 0 && views.data()[0] == 0 && views.data()[view_count] == size &&
+              std::is_sorted(views.data(), views.data() + views.size()),
           "the query's tokens don't fit together");
   const int64_t* bounds = starts.data();
   const auto unfit = [](int64_t first, int64_t last) { return last <= first || last > first + kMostTokens; };
@@ -26,7 +28,7 @@ py::tuple match(const Array<float>& vectors, const Array<float>& points, const A
                          regions.mutable_data()};
   {
     py::gil_scoped_release released;
-    match_tokens({vectors.data(), points.data(), next.data(), shares.data(), size},
+    match_tokens({vectors.data(), points.data(), next.data(), views.data(), size, view_count, crowding},
                  {reinterpret_cast<const Signature*>(signatures.data()), positions.data(), bounds, pictures}, out);
   }
   return py::make_tuple(weights, nearest, support, regions);
