@@ -86,10 +86,12 @@ def rotate(vectors: np.ndarray) -> np.ndarray:
 
 def _bicubic(table: np.ndarray, size: int) -> np.ndarray:
     """Resample the first axis as torch does: Keys' kernel with a = -0.75, pixel centres aligned, edges repeated."""
-    centres = (np.arange(size) + 0.5) * len(table) / size - 0.5
-    taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
-    x = np.abs(taps - centres[:, None])
-    weights = np.where(x <= 1, np.polyval([1.25, -2.25, 0, 1], x), np.polyval([-0.75, 3.75, -6, 3], x))
+    centres = np.linspace(0, len(table), 2 * size + 1)[1::2] - 0.5
+    below: np.ndarray = (centres // 1).astype(int)
+    taps = below[:, None] + [-1, 0, 1, 2]
+    x: np.ndarray = abs(taps - centres[:, None])
+    near, far = np.polyval([1.25, -2.25, 0, 1], x), np.polyval([-0.75, 3.75, -6, 3], x)
+    weights = np.where(x <= 1, near, far)
     return np.einsum("st,st...->s...", weights.astype(np.float32), table[taps.clip(0, len(table) - 1)])
 
 

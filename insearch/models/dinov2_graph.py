@@ -194,6 +194,7 @@ class Int8Transformer(Transformer):
 
 def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """int8 weights, no pair of which adds up to more than 128, and each column's step."""
-    largest = np.maximum(np.abs(matrix).max(0), np.abs(matrix[::2] + matrix[1::2]).max(0))
-    steps = np.maximum(largest / 127, 1e-30)
-    return np.rint(matrix / steps).astype(np.int8), steps
+    pairs = matrix[::2] + matrix[1::2]
+    largest = abs(matrix).max(0).clip(abs(pairs).max(0))
+    steps = (largest / 127).clip(1e-30)
+    return (matrix / steps).round().astype(np.int8), steps

@@ -105,6 +105,7 @@ def _linear(tokens: np.ndarray, size: int) -> np.ndarray:
     """Resample the first axis."""
     if size == len(tokens):
         return tokens
-    centres = ((np.arange(size) + 0.5) * len(tokens) / size - 0.5).clip(0, len(tokens) - 1)
+    centres = (np.linspace(0, len(tokens), 2 * size + 1)[1::2] - 0.5).clip(0, len(tokens) - 1)
     below, share = centres.astype(int), (centres % 1).astype(np.float32)[:, None, None]
-    return tokens[below] * (1 - share) + tokens[np.minimum(below + 1, len(tokens) - 1)] * share
+    above = (below + 1).clip(0, len(tokens) - 1)
+    return tokens[below] * (1 - share) + tokens[above] * share
