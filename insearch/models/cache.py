@@ -135,9 +135,14 @@ def _writable(root: Path) -> Path:
         except OSError:
             raise ModelError(f"{reason}; name another folder in INSEARCH_CACHE") from error
         log.warning("%s, so models are prepared at every start; name another folder in INSEARCH_CACHE", reason)
-        owner = os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(_stand_ins[root], ignore_errors=True))
+        atexit.register(_remove, _stand_ins[root], os.getpid())
     return _stand_ins.get(root, root)
+
+
+def _remove(stand_in: Path, owner: int) -> None:
+    """A forked child leaves the folder to its parent."""
+    if os.getpid() == owner:
+        shutil.rmtree(stand_in, ignore_errors=True)
 
 
 def _sha256(path: Path) -> str:
