@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from insearch.native.signed import Probes, SignedIndex
     from insearch.native.vocabulary import Vocabulary
     from insearch.search.example import Example
+    from insearch.search.query import Query
     from insearch.search.ranking import Hit
 
 __all__ = [
     "Decoded", "DeviceError", "Example", "Hit", "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph",
-    "MediaError", "ModelError", "Probes", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
+    "MediaError", "ModelError", "Probes", "Query", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
@@ -32,6 +33,7 @@ _HOMES = {
     "InvertedIndex": "native.inverted",
     "KnnGraph": "native.graph",
     "Probes": "native.signed",
+    "Query": "search.query",
     "Report": "indexing.indexer",
     "SignedIndex": "native.signed",
     "Vocabulary": "native.vocabulary",

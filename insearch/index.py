@@ -1,6 +1,7 @@
 """The library's front door."""
 
 import dataclasses
+import functools
 import logging
 import os
 import time
@@ -11,14 +12,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from insearch.channels.base import Channel, Evidence
+from insearch.channels.marks import Marks
 from insearch.errors import InputError, ModelError
-from insearch.formats.trec import DEPTH
+from insearch.formats.trec import DEPTH, Judgements
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
 from insearch.presets import VISUAL, Configuration
 from insearch.progress import Progress, silent
 from insearch.roster import Roster
+from insearch.search.feedback import play_user, read_marks
 from insearch.search.fusion import fuse
 from insearch.search.query import Examples, Preparer, Query
 from insearch.search.ranking import Hit, best_hits
@@ -138,7 +141,7 @@ class Index:
         write_settings(writer.db, dataclasses.asdict(merged) | {"models": models})
         return merged.channels
 
-    def search(
+    def prepare(
         self,
         *,
         object: Examples = (),
@@ -146,28 +149,51 @@ class Index:
         place: Examples = (),
         text: str | Sequence[str] = (),
         keywords: str | Sequence[str] = (),
+    ) -> Query:
+        """The examples' features, for any number of calls of `search`."""
+        return self._prepare({"object": object, "person": person, "place": place, "text": text, "keywords": keywords})
+
+    def search(
+        self,
+        query: Query | None = None,
+        *,
+        right: Sequence[str] = (),
+        wrong: Sequence[str] = (),
         within: FilePath | None = None,
         top: int = 100,
+        **given: Examples,
     ) -> list[Hit]:
-        """The `top` shots, best first, that show what the examples show. Several kinds mean all of them in one shot.
+        """The `top` shots, best first, for a prepared `query` or for the arguments of `prepare`.
 
-        `text` alone finds where all of it is spoken, and `keywords` where any is; with examples they are a bonus.
-        `within` limits the search to one indexed file or folder.
+        Several kinds of example mean all of them in one shot. `text` alone finds where all of it is spoken, and
+        `keywords` where any is; with examples they are a bonus. `right` and `wrong` are the ids of shots that a user
+        has marked. `within` limits the search to one indexed file or folder.
         """
         top = whole_number("top", top, 1)
-        given = {"object": object, "person": person, "place": place, "text": text, "keywords": keywords}
-        return self._answer(self._prepare(given), within, top)
+        if query is not None and (given or not isinstance(query, Query)):
+            raise InputError("search takes what prepare gave, or else examples as object=, person= or place=")
+        return self._answer(query or self._prepare(given), within, top, right, wrong)
 
-    def run(self, topics: Mapping[str, Mapping[str, Any]], *, progress: Progress = silent) -> dict[str, list[Hit]]:
+    def run(
+        self,
+        topics: Mapping[str, Mapping[str, Any]],
+        *,
+        feedback: Judgements | None = None,
+        progress: Progress = silent,
+    ) -> dict[str, list[Hit]]:
         """The best 1,000 shots for each topic, which is the examples and words that `search` takes.
 
         An example with no features is left out with a warning if its topic has others, so that a long run goes on.
+        With `feedback`, a user is played who marks the best 20 new shots by it, in each of three rounds.
         """
         results = {}
         for done, (id, topic) in enumerate(topics.items()):
             progress("searching", done / len(topics))
             try:
-                results[id] = self._answer(self._prepare(topic, lenient=True), None, DEPTH)
+                search = functools.partial(self._answer, self._prepare(topic, lenient=True), None, DEPTH)
+                if feedback is not None and id not in feedback:
+                    log.warning("topic %s has no judgements, so it gets no feedback", id)
+                results[id] = play_user(search, feedback[id]) if feedback and id in feedback else search()
             except InputError as error:
                 raise InputError(f"topic {id}: {error}") from error
         return results
@@ -188,17 +214,22 @@ class Index:
             self._sections["fusion"].hide_people,
         ).prepare(given, lenient)
 
-    def _answer(self, query: Query, within: FilePath | None, top: int) -> list[Hit]:
+    def _answer(
+        self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
+    ) -> list[Hit]:
         with reading(self.folder) as reader:
             commit, files = reader.settings()["commit"], _files_within(reader, within)
+            marks = read_marks(reader, right, wrong)
+            # Among several kinds, a wrong shot may well show some of them.
+            told = marks if len({kind for kind, _ in query.features}) == 1 else Marks(marks.right)
             answers: dict[tuple[str, str], Evidence] = {
-                (kind, name): self._roster.visual[name].search(reader.shelf(name), commit, features, files)
+                (kind, name): self._roster.visual[name].search(reader.shelf(name), commit, features, files, told)
                 for (kind, name), features in query.features.items()
             }
             if speech := self._roster.speech:
                 for key, phrases in query.phrases.items():
                     answers[key, "speech"] = speech.search(reader, phrases, files, any_of=key == "keywords")
-            return best_hits(reader, answers, fuse(answers, self._sections["fusion"], top), top)
+            return best_hits(reader, answers, fuse(answers, self._sections["fusion"], top, marks), top)
 
     def thumbnail(self, hit: Hit) -> bytes | None:
         """A small JPEG of the keyframe that matched, or None if its file has been replaced since the search."""

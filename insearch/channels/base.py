@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from insearch.channels.marks import Marks
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.progress import Progress
@@ -135,8 +136,9 @@ class Channel(abc.ABC):
         """
 
     @abc.abstractmethod
-    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None) -> Evidence:
+    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None, marks: Marks) -> Evidence:
         """The evidence for all that `prepare` gave for one kind, among `files` if given.
 
-        What is opened from the shelf may be kept for as long as `commit` stays the same.
+        The stored features of the shots that `marks` calls right join the query. What is opened from the shelf may be
+        kept for as long as `commit` stays the same.
         """

@@ -9,6 +9,7 @@ from insearch.channels.base import Evidence, Findings
 from insearch.channels.dense import unit
 from insearch.channels.face_gallery import Gallery
 from insearch.channels.face_odds import blend, log_ratios, prior_odds
+from insearch.channels.marks import NO_MARKS, Marks, spread
 from insearch.errors import InputError
 from insearch.models.face_embedding import Views
 from insearch.native.checks import whole_number
@@ -23,6 +24,7 @@ ANCHOR = 0.25
 NEGATIVES = 100
 NEGATIVE_WEIGHT = 0.15
 STRANGER_RATIO = -1.0
+SOMEONE_ELSE = -3.0
 
 
 @dataclass(frozen=True)
@@ -40,19 +42,28 @@ class MatchingOptions:
             raise InputError(f"faces.outlier_margin must be at least 0, not {self.outlier_margin}")
 
 
-def match(gallery: Gallery, query: Sequence[Views], options: MatchingOptions, allowed: np.ndarray) -> Evidence:
+def match(
+    gallery: Gallery, query: Sequence[Views], options: MatchingOptions, allowed: np.ndarray, marks: Marks = NO_MARKS
+) -> Evidence:
     """The odds for every `allowed` face. All live faces inform them, so a face's odds don't depend on `allowed`."""
     examples = [blend(*gallery.centred(views)) for views in query]
     known = without_outliers(Views(*map(np.array, zip(*examples, strict=True))), options.outlier_margin)
     vector, clarity = blend(*known)
     cosines = gallery.cosines(vector)
     ratios = first = log_ratios(cosines, gallery.clarities, clarity)
-    is_sure = gallery.live & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS)
+    wrong = marks.is_wrong(gallery.documents)
+    # The person may be unseen in a right shot, so a face that is surely someone else isn't taken for theirs.
+    right = marks.right_rows(gallery.documents, np.where(gallery.live & (first > SOMEONE_ELSE), first, -np.inf))
+    if len(right):
+        known = Views.join([known, gallery.centred(gallery.views(spread(right)))])
+        vector, clarity = blend(*known)
+        first = log_ratios(gallery.cosines(vector), gallery.clarities, clarity)
+    is_sure = gallery.live & ~wrong & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS)
     sure = _highest(first, is_sure, options.expansions)
     if len(sure) or options.classifier:
         vector, clarity = blend(*Views.join([known, gallery.centred(gallery.views(sure))]))
         if options.classifier:
-            strangers = _highest(cosines, gallery.live & (first < STRANGER_RATIO), NEGATIVES)
+            strangers = _highest(cosines, gallery.live & (wrong | (first < STRANGER_RATIO)), NEGATIVES)
             vector = _discriminant(vector, gallery.centred(gallery.views(strangers)))
         ratios = ANCHOR * first + (1 - ANCHOR) * log_ratios(gallery.cosines(vector), gallery.clarities, clarity)
     prior = prior_odds(ratios[gallery.live])

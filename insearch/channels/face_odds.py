@@ -52,7 +52,7 @@ def prior_odds(ratios: np.ndarray) -> float:
     share = PRIOR[0] / (len(ratios) + PRIOR[1])
     for _ in range(EM_STEPS):
         found = counts @ (likelihoods / (likelihoods + (1 - share) / share))
-        share = min((found + PRIOR[0]) / (len(ratios) + PRIOR[1]), 0.5)
+        share = min(float(found + PRIOR[0]) / (len(ratios) + PRIOR[1]), 0.5)
     return float(np.log(share / (1 - share)))
 
 

@@ -12,6 +12,7 @@ from insearch.channels.dense import DenseWriter
 from insearch.channels.face_examples import ExampleOptions, ExampleReader
 from insearch.channels.face_gallery import Gallery
 from insearch.channels.face_matching import MatchingOptions, match
+from insearch.channels.marks import Marks
 from insearch.media.picture import Picture
 from insearch.models.face_alignment import align
 from insearch.models.face_detection import Faces
@@ -98,18 +99,14 @@ class FacesChannel(Channel):
     def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
         return [ExampleReader(self._models(), self._options).views(targets)]
 
-    def stored(self, shelf: Shelf, commit: str, rows: np.ndarray) -> list[Views]:
-        """Rows of this commit's evidence as examples, like those that `prepare` gives."""
-        return [self._gallery(shelf, commit).views(np.array([row])) for row in rows]
-
-    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None) -> Evidence:
+    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, marks: Marks) -> Evidence:
         gallery = self._gallery(shelf, commit)
         if not gallery.live.any():
             return Evidence(
                 gallery.documents[:0], np.empty(0), lambda _: Findings(np.empty(0, bool), np.empty((0, 4)), {})
             )
         allowed = gallery.live if files is None else gallery.live & np.isin(gallery.documents[:, FILE], files)
-        return match(gallery, query, self._options, allowed)
+        return match(gallery, query, self._options, allowed, marks)
 
     def _models(self) -> FaceModels:
         with self._loading:

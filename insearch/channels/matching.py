@@ -16,6 +16,7 @@ import numpy as np
 
 from insearch.channels.base import Evidence, Findings
 from insearch.channels.corpus import Corpus, Query, greatest
+from insearch.channels.marks import Marks, spread
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.geometry import UNITS, project
@@ -92,6 +93,7 @@ class Views:
     negative: Sample | None
     """The target with light and dark swapped, as logos and prints often are."""
     background: Sample | None
+    is_place: bool
 
 
 class _Shape(NamedTuple):
@@ -112,9 +114,9 @@ class Matcher:
         self._expanded = np.zeros(len(corpus), bool)
         self._direct: tuple[np.ndarray, np.ndarray] = (self._certainty, self._outlines)
 
-    def run(self, examples: Sequence[Views]) -> Evidence:
+    def run(self, examples: Sequence[Views], marks: Marks) -> Evidence:
         totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
-        totals += self._expand(totals)
+        totals += self._expand(*self._seeds(totals, marks, examples[0].is_place))
         with np.errstate(divide="ignore"):
             return Evidence(self._corpus.documents, np.log(totals / HALF_SCORE), self._explain)
 
@@ -143,15 +145,27 @@ class Matcher:
             strength += _level_off(options.background * scores / norm, BACKGROUND_LIMIT)
         return strength
 
-    def _expand(self, totals: np.ndarray) -> np.ndarray:
-        """Search with what lies within the target's outline in the best hits.
+    def _seeds(self, totals: np.ndarray, marks: Marks, is_place: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The hits to search with, and the target's outline in each: those marked right, and then the best.
 
-        Only hits that an example itself verified are used, so the search can't wander off step by step.
+        Only hits that an example itself verified are taken unasked, so the search can't wander off step by step.
         """
-        seeds = greatest(totals * (self._certainty >= self._options.certainty * SEED_SHARE), self._options.expansions)
-        gains = np.zeros_like(totals)
+        documents, verified = self._corpus.documents, self._certainty >= self._options.certainty * SEED_SHARE
+        right = spread(
+            marks.right_rows(documents, np.where(self._corpus.live & (verified | is_place), totals, -np.inf))
+        )
+        best = greatest(totals * (verified & ~marks.is_wrong(documents)), self._options.expansions)
+        seeds = np.concatenate([right, best[~np.isin(best, right)]])[: max(self._options.expansions, len(right))]
+        outlines = self._outlines[seeds]
+        if is_place:
+            outlines[: len(right)] = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * UNITS
+        return seeds, outlines
+
+    def _expand(self, seeds: np.ndarray, outlines: np.ndarray) -> np.ndarray:
+        """Search with what lies within the outline in each seed."""
+        gains = np.zeros(len(self._corpus), np.float32)
         self._direct = (self._certainty.copy(), self._outlines.copy())
-        for row, outline in zip(seeds.tolist(), self._outlines[seeds], strict=True):
+        for row, outline in zip(seeds.tolist(), outlines, strict=True):
             query, points = self._corpus.query_from(row, outline)
             if len(points) >= LOCATED:
                 shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))

@@ -6,19 +6,19 @@ tokens match neighbouring ones. A keyframe's score is the mean over the views.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from insearch.channels.base import Evidence, Findings
 from insearch.channels.corpus import Postings, greatest
 from insearch.channels.dense import DenseReader, unit
+from insearch.channels.marks import NO_MARKS, Marks, spread
 from insearch.channels.token_codebook import TokenCodebook
+from insearch.channels.views import View, locate, stored_view
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
-from insearch.native.geometry import UNITS, points_of
 from insearch.native.signed import BITS, Probes
-from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens, pitches_of
+from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens
 from insearch.store.shelf import KEYFRAME, Shelf
 
 RADIUS = 46
@@ -33,6 +33,8 @@ HALF_SCORE = 0.15
 LEAST_SCORE = 1e-4
 FRAME_SHARE = 0.4
 """Of a keyframe's vector for the graph. The rest is the region that matched."""
+FEEDBACK = 0.5
+"""The share of a score that comes from the shots marked right."""
 MOST_PAIRS = 1 << 22
 """Of a query token and a keyframe, that are matched in full. It shortens the shortlist of a query of many examples."""
 
@@ -53,23 +55,17 @@ class RegionOptions:
             raise InputError(f"scene.certainty must be above 0, not {self.certainty}")
 
 
-class View(NamedTuple):
-    """The tokens on the target in one picture of it."""
-
-    tokens: np.ndarray
-    points: np.ndarray
-    next: np.ndarray
-    box: np.ndarray
-    """The target's bounds, in tokens as `points` are."""
-    is_place: bool
-
-
 class TokenCorpus(Postings[TokenCodebook]):
     def __init__(self, shelf: Shelf, device: str) -> None:
         super().__init__(shelf, TokenCodebook, device)
         self._frames = DenseReader(shelf)
         self._frame_order = np.argsort(self._frames.documents[:, KEYFRAME], kind="stable")
         self._frame_ids = self._frames.documents[self._frame_order, KEYFRAME]
+
+    def view(self, row: int, box: np.ndarray | None) -> View:
+        part, _ = next(self.owners(np.array([row])))
+        _, signatures, positions = part.index.gather(np.array([row - part.first_row]))
+        return stored_view(signatures, positions, box, part.generation)
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
         """The frame vectors of live rows, in the newest tokens' dimensions and whitened among themselves."""
@@ -82,39 +78,64 @@ class TokenCorpus(Postings[TokenCodebook]):
         return unit(vectors @ (axes / np.sqrt(variances + 0.3 * variances.mean() + 1e-9)))
 
 
+def search_regions(
+    corpus: TokenCorpus, options: RegionOptions, views: Sequence[View], allowed: np.ndarray, marks: Marks
+) -> Evidence:
+    """What the examples locate in the shots that are marked right is searched for in a second pass."""
+    first = RegionMatcher(corpus, options, views, allowed, marks)
+    scores = first.scores
+    if len(right := spread(marks.right_rows(corpus.documents, np.where(first.slots >= 0, scores, -np.inf)))):
+        boxes = [None] * len(right) if views[0].is_place else list(first.explain(right).boxes)
+        stored = [corpus.view(row, box) for row, box in zip(right.tolist(), boxes, strict=True)]
+        scores = (1 - FEEDBACK) * scores + FEEDBACK * RegionMatcher(corpus, options, stored, allowed, NO_MARKS).scores
+    with np.errstate(divide="ignore"):
+        return Evidence(corpus.documents, np.log(scores * allowed / HALF_SCORE), first.explain, first.vectors)
+
+
 class RegionMatcher:
-    """The state of one search."""
+    """One pass. `scores` has every row's, and `slots` the place in the shortlist of each, or -1."""
 
-    def __init__(self, corpus: TokenCorpus, options: RegionOptions, views: Sequence[View]) -> None:
+    def __init__(
+        self, corpus: TokenCorpus, options: RegionOptions, views: Sequence[View], allowed: np.ndarray, marks: Marks
+    ) -> None:
         self._corpus, self._options, self._views = corpus, options, views
-        sizes = np.array([len(view.tokens) for view in views])
-        self._starts = np.concatenate([[0], sizes]).cumsum()
-        tokens, points = (np.concatenate([view[column] for view in views]) for column in (0, 1))
-        following = [np.where(one.next < 0, -1, one.next + at) for one, at in zip(views, self._starts, strict=False)]
-        rest = points, np.concatenate(following).astype(np.int32), self._starts, CROWDING if views[0].is_place else 0
-        self._shares = np.repeat(1 / sizes / len(views), sizes)
-        self._queries = {id: QueryTokens(book.whiten(tokens), *rest) for id, book in corpus.codebooks.items()}
-
-    def run(self, allowed: np.ndarray) -> Evidence:
-        scores = (self._score() + LEAST_SCORE) * allowed
-        self._rows = np.sort(greatest(scores, min(self._options.shortlist, MOST_PAIRS // self._starts[-1])))
-        self._slots = np.full(len(scores), -1)
-        self._slots[self._rows] = np.arange(len(self._rows))
-        self._matches = self._match(self._rows)
+        self._starts = np.cumsum([0, *(len(view.tokens) for view in views)])
+        self._queries = {generation: self._query(generation) for generation in corpus.codebooks}
+        self.scores = rough = self._score() + LEAST_SCORE
+        rows = greatest(rough * allowed, min(options.shortlist, MOST_PAIRS // self._starts[-1]))
+        rows = np.union1d(rows, marks.right_rows(corpus.documents, np.where(corpus.live, rough, -np.inf)))
+        self.slots = np.full(len(rough), -1)
+        self.slots[rows] = np.arange(len(rows))
+        self._matches = self._match(rows)
         self._by_view = self._view_scores(self._matches)
-        if len(self._rows):
+        if len(rows):
             # The rest are put on the same scale, by the ratio in the weaker half of the shortlist.
-            exact, rough = self._by_view.mean(axis=1) + LEAST_SCORE, scores[self._rows]
-            scores *= np.median((exact / rough)[rough <= np.median(rough)])
-            scores[self._rows] = exact
-        with np.errstate(divide="ignore"):
-            return Evidence(self._corpus.documents, np.log(scores / HALF_SCORE), self._explain, self._vectors)
+            exact = self._by_view.mean(axis=1) + LEAST_SCORE
+            self.scores = rough * np.median((exact / rough[rows])[rough[rows] <= np.median(rough[rows])])
+            self.scores[rows] = exact
+
+    def _query(self, generation: int) -> QueryTokens:
+        """Tokens that were stored under another generation match nothing."""
+        views, whiten = self._views, self._corpus.codebooks[generation].whiten
+        vectors = [
+            whiten(view.tokens) if view.generation is None else view.tokens * (view.generation == generation)
+            for view in views
+        ]
+        following = [np.where(one.next < 0, -1, one.next + at) for one, at in zip(views, self._starts, strict=False)]
+        return QueryTokens(
+            np.concatenate(vectors),
+            np.concatenate([view.points for view in views]),
+            np.concatenate(following).astype(np.int32),
+            self._starts,
+            CROWDING if views[0].is_place else 0,
+        )
 
     def _score(self) -> np.ndarray:
-        probes = {}
+        probes, sizes = {}, np.diff(self._starts)
+        shares = np.repeat(1 / sizes / len(sizes), sizes)
         for id, query in self._queries.items():
             words, signatures = self._corpus.codebooks[id].encode_whitened(query.vectors, self._options.probes)
-            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), self._shares.repeat(words.shape[1]), KERNEL)
+            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), shares.repeat(words.shape[1]), KERNEL)
         return self._corpus.scores(probes)
 
     def _match(self, rows: np.ndarray) -> TokenMatches:
@@ -135,38 +156,18 @@ class RegionMatcher:
         pairs = np.array([max((view.next >= 0).sum(), 1) for view in self._views])
         return (1 - SUPPORT) * weights / np.diff(self._starts) + SUPPORT * support / pairs
 
-    def _vectors(self, rows: np.ndarray) -> np.ndarray:
-        regions, slots = np.zeros((len(rows), BITS), np.float32), self._slots[rows]
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        regions, slots = np.zeros((len(rows), BITS), np.float32), self.slots[rows]
         regions[slots >= 0] = unit(self._matches.regions[slots[slots >= 0]])
         return np.hstack([regions * (1 - FRAME_SHARE) ** 0.5, self._corpus.frames(rows) * FRAME_SHARE**0.5])
 
-    def _explain(self, rows: np.ndarray) -> Findings:
-        slots, boxes, similarity = self._slots[rows], np.full((len(rows), 4), np.nan), np.zeros(len(rows))
+    def explain(self, rows: np.ndarray) -> Findings:
+        slots, boxes, similarity = self.slots[rows], np.full((len(rows), 4), np.nan), np.zeros(len(rows))
         matched = np.flatnonzero(slots >= 0)
         by_view = self._by_view[slots[matched]]
         similarity[matched], best = by_view.max(axis=1), by_view.argmax(axis=1)
         for number in np.unique(best):
             own, columns = matched[best == number], slice(*self._starts[number : number + 2].tolist())
             weights, nearest, support = (one[slots[own], columns] for one in self._matches[:3])
-            boxes[own] = _locate(self._views[number], nearest, support + weights / 10 + 1e-9)
+            boxes[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
         return Findings(similarity >= self._options.certainty, boxes, {"similarity": similarity})
-
-
-def _locate(view: View, nearest: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The target's box in each row, under the affinity that its weighty matches agree on.
-
-    The fit starts from the best match and widens, so that it settles on one of several instances.
-    """
-    pitches = pitches_of(nearest[:, :1, None])
-    there, middle = (points_of(nearest) / pitches).astype(np.float32), (view.box[:2] + view.box[2:]) / 2
-    here = np.column_stack([view.points - middle, np.ones(len(view.points))]).astype(np.float32)
-    prior, reach = np.diag([0.3, 0.3, 0]), max(np.hypot(*(view.box[2:] - view.box[:2])) / 4, 1.5)
-    offsets = there - here[:, :2]
-    errors = offsets - np.take_along_axis(offsets, weights.argmax(axis=1)[:, None, None], axis=1)
-    for tolerance in (2 * reach, reach, reach / 2 + 0.75):
-        trust = weights / (1 + np.einsum("rtk,rtk->rt", errors, errors) / np.float32(tolerance**2)) ** 2
-        weighted = here.T * (trust / trust.sum(axis=1, keepdims=True))[:, None]
-        affinity = np.linalg.solve(weighted @ here + prior, weighted @ there + prior[:, :2]).astype(np.float32)
-        errors = here @ affinity - there
-    halves = np.maximum((view.box[2:] - middle) @ np.abs(affinity[:, :2]), 0.5)
-    return np.hstack([affinity[:, 2] - halves, affinity[:, 2] + halves]) * pitches[:, 0] / UNITS

@@ -12,8 +12,10 @@ from PIL import Image
 from insearch.channels.base import Channel, Evidence, Target
 from insearch.channels.dense import DenseWriter
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.regions import RegionMatcher, RegionOptions, TokenCorpus, View
+from insearch.channels.marks import Marks
+from insearch.channels.regions import RegionOptions, TokenCorpus, search_regions
 from insearch.channels.token_codebook import TokenCodebook, as_bytes
+from insearch.channels.views import View, following
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
 from insearch.models.backbone import DEFAULT, Backbone, load_backbone
@@ -70,7 +72,7 @@ class SceneChannel(Channel):
     def extract(self, pictures: Sequence[Picture]) -> list[Seen]:
         embedded = self._backbone.embed([self._resized(picture.pixels, 1) for picture in pictures])
         return [
-            Seen(vector, as_bytes(grid.reshape(-1, grid.shape[2])), pack_grid(*grid.shape[:2], picture.size))
+            Seen(vector, as_bytes(grid.reshape(-1, grid.shape[2])), pack_grid(len(grid), grid.shape[1], picture.size))
             for picture, (vector, grid) in zip(pictures, embedded, strict=True)
         ]
 
@@ -107,11 +109,11 @@ class SceneChannel(Channel):
             raise NoFeaturesError(targets[0].plain())
         return views
 
-    def search(self, shelf: Shelf, commit: str, query: list[View], files: np.ndarray | None) -> Evidence:
+    def search(self, shelf: Shelf, commit: str, query: list[View], files: np.ndarray | None, marks: Marks) -> Evidence:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, TokenCorpus(shelf, self._runtime.device))
-        return RegionMatcher(opened[1], self._options, query).run(opened[1].allowed(files))
+        return search_regions(opened[1], self._options, query, opened[1].allowed(files), marks)
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, TokenCodebook, self._options.vocabulary, self._runtime.device)
@@ -139,7 +141,7 @@ def _view(kind: str, target: Target, window: np.ndarray, grid: np.ndarray) -> Vi
     points, step = centres(*grid.shape[:2]), (window[2:] - window[:2]) / grid.shape[1::-1]
     samples = points[:, None] + np.array([[0, 0], [-1, -1], [-1, 1], [1, -1], [1, 1]]) / 4
     kept = target.contains(window[:2] + samples.reshape(-1, 2) * step).reshape(-1, 5).sum(axis=1) >= 2
-    numbers = np.pad(np.where(kept, kept.cumsum() - 1, -1).reshape(grid.shape[:2]), (0, 1), constant_values=-1)
-    following = np.stack([numbers[:-1, 1:].ravel(), numbers[1:, :-1].ravel()], axis=1)
     box = (np.array(target.box or window) - np.tile(window[:2], 2)) / np.tile(step, 2)
-    return View(as_bytes(grid.reshape(-1, grid.shape[2])[kept]), points[kept], following[kept], box, kind == "place")
+    return View(
+        as_bytes(grid.reshape(-1, grid.shape[2])[kept]), points[kept], following(points[kept]), box, kind == "place"
+    )

@@ -11,6 +11,7 @@ from insearch.channels.base import Channel, Evidence, Target
 from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
+from insearch.channels.marks import Marks
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
@@ -65,21 +66,21 @@ class WordsChannel(Channel):
         return self._generations(shelf).describe()
 
     def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
-        views = [self._views(target, negative=kind == "object" and self._options.negative) for target in targets]
+        views = [self._views(kind, target) for target in targets]
         if not (views := [one for one in views if len(one.target.positions)]):
             raise NoFeaturesError(targets[0].plain())
         return views
 
-    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None) -> Evidence:
+    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, marks: Marks) -> Evidence:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, Corpus(shelf, self._device))
-        return Matcher(opened[1], self._options, opened[1].allowed(files)).run(query)
+        return Matcher(opened[1], self._options, opened[1].allowed(files)).run(query, marks)
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, Codebook, self._options.vocabulary, self._device)
 
-    def _views(self, target: Target, negative: bool) -> Views:
+    def _views(self, kind: str, target: Target) -> Views:
         """The target is extracted from a crop, so that it gets a whole picture's share of features."""
         window = np.array(target.crop_box or (0, 0, *target.whole.size))
         pixels = _enlarged((target.crop or target.whole).pixels)
@@ -91,8 +92,9 @@ class WordsChannel(Channel):
             _sample(features, pixels),
             box,
             np.array([*(window[:2] * UNITS), side]) / max(target.whole.size),
-            self._negative(features, pixels) if negative else None,
+            self._negative(features, pixels) if kind == "object" and self._options.negative else None,
             self._background(target) if target.box is not None and self._options.background else None,
+            kind == "place",
         )
 
     def _negative(self, features: Features, pixels: np.ndarray) -> Sample:

@@ -160,25 +160,28 @@ def search(
 @index_option
 @option("--out", type=PATH, required=True, metavar="RUN", help="A TREC run, or NIST's XML if it ends in .xml.")
 @option("--examples", type=PATH, metavar="DIR", help="Where the examples are. Default: the folder of TOPICS.")
+@option("--feedback", type=PATH, metavar="QRELS", help="Play a user who marks the top 20 in each of three rounds.")
 @channels_option
 @device_option
 @threads_option
 @set_option
-def run(topics: Path, out: Path, examples: Path | None, **opening: Any) -> None:
+def run(topics: Path, out: Path, examples: Path | None, feedback: Path | None, **opening: Any) -> None:
     """Write the best 1,000 shots for each topic of a JSON file, or of NIST's topic XML."""
     from insearch.formats.nist import format_run_xml
     from insearch.formats.topics import read_topics
-    from insearch.formats.trec import format_run
+    from insearch.formats.trec import format_run, read_judgements
 
-    if out.exists() and topics.exists() and out.samefile(topics):
-        raise InputError(f"--out {out} would overwrite the topics")
+    for name, source in (("topics", topics), ("judgements", feedback)):
+        if source and out.exists() and source.exists() and out.samefile(source):
+            raise InputError(f"--out {out} would overwrite the {name}")
+    judged = read_judgements(feedback) if feedback else None
     wanted, opened = read_topics(topics, examples), _open(**opening)
     ranked, seconds = {}, {}
     with progress_bars() as progress:
         for done, (id, topic) in enumerate(wanted.items()):
             progress("searching", done / len(wanted))
             began = time.perf_counter()
-            ranked[id] = [(hit.shot, hit.score) for hit in opened.run({id: topic})[id]]
+            ranked[id] = [(hit.shot, hit.score) for hit in opened.run({id: topic}, feedback=judged)[id]]
             seconds[id] = time.perf_counter() - began
     given = (one for topic in wanted.values() for some in topic.values() for one in some)
     example_set = "E" if any(getattr(one, "start", None) is not None for one in given) else "A"

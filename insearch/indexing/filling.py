@@ -37,8 +37,8 @@ class Filler:
         groups = collections.defaultdict(list)
         for (path, done), names in wanted.items():
             groups[tuple(names), done].append(Source(path, plan.unchanged[path].name, plan.unchanged[path].size))
-        for (names, done), sources in groups.items():
-            channels, count = {name: self._channels[name] for name in names}, 0
+        for (group, done), sources in groups.items():
+            channels, count = {name: self._channels[name] for name in group}, 0
             for some in rounds(sources):
                 waiting = {one.path: self._writer.keyframes_after(plan.unchanged[one.path].id, done) for one in some}
                 self._fill(channels, plan, waiting, (count, len(some), len(sources)))

@@ -24,7 +24,7 @@ EVEN = 0.12
 """A strength s has the odds (s / EVEN) ** SLOPE."""
 EVEN_OVER_USUAL = 3.5
 LEAST_EVEN = 0.05
-"""A place may have even odds lower down, at so many times the median strength, since a dim one is weak in every shot."""
+"""A place may have even odds lower down, at so many times the median strength, as a dim one is weak in every shot."""
 
 
 def blend(kind: str, odds: Mapping[str, np.ndarray]) -> tuple[np.ndarray, float]:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.channels.base import KINDS, Evidence
+from insearch.channels.marks import NO_MARKS, Marks, best_rows, shot_keys
 from insearch.errors import InputError
 from insearch.search.calibration import SLOPE, blend, odds_of
 from insearch.search.reranking import around, lent, over_graph
-from insearch.store.shelf import FILE, SHOT
 
 Part = tuple[str, str]
 """A kind of example, or of words, and a channel."""
@@ -22,6 +22,8 @@ Part = tuple[str, str]
 DEPTH = 2000
 ROWS_PER_SHOT = 4
 """A part puts forward so many rows for each of DEPTH shots, or for each that is asked for if those are more."""
+SURELY = 4.0
+"""The log odds that a mark stands for."""
 ABSENT = -25.0
 """The log odds of a shot that a kind has nothing on."""
 
@@ -58,27 +60,36 @@ class Fused(NamedTuple):
     """Each shot's best row in each part's evidence, or -1."""
     kinds: dict[str, Judged]
     scores: np.ndarray
-    """From 0 to 1; -1 for a shot that is only there as a neighbour."""
+    """From 0 to 1; -1 for a shot that is only there as a neighbour, or is marked wrong."""
+    right: np.ndarray
+    """Marked so."""
 
 
-def fuse(answers: Mapping[Part, Evidence], options: FusionOptions, top: int) -> Fused:
+def fuse(answers: Mapping[Part, Evidence], options: FusionOptions, top: int, marks: Marks = NO_MARKS) -> Fused:
     leading = [part for part in answers if part[0] in KINDS] or list(answers)
-    keys = {part: one.documents[:, FILE] << 32 | one.documents[:, SHOT] for part, one in answers.items()}
-    shots = np.unique(np.concatenate([keys[part][_leaders(answers[part].odds, top)] for part in leading]))
+    keys = {part: shot_keys(one.documents) for part, one in answers.items()}
+    shots = np.unique(np.concatenate([keys[part][_leaders(answers[part].odds, top)] for part in leading] + list(marks)))
     if options.neighbours and any(kind == "place" for kind, _ in leading):
         shots = around(shots)
-    rows = {part: _best_rows(keys[part], answers[part].odds, shots) for part in answers}
+    rows = {part: best_rows(keys[part], answers[part].odds, shots) for part in answers}
     odds = {part: np.concatenate([answers[part].odds, [-np.inf]], dtype=float)[rows[part]] for part in answers}
-    kinds = {}
+    kinds, alone = {}, len({kind for kind, _ in leading}) == 1
+    right, wrong = (np.isin(shots, some) for some in marks)
     for kind in dict.fromkeys(kind for kind, _ in leading):
         own = {channel: values for (its, channel), values in odds.items() if its == kind}
-        kinds[kind] = _judge(kind, own, answers.get((kind, "scene")), rows.get((kind, "scene")), shots, options)
+        # Among several kinds, a wrong shot tells against a place or a thing only where the person is surely there.
+        against = wrong & (alone | (odds.get(("person", "faces"), 0) > SURELY))
+        scene = answers.get((kind, "scene")), rows.get((kind, "scene"))
+        kinds[kind] = _judge(kind, own, *scene, shots, right.astype(int) - against, options)
     logs = -sum(np.logaddexp(0, -np.maximum(one.odds, ABSENT)) for one in kinds.values())
     scores = np.exp(logs)
     if spoken := [odds[part] >= 0 for part in answers if part not in leading]:
         bonus = options.speech * np.sum(spoken, axis=0)
         scores *= (1 + bonus) / (1 + bonus * scores)
-    return Fused(rows, kinds, np.where(np.any([rows[part] >= 0 for part in leading], axis=0), scores, -1))
+    if len(marks.right):
+        scores = (scores + right) / 2
+    listed = np.any([rows[part] >= 0 for part in leading], axis=0) & ~wrong
+    return Fused(rows, kinds, np.where(listed, scores, -1), right)
 
 
 def _judge(
@@ -87,8 +98,10 @@ def _judge(
     scene: Evidence | None,
     rows: np.ndarray | None,
     shots: np.ndarray,
+    labels: np.ndarray,
     options: FusionOptions,
 ) -> Judged:
+    """`labels` is 1 for a shot that is known to show the kind, -1 for one known not to, and otherwise 0."""
     graph, neighbours = np.zeros((2, len(shots)))
     if scene is None or scene.vectors is None or rows is None:
         result = np.logaddexp.reduce(list(odds.values()))
@@ -96,25 +109,14 @@ def _judge(
         vectors, (strengths, trust) = scene.vectors, blend(kind, odds)
         result = odds_of(kind, strengths)
         if options.graph:
-            spread = over_graph(strengths, rows >= 0, lambda some: vectors(rows[some]), options.graph)
+            spread = over_graph(strengths, rows >= 0, lambda some: vectors(rows[some]), options.graph, labels)
             graph = SLOPE * np.log1p(trust * (spread - strengths) / np.maximum(strengths, 1e-30))
     result = result + graph
     if kind == "place" and options.neighbours:
-        neighbours = lent(shots, result, options.neighbours)
+        neighbours = lent(shots, np.where(labels != 0, SURELY * labels, result), options.neighbours)
     return Judged(result + neighbours, graph, neighbours)
 
 
 def _leaders(odds: np.ndarray, top: int) -> np.ndarray:
     rows, count = np.flatnonzero(odds > -np.inf), ROWS_PER_SHOT * max(top, DEPTH)
     return rows if len(rows) <= count else rows[np.argpartition(-odds[rows], count - 1)[:count]]
-
-
-def _best_rows(keys: np.ndarray, odds: np.ndarray, shots: np.ndarray) -> np.ndarray:
-    """For each of the sorted `shots`, its row with the best odds, or -1."""
-    result = np.full(len(shots), -1)
-    places = np.searchsorted(shots, keys)
-    rows = np.flatnonzero((np.concatenate([shots, [-1]])[places] == keys) & (odds > -np.inf))
-    rows = rows[np.argsort(-odds[rows], kind="stable")]
-    present, first = np.unique(places[rows], return_index=True)
-    result[present] = rows[first]
-    return result

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from insearch.channels.base import KINDS, Channel, Target
+from insearch.channels.faces import FacesChannel
 from insearch.errors import InputError, NoFeaturesError
 from insearch.search.example import ExampleLike, as_examples
 from insearch.search.people import without_people
@@ -86,11 +87,11 @@ class Preparer:
         return name in self.channels and self.gaps.get(name, 0) < self.files
 
     def _without_people(self, examples: list[list[Target]]) -> list[list[Target]]:
-        if not self._is_built("faces"):
+        faces = self.channels.get("faces")
+        if not isinstance(faces, FacesChannel) or not self._is_built("faces"):
             return examples
         self.load("faces")
-        locate = self.channels["faces"].locate
-        return [[without_people(target, locate(target.whole)) for target in targets] for targets in examples]
+        return [[without_people(target, faces.locate(target.whole)) for target in targets] for targets in examples]
 
     def _features(
         self, kind: str, names: Sequence[str], examples: Sequence[Sequence[Target]], lenient: bool

@@ -67,7 +67,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         [box if box[0] < box[2] and box[1] < box[3] else None for box in pixels.tolist()],
         sizes.tolist(),
         fused.scores[chosen].tolist(),
-        np.logical_and.reduce(list(sure.values())).tolist(),
+        (np.logical_and.reduce(list(sure.values())) | fused.right[chosen]).tolist(),
         _details(told, fused, chosen, sure),
         documents[:, KEYFRAME].tolist(),
         strict=True,

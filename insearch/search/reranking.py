@@ -22,7 +22,11 @@ MOST_AGAINST = 2.0
 
 
 def over_graph(
-    strengths: np.ndarray, known: np.ndarray, vectors: Callable[[np.ndarray], np.ndarray], alpha: float
+    strengths: np.ndarray,
+    known: np.ndarray,
+    vectors: Callable[[np.ndarray], np.ndarray],
+    alpha: float,
+    labels: np.ndarray,
 ) -> np.ndarray:
     """Propagation over the best of the `known` shots, as in equations 7 and 8 of the 2018 paper.
 
@@ -34,7 +38,11 @@ def over_graph(
     strong = np.count_nonzero(strengths[best] > STRONG * strengths[best[:3]].mean())
     k = int(np.clip(round(strong / STRONG_PER_NEIGHBOUR), *GRAPH_NEIGHBOURS))
     graph, alpha = KnnGraph(vectors(best), k, device=CPU), 1 - (1 - alpha) * (GRAPH_NEIGHBOURS[0] / k) ** 0.7
-    spread, constant = graph.propagate(np.column_stack([np.sqrt(strengths[best]), np.ones(len(best))]), alpha).T
+    start = np.sqrt(strengths[best])
+    if (labels > 0).any():
+        start[labels[best] > 0] = start.max()
+    start[labels[best] < 0] = start.min()
+    spread, constant = graph.propagate(np.column_stack([start, np.ones(len(best))]), alpha).T
     result = strengths.copy()
     result[best] = (spread / constant) ** 2
     return result

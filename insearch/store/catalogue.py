@@ -49,6 +49,7 @@ CREATE TABLE segments (
 _ADDITIONS = {
     2: (
         "CREATE TABLE lacking (channel TEXT, file INTEGER, done INTEGER NOT NULL, PRIMARY KEY (file, channel))",
+        "CREATE INDEX shots_by_name ON shots (name)",
         *transcripts.SCHEMA,
     ),
 }

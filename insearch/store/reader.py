@@ -101,6 +101,15 @@ class Reader:
         )
         return [(name, os.fsdecode(path)) for name, path in rows]
 
+    def shot_keys(self, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+        """The file's id and the shot's number, for those of the shot ids that are in use."""
+        rows = self.db.execute(
+            """SELECT s.name, s.file, s.number FROM shots s JOIN files f ON f.id = s.file
+               WHERE f.state = 'live' AND s.name IN (SELECT value FROM json_each(?))""",
+            (json.dumps(names),),
+        )
+        return {name: (file, number) for name, file, number in rows}
+
     def files_named(self, path: str | os.PathLike[str]) -> list[int]:
         """The indexed files whose name is the relative `path` or lies under it."""
         stem = encode_name(Path(path))

@@ -1,0 +1,52 @@
+"""Shots as single numbers, and a user's marks on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.store.shelf import FILE, SHOT
+
+MOST_EXPANDED = 10
+
+
+def shot_keys(documents: np.ndarray) -> np.ndarray:
+    """The file's id in the high half and the shot's number in the low, so neighbouring shots differ by one."""
+    return documents[:, FILE] << 32 | documents[:, SHOT]
+
+
+def best_rows(keys: np.ndarray, values: np.ndarray, shots: np.ndarray) -> np.ndarray:
+    """For each of the sorted `shots`, its row with the greatest value above minus infinity, or -1."""
+    result = np.full(len(shots), -1)
+    places = np.searchsorted(shots, keys)
+    rows = np.flatnonzero((np.concatenate([shots, [-1]])[places] == keys) & (values > -np.inf))
+    rows = rows[np.argsort(-values[rows], kind="stable")]
+    present, first = np.unique(places[rows], return_index=True)
+    result[present] = rows[first]
+    return result
+
+
+class Marks(NamedTuple):
+    """The sorted keys of the shots that show the target, and of those that don't."""
+
+    right: np.ndarray = np.empty(0, np.int64)
+    wrong: np.ndarray = np.empty(0, np.int64)
+
+    def right_rows(self, documents: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The best row of each right shot, best first."""
+        if not len(self.right):
+            return self.right
+        rows = best_rows(shot_keys(documents), scores, self.right)
+        return rows[rows >= 0][np.argsort(-scores[rows[rows >= 0]], kind="stable")]
+
+    def is_wrong(self, documents: np.ndarray) -> np.ndarray:
+        return np.isin(shot_keys(documents), self.wrong) if len(self.wrong) else np.zeros(len(documents), bool)
+
+
+NO_MARKS = Marks()
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Those to search with, from the best to the weakest, which are the least like the examples and add the most."""
+    return (
+        rows if len(rows) <= MOST_EXPANDED else rows[np.linspace(0, len(rows) - 1, MOST_EXPANDED).round().astype(int)]
+    )

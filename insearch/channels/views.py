@@ -1,0 +1,61 @@
+"""A target as a patch of tokens, and where that patch lies in the keyframes that it matches."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.native.geometry import UNITS, points_of
+from insearch.native.tokens import pitches_of
+
+
+class View(NamedTuple):
+    """The tokens on the target in one picture of it."""
+
+    tokens: np.ndarray
+    points: np.ndarray
+    next: np.ndarray
+    box: np.ndarray
+    """The target's bounds, in tokens as `points` are."""
+    is_place: bool
+    generation: int | None = None
+    """With this, `tokens` are that generation's whitened vectors and not the network's."""
+
+
+def following(points: np.ndarray) -> np.ndarray:
+    """For tokens at the centres of a grid's cells, the one to the right of each and the one below it, or -1."""
+    x, y = points.astype(int).T
+    numbers = np.full((y.max(initial=0) + 2, x.max(initial=0) + 2), -1)
+    numbers[y, x] = np.arange(len(points))
+    return np.stack([numbers[y, x + 1], numbers[y + 1, x]], axis=1)
+
+
+def stored_view(signatures: np.ndarray, positions: np.ndarray, box: np.ndarray | None, generation: int) -> View:
+    """Of a keyframe's tokens within `box`, in fractions of its longer side; with None, of the place that it shows."""
+    places, pitch = points_of(positions), float(pitches_of(positions[0]))
+    points = np.stack([np.unique(axis, return_inverse=True)[1] for axis in places.T], axis=1).astype(np.float32) + 0.5
+    bounds = np.array([0, 0, UNITS, UNITS]) if box is None else box * UNITS
+    outside = np.maximum(bounds[:2] - places, places - bounds[2:]).max(axis=1)
+    kept = outside <= max(outside.min(), 0)
+    signs = np.unpackbits(signatures[kept].view(np.uint8), axis=1, bitorder="little").astype(np.float32) * 2 - 1
+    vectors = signs / np.float32(signs.shape[1] ** 0.5)
+    return View(vectors, points[kept], following(points[kept]), bounds / pitch, box is None, generation)
+
+
+def locate(view: View, nearest: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The target's box in each row, under the affinity that its weighty matches agree on.
+
+    The fit starts from the best match and widens, so that it settles on one of several instances.
+    """
+    pitches = pitches_of(nearest[:, :1, None])
+    there, middle = (points_of(nearest) / pitches).astype(np.float32), (view.box[:2] + view.box[2:]) / 2
+    here = np.column_stack([view.points - middle, np.ones(len(view.points))]).astype(np.float32)
+    prior, reach = np.diag([0.3, 0.3, 0]), max(np.hypot(*(view.box[2:] - view.box[:2])) / 4, 1.5)
+    offsets = there - here[:, :2]
+    errors = offsets - np.take_along_axis(offsets, weights.argmax(axis=1)[:, None, None], axis=1)
+    for tolerance in (2 * reach, reach, reach / 2 + 0.75):
+        trust = weights / (1 + np.einsum("rtk,rtk->rt", errors, errors) / np.float32(tolerance**2)) ** 2
+        weighted = here.T * (trust / trust.sum(axis=1, keepdims=True))[:, None]
+        affinity = np.linalg.solve(weighted @ here + prior, weighted @ there + prior[:, :2]).astype(np.float32)
+        errors = here @ affinity - there
+    halves = np.maximum((view.box[2:] - middle) @ np.abs(affinity[:, :2]), 0.5)
+    return np.hstack([affinity[:, 2] - halves, affinity[:, 2] + halves]) * pitches[:, 0] / UNITS

@@ -1,0 +1,43 @@
+"""A user's marks on shots, and a user who is played from judgements."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from insearch.channels.marks import NO_MARKS, Marks
+from insearch.errors import InputError
+from insearch.search.ranking import Hit
+from insearch.store.reader import Reader
+
+log = logging.getLogger(__name__)
+
+MOST_MARKS = 10_000
+ROUNDS = 3
+MARKED_IN_A_ROUND = 20
+
+
+def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str]) -> Marks:
+    """From shot ids. One that the index doesn't have, as after its file was removed, is passed over with a warning."""
+    for name, ids in (("right", right), ("wrong", wrong)):
+        if isinstance(ids, str) or len(ids) > MOST_MARKS or not all(isinstance(id, str) for id in ids):
+            raise InputError(f"{name} must be a list of up to {MOST_MARKS} shot ids, not {ids!r:.80}")
+    if both := set(right) & set(wrong):
+        raise InputError(f"the shot {min(both)} is marked both right and wrong")
+    if not (marked := [*right, *wrong]):
+        return NO_MARKS
+    known = {id: file << 32 | number for id, (file, number) in reader.shot_keys(marked).items()}
+    if unknown := [id for id in marked if id not in known]:
+        log.warning("%d of the marked shots aren't in the index, such as %s", len(unknown), unknown[0])
+    return Marks(*(np.unique(np.array([known[id] for id in ids if id in known], np.int64)) for ids in (right, wrong)))
+
+
+def play_user(search: Callable[[list[str], list[str]], list[Hit]], relevance: Mapping[str, int]) -> list[Hit]:
+    """The hits after each round has marked the best that weren't seen before. Junk is seen and left unmarked."""
+    seen: dict[str, int] = {}
+    hits = search([], [])
+    for _ in range(ROUNDS):
+        fresh = [hit.shot for hit in hits if hit.shot not in seen][:MARKED_IN_A_ROUND]
+        seen |= {shot: relevance.get(shot, 0) for shot in fresh}
+        hits = search([shot for shot in seen if seen[shot] > 0], [shot for shot in seen if seen[shot] == 0])
+    return hits
