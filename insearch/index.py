@@ -77,6 +77,7 @@ class Index:
         collection: FilePath | None = None,
         retrain: bool = False,
         transcribe: bool = False,
+        only_under: Sequence[FilePath] | None = None,
         progress: Progress = silent,
     ) -> "Report":
         """Index what is new or changed among `media`: folders, files, uint8 arrays and `Decoded` media.
@@ -84,6 +85,7 @@ class Index:
         A file that can't be read is named in the report, and the rest are indexed. `shots` and `collection` are NIST's
         master shot table and video list. `retrain` trains the vocabularies afresh on the whole collection. `transcribe`
         makes the text of videos that have none. A channel whose model can't be had is left for a later call.
+        With `only_under`, nothing is read that doesn't really lie in one of those folders, whatever links lead to it.
         """
         from insearch.indexing.indexer import Indexer
         from insearch.indexing.plan import Plan, read_table
@@ -93,22 +95,42 @@ class Index:
         table, speech = read_table(shots, collection), self._roster.speech
         if transcribe and speech is None:
             raise InputError("transcribing needs the speech channel; name it among the channels")
+        folders = None if only_under is None else [absolute(folder) for folder in only_under]
         with writing(self.folder) as writer:
             channels, missing = self._load_channels(writer)
             lacking = [
                 name for name in self._store_settings(writer, channels) if name in VISUAL and name not in channels
             ]
-            plan = Plan(writer, table)
+            plan = Plan(writer, table, folders)
             plan.add_all(media)
             for name, channel in channels.items() if retrain else ():
                 plan.add_again(channel.retrain(writer.shelf(name)))
             report = Indexer(writer, self._sections["media"], channels, lacking, progress).run(plan)
             if speech is not None:
-                said = speech.update(writer, [*plan.sources, *plan.unchanged], transcribe=transcribe, progress=progress)
+                paths = [*plan.sources, *plan.unchanged]
+                said = speech.update(writer, paths, transcribe=transcribe, progress=progress, only_under=folders)
                 report.channels.append("speech")
                 report.warnings = sorted(report.warnings + said.problems)
         report.missing, report.seconds = missing, time.perf_counter() - began
         return report
+
+    def remove(self, paths: FilePath | Iterable[FilePath]) -> list[str]:
+        """Stop finding and showing these indexed files, or all that are in these folders. Returns their paths.
+
+        Indexing their folder doesn't bring them back, and naming a file itself does. The media aren't touched, and
+        their features and thumbnails stay on the index's disk, hidden.
+        """
+        from insearch.store.writer import writing
+
+        with writing(self.folder) as writer:
+            wanted = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+            if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in wanted):
+                raise InputError(f"remove takes the paths of indexed files or folders, not {wanted!r:.80}")
+            files = {file for path in wanted for file in _files_within(writer, path).tolist()}
+            removed = sorted(map(writer.remove_file, files))
+            writer.drop_unused_thumbnails()
+            writer.commit()
+        return removed
 
     def _load_channels(self, reader: Reader) -> tuple[dict[str, Channel], dict[str, str]]:
         """The channels whose models can be had, and why the others' can't."""
@@ -218,7 +240,7 @@ class Index:
         self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
     ) -> list[Hit]:
         with reading(self.folder) as reader:
-            commit, files = reader.settings()["commit"], _files_within(reader, within)
+            commit, files = reader.settings()["commit"], None if within is None else _files_within(reader, within)
             marks = read_marks(reader, right, wrong)
             # Among several kinds, a wrong shot may well show some of them.
             told = marks if len({kind for kind, _ in query.features}) == 1 else Marks(marks.right)
@@ -266,10 +288,8 @@ def _warn_of_late_options(stored: Configuration, new: Configuration) -> None:
             log.warning("%s=%s applies from the next training, which retrain brings about", key, values[key])
 
 
-def _files_within(reader: Reader, within: FilePath | None) -> np.ndarray | None:
+def _files_within(reader: Reader, within: FilePath) -> np.ndarray:
     """The ids of the files under a path on disk or, failing that, under a path as it stands in shot ids."""
-    if within is None:
-        return None
     files = [file.id for file in reader.files_under(str(absolute(within))).values()] or reader.files_named(within)
     if not files:
         raise InputError(f"no indexed file lies within {within}")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from insearch.channels.base import Evidence, Findings
 from insearch.errors import InputError, MediaError, Problem
 from insearch.media.cues import Transcript
+from insearch.media.files import OUTSIDE, lies_under
 from insearch.models.runtime import Runtime
 from insearch.progress import Progress, silent
 from insearch.store import transcripts
@@ -66,11 +68,17 @@ class Speech:
         return Whisper(self._options.model, self._options.language, self._runtime.device)
 
     def update(
-        self, writer: "Writer", paths: Iterable[str], *, transcribe: bool = False, progress: Progress = silent
+        self,
+        writer: "Writer",
+        paths: Iterable[str],
+        *,
+        transcribe: bool = False,
+        progress: Progress = silent,
+        only_under: Sequence[Path] | None = None,
     ) -> SpeechReport:
         """Bring the text of these indexed files up to date. A `ModelError` comes after the subtitles are committed."""
         videos = dict(transcripts.videos_among(writer.db, paths))
-        update = _Update(writer)
+        update = _Update(writer, only_under)
         at_hand = update.read_subtitles(videos, progress)
         update.commit()
         if transcribe:
@@ -171,8 +179,8 @@ def _has_subtitles(video: Video) -> bool:
 class _Update:
     """One run's changes to the text of an index."""
 
-    def __init__(self, writer: "Writer") -> None:
-        self.writer = writer
+    def __init__(self, writer: "Writer", only_under: Sequence[Path] | None) -> None:
+        self.writer, self._only_under = writer, only_under
         self.changed: set[int] = set()
         self.problems: set[Problem] = set()
         self._unsaved = bool(transcripts.place_inherited(writer.db))
@@ -213,7 +221,9 @@ class _Update:
                 self.put(path, video, EMBEDDED, "", Transcript([], f"its text tracks weren't read: {error.reason}"))
         for source in sidecars:
             file = transcripts.path_of(path, source)
-            if not _is_current(video, source, stamp := _stamp(file)):
+            if not lies_under(file, self._only_under):
+                self.problems.add(Problem(file, OUTSIDE))
+            elif not _is_current(video, source, stamp := _stamp(file)):
                 from insearch.media.subtitles import read_subtitles
 
                 self.put(path, video, source, stamp, read_subtitles(file))

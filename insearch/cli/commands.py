@@ -102,8 +102,24 @@ def index(
             media, shots=shots, collection=collection, retrain=retrain, transcribe=transcribe, progress=progress
         )
     reports.show_indexed(report, json)
-    if media and not report.files and not report.unchanged:
+    if media and not (report.files or report.unchanged or report.removed):
         raise InputError(f"nothing in {', '.join(map(str, media))} is a photo or video that could be indexed")
+
+
+@app.command()
+@argument("files", nargs=-1, required=True, type=PATH)
+@index_option
+@json_option
+def remove(files: Sequence[Path], folder: Path, json: bool) -> None:
+    """Take files, or all that a folder holds, out of an index. The media aren't touched.
+
+    Indexing their folder doesn't bring them back; naming a file itself does.
+    """
+    removed = _open(folder, device="cpu").remove(files)
+    if json:
+        show_json({"removed": removed})
+    else:
+        show(f"removed {removed[0] if len(removed) == 1 else f'{len(removed):,} files'}")
 
 
 @app.command()

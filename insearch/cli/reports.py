@@ -40,6 +40,7 @@ def show_indexed(report: "Report", json: bool) -> None:
     else:
         rest = f"{report.unchanged:,} unchanged, {len(report.skipped):,} skipped"
         rest += f"; {_count(report.filled, 'file')} got a channel that was lacking" if report.filled else ""
+        rest += f"; {report.removed:,} stay removed until they are named themselves" if report.removed else ""
         show(f"indexed {_contents(facts)} in {report.seconds:.1f} s; {rest}")
 
 

@@ -28,6 +28,8 @@ class Report:
     shots: int = 0
     keyframes: int = 0
     unchanged: int = 0
+    removed: int = 0
+    """The files in the given folders that stay out because they had been removed."""
     filled: int = 0
     """The unchanged files that got a channel which they lacked."""
     seconds: float = 0
@@ -72,6 +74,7 @@ class Indexer:
 
     def run(self, plan: Plan) -> Report:
         self._report.unchanged, self._has_table = len(plan.unchanged), plan.table is not None
+        self._report.removed = plan.removed
         for problem in plan.skipped:
             self._note("skipped", problem)
         self._total = sum(map(_work, plan.sources.values()))

@@ -65,6 +65,9 @@ class Plan:
 
     writer: Writer
     table: ShotTable | None
+    only_under: Sequence[Path] | None = None
+    removed: int = 0
+    """The files that were passed over because they had been removed."""
     sources: dict[str, Source] = field(default_factory=dict)
     unchanged: dict[str, FileRecord] = field(default_factory=dict)
     skipped: list[Problem] = field(default_factory=list)
@@ -107,7 +110,7 @@ class Plan:
     def _add_path(self, path: Path) -> None:
         self.writer.forget_skipped(str(path))
         indexed, new = self.writer.files_under(str(path)), []
-        for found in find_media(path, CATALOGUE):
+        for found in find_media(path, CATALOGUE, self.only_under):
             if isinstance(found, Problem):
                 self.skipped.append(found)
             elif known := indexed.get(found.path) or self._elsewhere(found):
@@ -116,6 +119,8 @@ class Plan:
                     self.unchanged[found.path] = known
                 else:
                     self._read_again(found, known)
+            elif found.path != str(path) and self._was_removed(found):
+                self.removed += 1
             elif found.path not in self.sources:
                 new.append(found)
         if new:
@@ -123,6 +128,9 @@ class Plan:
             prefix = self._prefix(root, new)
             for found in new:
                 self._read(found, self._free_name(prefix + encode_name(found.name), root.name))
+
+    def _was_removed(self, found: Found) -> bool:
+        return self.writer.was_removed(found.path, found.size, lambda: fingerprint(found.path))
 
     def _elsewhere(self, found: Found) -> FileRecord | None:
         """The record of a file that a link leads to, or that has been moved here; the catalogue follows a move."""

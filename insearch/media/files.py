@@ -4,7 +4,7 @@ import hashlib
 import operator
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ _RAW = tuple(
 )
 _VIDEO_ENDINGS = tuple(f".{extension}" for extension in _VIDEOS.split())
 EXTENSIONS = frozenset([*(f".{extension}" for extension in f"{_PICTURES} {_VIDEOS}".split()), *_RAW])
+OUTSIDE = "it leads outside the folders that media may be added from"
 
 
 class Found(NamedTuple):
@@ -32,16 +33,24 @@ class Found(NamedTuple):
     mtime_ns: int
 
 
-def find_media(root: Path, marker: str | None = None) -> Iterator[Found | Problem]:
+def lies_under(path: str | Path, folders: Sequence[Path] | None) -> bool:
+    """Whether `path`, with every link followed, is in one of the real `folders`. None stands for anywhere."""
+    return folders is None or any(map(Path(os.path.realpath(path)).is_relative_to, folders))
+
+
+def find_media(root: Path, marker: str | None = None, only: Sequence[Path] | None = None) -> Iterator[Found | Problem]:
     """The media files under `root` in order of name, or `root` itself if it is a file.
 
     Links are followed: each folder is visited once, and by its real path. Hidden entries are passed over, and so are
-    folders that hold a file named `marker`.
+    folders that hold a file named `marker`. What doesn't really lie under the folders `only` is a problem.
     """
     visited = set()
     stack = [(str(root), root.name, "")]
     while stack:
         path, name, prefix = stack.pop()
+        if not lies_under(path, only):
+            yield Problem(path, OUTSIDE)
+            continue
         try:
             status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
             if stat.S_ISREG(status.st_mode) and name.lower().endswith(_RAW):

@@ -1,6 +1,7 @@
 """The catalogue's schema, and how its folder is made and opened."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -51,6 +52,8 @@ _ADDITIONS = {
         "CREATE TABLE lacking (channel TEXT, file INTEGER, done INTEGER NOT NULL, PRIMARY KEY (file, channel))",
         "CREATE INDEX shots_by_name ON shots (name)",
         *transcripts.SCHEMA,
+        "CREATE TABLE removed (path BLOB PRIMARY KEY, size INTEGER, fingerprint TEXT) WITHOUT ROWID",
+        "CREATE INDEX removed_by_size ON removed (size)",
     ),
 }
 """What each format adds to the one before. `_SCHEMA` is format 1."""
@@ -114,6 +117,8 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
         with contextlib.closing(sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)) as db:
             db.execute("PRAGMA cache_spill = OFF")  # a spill would lock readers out until the commit
             db.execute("BEGIN")
+            with contextlib.suppress(OSError), turnstile(folder, fcntl.LOCK_SH):  # no folder, so no commit yet
+                pass
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
                 raise StoreError(f"{folder / CATALOGUE} is not the catalogue of an index")
             if (version := format_of(db)) > FORMAT:
@@ -121,6 +126,23 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
             yield db
     except (sqlite3.DatabaseError, PermissionError) as error:
         raise StoreError(f"can't use the index in {folder}: {_cause(error)}") from error
+
+
+@contextlib.contextmanager
+def turnstile(folder: Path, lock: int) -> Iterator[int]:
+    """The segments' folder, open and locked. A commit holds it alone, and each transaction passes it before it starts.
+
+    To SQLite the threads of one process are one reader, so a busy server would otherwise never let a commit through.
+    """
+    descriptor = os.open(folder / SEGMENTS, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, lock)
+        try:
+            yield descriptor
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing isn't enough once a child shares it
+    finally:
+        os.close(descriptor)
 
 
 def read_settings(db: sqlite3.Connection) -> dict[str, Any]:

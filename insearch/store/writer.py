@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ import numpy as np
 
 from insearch.errors import Problem, StoreError
 from insearch.store import transcripts
-from insearch.store.catalogue import SEGMENTS, migrate, transaction, write_settings
-from insearch.store.reader import UNDER, Reader, bounds_under
+from insearch.store.catalogue import SEGMENTS, migrate, transaction, turnstile, write_settings
+from insearch.store.reader import MOST_COPIES, UNDER, Reader, bounds_under
 
 LOCK = "writer.lock"
 
@@ -82,7 +82,24 @@ class Writer(Reader):
         self.db.executemany("INSERT INTO lacking VALUES (?, ?, 0)", [(channel, file) for channel in lacking])
         self._mark_deleted("path = ? AND state = 'live'", os.fsencode(path))
         self.db.execute("UPDATE files SET state = 'live' WHERE id = ?", (file,))
-        self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
+        for table in ("problems", "removed"):
+            self.db.execute(f"DELETE FROM {table} WHERE path = ?", (os.fsencode(path),))
+
+    def remove_file(self, file: int) -> str:
+        """Hide a live file, and remember it so that indexing its folder passes it over. Returns its path."""
+        row = self.db.execute("SELECT path, size, fingerprint FROM files WHERE id = ?", (file,)).fetchone()
+        self.db.execute("REPLACE INTO removed VALUES (?, ?, ?)", row)
+        self.db.execute("DELETE FROM problems WHERE path = ?", row[:1])
+        self._mark_deleted("id = ?", file)
+        return os.fsdecode(row[0])
+
+    def was_removed(self, path: str, size: int, fingerprint: Callable[[], str | None]) -> bool:
+        """Whether a file was removed from the index, at this path or at one from which it has been moved."""
+        if self.db.execute("SELECT 1 FROM removed WHERE path = ?", (os.fsencode(path),)).fetchone():
+            return True
+        alike = self.db.execute("SELECT path, fingerprint FROM removed WHERE size = ? LIMIT ?", (size, MOST_COPIES))
+        gone = {content for old, content in alike.fetchall() if not os.path.lexists(old)}
+        return bool(gone) and fingerprint() in gone
 
     def add_channel(self, channel: str) -> None:
         """Note that no file has it yet."""
@@ -129,12 +146,9 @@ class Writer(Reader):
     def commit(self) -> None:
         """Show readers all changes so far, then delete the segment files that the catalogue doesn't name."""
         write_settings(self.db, {"commit": secrets.token_hex(8)})
-        folder = os.open(self.folder / SEGMENTS, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-        self.db.execute("COMMIT")
+        with turnstile(self.folder, fcntl.LOCK_EX) as segments:
+            os.fsync(segments)
+            self.db.execute("COMMIT")
         self.db.execute("BEGIN")
         self._delete_unnamed_files()
 
