@@ -42,7 +42,7 @@ class Index:
     def __init__(self, folder: Path, configuration: Configuration, channels: Sequence[str], device: str) -> None:
         """Use `Index.open`."""
         self.folder, self._configuration, self._sections = folder, configuration, configuration.sections()
-        self._roster = Roster(channels, self._sections, device)
+        self._roster, self._device = Roster(channels, self._sections, device), device
 
     @classmethod
     def open(
@@ -87,7 +87,9 @@ class Index:
         makes the text of videos that have none. A channel whose model can't be had is left for a later call.
         With `only_under`, nothing is read that doesn't really lie in one of those folders, whatever links lead to it.
         """
+        from insearch.indexing.batches import Pace
         from insearch.indexing.indexer import Indexer
+        from insearch.indexing.pipeline import Pipeline
         from insearch.indexing.plan import Plan, read_table
         from insearch.store.writer import writing
 
@@ -105,7 +107,8 @@ class Index:
             plan.add_all(media)
             for name, channel in channels.items() if retrain else ():
                 plan.add_again(channel.retrain(writer.shelf(name)))
-            report = Indexer(writer, self._sections["media"], channels, lacking, progress).run(plan)
+            pipeline = Pipeline(self._sections["media"], Pace.of(self._device, self._sections["media"].max_side))
+            report = Indexer(writer, pipeline, channels, lacking, progress).run(plan)
             if speech is not None:
                 paths = [*plan.sources, *plan.unchanged]
                 said = speech.update(writer, paths, transcribe=transcribe, progress=progress, only_under=folders)

@@ -73,7 +73,7 @@ def test_bad_arguments(doubler):
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads, monkeypatch):
-    monkeypatch.setattr("insearch.models.cpu_session.CROWDED_FOR", 0)
+    monkeypatch.setattr("insearch.models.crowd.CROWDED_FOR", 0)
     use_threads(2)
     held, x = [Network(doubler, CPU)], noise(4, 200_000)
     held[0](x)

@@ -24,7 +24,7 @@ EMBLEM = np.asarray(emblem(0))
 KILLED = """
 import itertools, os, signal, sys
 import insearch, insearch.indexing.indexer
-insearch.indexing.indexer.COMMIT_KEYFRAMES = 2
+insearch.indexing.pipeline.COMMIT_KEYFRAMES = 2
 calls = itertools.count(1)
 os.fsync = lambda _: next(calls) == int(sys.argv[3]) and os.kill(os.getpid(), signal.SIGKILL)
 insearch.Index.open(sys.argv[1], create=True, device="cpu").add(sys.argv[2])
@@ -62,7 +62,7 @@ def test_a_killed_run_opens_and_resumes_to_the_same_result(small, tmp_path, mome
 
 def test_readers_see_whole_commits_and_a_second_writer_is_refused(small, tmp_path, monkeypatch):
     media, wanted = small
-    monkeypatch.setattr("insearch.indexing.indexer.COMMIT_KEYFRAMES", 1)
+    monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 1)
     writer, reader = Index.open(tmp_path, create=True, device="cpu"), Index.open(tmp_path, device="cpu")
     writer.add(media / "2.jpg")
     seen, stop = [], threading.Event()

@@ -18,7 +18,7 @@ from insearch.bench.pictures import drawn_picture
 from insearch.bench.weights import write_random_dinov2
 from insearch.errors import ModelError
 from insearch.models.card_session import BATCHES
-from insearch.models.cpu_session import CROWDED_FOR
+from insearch.models.crowd import CROWDED_FOR
 from insearch.models.dinov2 import SMALL, Dinov2
 from insearch.models.files import fetch
 from insearch.models.pixels import IMAGENET

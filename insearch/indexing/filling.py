@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,8 @@ import numpy as np
 
 from insearch.channels.base import Channel
 from insearch.errors import Problem
-from insearch.indexing.pipeline import COMMIT_KEYFRAMES, Ended, Extracted, extract_all
+from insearch.indexing.pipeline import Ended, Extracted, Pipeline
 from insearch.indexing.plan import Plan, Source, rounds
-from insearch.media.options import MediaOptions
 from insearch.progress import Progress
 from insearch.store.shelf import FILE, KEYFRAME
 from insearch.store.writer import Writer
@@ -20,10 +20,8 @@ from insearch.store.writer import Writer
 class Filler:
     """One run over the unchanged files of a plan. Commits note how far each file has come, so a killed run resumes."""
 
-    def __init__(
-        self, writer: Writer, options: MediaOptions, channels: Mapping[str, Channel], progress: Progress
-    ) -> None:
-        self._writer, self._options, self._channels, self._progress = writer, options, channels, progress
+    def __init__(self, writer: Writer, pipeline: Pipeline, channels: Mapping[str, Channel], progress: Progress) -> None:
+        self._writer, self._pipeline, self._channels, self._progress = writer, pipeline, channels, progress
         self._batch: list[tuple[Sequence[int], dict[str, Any]]] = []
         self._finished: list[int] = []
         self.filled: set[str] = set()
@@ -43,8 +41,9 @@ class Filler:
                 waiting = {one.path: self._writer.keyframes_after(plan.unchanged[one.path].id, done) for one in some}
                 self._fill(channels, plan, waiting, (count, len(some), len(sources)))
                 count += len(some)
-                for name, channel in channels.items():
-                    channel.settle(self._writer.shelf(name), self._progress, last=False)
+                with self._pipeline.stopwatch.stage("training", time.process_time):
+                    for name, channel in channels.items():
+                        channel.settle(self._writer.shelf(name), self._progress, last=False)
 
     def _fill(
         self,
@@ -56,7 +55,7 @@ class Filler:
         """`waiting` has each file's keyframes by frame; `share` counts the files before these, these, and all."""
         sources = [Source(path, path, keyframes=frozenset(frames)) for path, frames in waiting.items()]
         total, done = sum(map(len, waiting.values())), 0
-        with contextlib.closing(extract_all(sources, self._options, channels)) as events:
+        with contextlib.closing(self._pipeline.extract(sources, channels)) as events:
             for source, event in events:
                 if isinstance(event, Extracted):
                     self._batch += [(document, event.features) for document in waiting[source.path].pop(event.frame)]
@@ -68,7 +67,7 @@ class Filler:
                 elif isinstance(event, Ended):
                     self._finished.append(plan.unchanged[source.path].id)
                     self.filled.add(source.path)
-                if len(self._batch) >= COMMIT_KEYFRAMES:
+                if len(self._batch) >= self._pipeline.commit_keyframes:
                     self._commit(channels)
         self._commit(channels)
 
@@ -76,9 +75,10 @@ class Filler:
         batch, finished, self._batch, self._finished = self._batch, self._finished, [], []
         documents = np.array([document for document, _ in batch], np.int64).reshape(-1, 3)
         reached = dict(documents[:, [FILE, KEYFRAME]].tolist()) | dict.fromkeys(finished)
-        for name, channel in channels.items():
-            if batch:
-                channel.add(self._writer.shelf(name), documents, [features[name] for _, features in batch])
-            for file, keyframe in reached.items():
-                self._writer.note_filled(name, file, keyframe)
-        self._writer.commit()
+        with self._pipeline.stopwatch.stage("storing"):
+            for name, channel in channels.items():
+                if batch:
+                    channel.add(self._writer.shelf(name), documents, [features[name] for _, features in batch])
+                for file, keyframe in reached.items():
+                    self._writer.note_filled(name, file, keyframe)
+            self._writer.commit()

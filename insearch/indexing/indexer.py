@@ -9,10 +9,9 @@ from typing import Any
 from insearch.channels.base import Channel
 from insearch.errors import Problem
 from insearch.indexing.filling import Filler
-from insearch.indexing.pipeline import COMMIT_KEYFRAMES, Advanced, Ended, Event, Extracted, extract_all
+from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, Pipeline
 from insearch.indexing.plan import Plan, Source, rounds
 from insearch.media.files import fingerprint
-from insearch.media.options import MediaOptions
 from insearch.media.stream import Damage, Shot
 from insearch.progress import Progress
 from insearch.store.writer import NewKeyframe, Writer
@@ -33,6 +32,8 @@ class Report:
     filled: int = 0
     """The unchanged files that got a channel which they lacked."""
     seconds: float = 0
+    stages: dict[str, float] = field(default_factory=dict)
+    """CPU seconds: reading, thumbnails, each channel's extraction, storing and training."""
     channels: list[str] = field(default_factory=list)
     missing: dict[str, str] = field(default_factory=dict)
     """The channels that couldn't run, each with the reason."""
@@ -59,12 +60,12 @@ class Indexer:
     def __init__(
         self,
         writer: Writer,
-        options: MediaOptions,
+        pipeline: Pipeline,
         channels: Mapping[str, Channel],
         lacking: Sequence[str],
         progress: Progress,
     ) -> None:
-        self._writer, self._options, self._channels, self._progress = writer, options, channels, progress
+        self._writer, self._pipeline, self._channels, self._progress = writer, pipeline, channels, progress
         self._lacking, self._report = lacking, Report(channels=list(channels))
         self._open: dict[str, _OpenFile] = {}
         self._batch: list[tuple[int, Extracted]] = []
@@ -81,19 +82,21 @@ class Indexer:
         for number, sources in enumerate(rounds(plan.sources.values())):
             if number:
                 self._settle(last=False)
-            with contextlib.closing(extract_all(sources, self._options, self._channels)) as events:
+            with contextlib.closing(self._pipeline.extract(sources, self._channels)) as events:
                 for source, event in events:
                     self._handle(source, event)
-                    if len(self._batch) >= COMMIT_KEYFRAMES or time.monotonic() - self._committed_at > COMMIT_SECONDS:
+                    full = len(self._batch) >= self._pipeline.commit_keyframes
+                    if full or time.monotonic() - self._committed_at > COMMIT_SECONDS:
                         self._commit()
             self._commit()
         if self._report.files:
             self._writer.drop_unused_thumbnails()
-        filler = Filler(self._writer, self._options, self._channels, self._progress)
+        filler = Filler(self._writer, self._pipeline, self._channels, self._progress)
         filler.run(plan)
         self._report.filled = len(filler.filled)
         self._report.warnings += filler.problems
         self._settle(last=True)
+        self._report.stages = self._pipeline.stopwatch.seconds()
         self._report.skipped.sort()
         self._report.warnings.sort()
         return self._report
@@ -151,17 +154,19 @@ class Indexer:
 
     def _commit(self) -> None:
         batch, self._batch = self._batch, []
-        if batch:
-            rows = [NewKeyframe(file, new.shot, new.frame, new.time, *new.size, new.thumbnail) for file, new in batch]
-            documents = self._writer.add_keyframes(rows)
-            for name, channel in self._channels.items():
-                channel.add(self._writer.shelf(name), documents, [new.features[name] for _, new in batch])
-        self._writer.commit()
+        rows = [NewKeyframe(file, new.shot, new.frame, new.time, *new.size, new.thumbnail) for file, new in batch]
+        with self._pipeline.stopwatch.stage("storing"):
+            if batch:
+                documents = self._writer.add_keyframes(rows)
+                for name, channel in self._channels.items():
+                    channel.add(self._writer.shelf(name), documents, [new.features[name] for _, new in batch])
+            self._writer.commit()
         self._committed_at = time.monotonic()
 
     def _settle(self, last: bool) -> None:
-        for name, channel in self._channels.items():
-            channel.settle(self._writer.shelf(name), self._progress, last=last)
+        with self._pipeline.stopwatch.stage("training", time.process_time):
+            for name, channel in self._channels.items():
+                channel.settle(self._writer.shelf(name), self._progress, last=last)
         self._commit()
 
 

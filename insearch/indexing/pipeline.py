@@ -1,32 +1,39 @@
-"""Reading and extraction on all cores, behind one bounded queue.
+"""Reading and extraction on all cores, behind bounded queues. docs/pipeline.md has the layout.
 
-Reader threads each stream a file and hand its keyframes to extractor threads, so that one long video keeps the cores as
-busy as many photos do. The queue keeps each file's events in order, and its bound keeps memory flat.
+Reader threads each stream a file and hand its keyframes to the extractors, so that one long video keeps the cores as
+busy as many photos do. The events come out in each file's own order, and both queues' bounds keep memory flat.
 """
 
 import contextlib
-import io
 import queue
-import threading
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from insearch.channels.base import Channel
 from insearch.errors import MediaError
+from insearch.indexing.batches import Extractors, Pace, Seen
+from insearch.indexing.libraries import single_threaded
 from insearch.indexing.plan import Source
+from insearch.indexing.repeats import repeats
+from insearch.indexing.stopwatch import Stopwatch
+from insearch.media.files import is_named_as_video
+from insearch.media.flow import Budget
 from insearch.media.options import MediaOptions
-from insearch.media.picture import as_picture
-from insearch.media.stream import Damage, Keyframe, Shot, read_frames, read_keyframes, read_media
+from insearch.media.picture import Picture, as_picture
+from insearch.media.stream import Damage, Decoding, Keyframe, Shot, read_frames, read_keyframes, read_media
 from insearch.native.device import CPU, threads
 
 COMMIT_KEYFRAMES = 128
-THUMBNAIL_SIDE = 256
-THUMBNAIL_QUALITY = 70
+CARD_COMMIT_KEYFRAMES = 1024
+"""About a full segment, which needs no merge. As many again are extracted while a commit is written."""
+CORES_PER_VIDEO = 4
+"""More videos at once would only hold more frames."""
+PHOTO_PIXELS = 200_000_000
+"""Of the photos that are open at full size."""
 
 
 @dataclass(frozen=True)
@@ -58,69 +65,107 @@ class Ended:
 Event = Extracted | Shot | Damage | Advanced | Ended
 
 
-class _Stopped(BaseException):
-    """Unwinds a reader once nobody is listening."""
+class _Pending(NamedTuple):
+    """The fields of an `Extracted`, of which the last are still being made."""
+
+    head: tuple[int, int, float | None, tuple[int, int]]
+    seen: Future[Seen]
 
 
-def extract_all(
-    sources: Sequence[Source], options: MediaOptions, channels: Mapping[str, Channel]
-) -> Generator[tuple[Source, Event], None, None]:
-    """The events of all sources. Closing the generator stops the threads."""
-    count = threads()
-    events: queue.Queue[tuple[Source, Event | Future[Extracted] | BaseException]] = queue.Queue(4 * count)
-    stop = threading.Event()
+class Pipeline:
+    """How one run reads and extracts."""
 
-    def put(source: Source, item: Event | Future[Extracted] | BaseException) -> None:
-        while not stop.is_set():
-            with contextlib.suppress(queue.Full):
-                return events.put((source, item), timeout=0.1)
-        raise _Stopped
+    def __init__(self, options: MediaOptions, pace: Pace) -> None:
+        self.options, self.pace, self.stopwatch = options, pace, Stopwatch()
+        self.commit_keyframes = CARD_COMMIT_KEYFRAMES if pace.on_card else COMMIT_KEYFRAMES
 
-    def read(source: Source) -> None:
-        try:
-            for event in _read(source, options, lambda fraction: put(source, Advanced(fraction))):
-                put(source, extractors.submit(_extract, event, channels) if isinstance(event, Keyframe) else event)
-            put(source, Ended())
-        except MediaError as error:
-            put(source, Ended(error.reason))
-        except BaseException as error:
-            put(source, error)
+    def extract(
+        self, sources: Sequence[Source], channels: Mapping[str, Channel]
+    ) -> Generator[tuple[Source, Event], None, None]:
+        """The events of all sources. Closing the generator stops the threads."""
+        if sources:
+            with single_threaded(), contextlib.closing(_Round(self, channels)) as current:
+                yield from current.events(sources)
 
-    readers, extractors = ThreadPoolExecutor(count, "insearch-read"), ThreadPoolExecutor(count, "insearch-extract")
-    try:
+
+class _Round:
+    def __init__(self, pipeline: Pipeline, channels: Mapping[str, Channel]) -> None:
+        self._options, self._pace = pipeline.options, pipeline.pace
+        self._extractors = Extractors(channels, pipeline.pace, pipeline.stopwatch)
+        self._events: queue.SimpleQueue[tuple[Source, Event | _Pending | BaseException]] = queue.SimpleQueue()
+        self._unread = Budget(pipeline.commit_keyframes + 2 * pipeline.pace.at_once)
+        self._photo_pixels = Budget(PHOTO_PIXELS)
+        self._most_videos = max(threads() // CORES_PER_VIDEO, min(threads(), 2))
+        self._videos = ThreadPoolExecutor(self._most_videos, "insearch-video")
+        self._others = ThreadPoolExecutor(threads(), "insearch-read")
+
+    def events(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Event]]:
+        videos = sum(map(_is_video, sources))
+        cores = max(threads() // min(videos or 1, self._most_videos), 1) + 1
+        decoding = Decoding(cores, threads() > 1, self._pace.on_card, self._photo_pixels)
         for source in sources:
-            readers.submit(read, source)
+            (self._videos if _is_video(source) else self._others).submit(self._read, source, decoding)
         remaining = len(sources)
         while remaining:
-            source, item = events.get()
+            source, item = self._events.get()
             if isinstance(item, BaseException):
                 raise item
             remaining -= isinstance(item, Ended)
-            yield source, item.result() if isinstance(item, Future) else item
-    finally:
-        stop.set()
-        readers.shutdown(cancel_futures=True)
-        extractors.shutdown(cancel_futures=True)
+            event = Extracted(*item.head, *item.seen.result()) if isinstance(item, _Pending) else item
+            self._unread.give(_weight(item))
+            yield source, event
+
+    def close(self) -> None:
+        self._unread.close()
+        self._photo_pixels.close()
+        self._extractors.stop()
+        for readers in (self._videos, self._others):
+            readers.shutdown(cancel_futures=True)
+        self._extractors.join()
         CPU.module.return_free_memory()
 
+    def _read(self, source: Source, decoding: Decoding) -> None:
+        def put(item: Event | _Pending) -> None:
+            self._unread.take(_weight(item))
+            self._events.put((source, item))
 
-def _read(
-    source: Source, options: MediaOptions, progress: Callable[[float], None]
-) -> Iterator[Keyframe | Shot | Damage]:
+        last: tuple[Picture, Future[Seen]] | None = None
+        try:
+            events = _events_of(source, self._options, lambda fraction: put(Advanced(fraction)), decoding)
+            with contextlib.closing(events):
+                for event in events:
+                    if not isinstance(event, Keyframe):
+                        put(event)
+                        continue
+                    # Against the last that was extracted, so that slow changes add up.
+                    if last is None or not repeats(last[0], event.picture):
+                        last = event.picture, self._extractors.submit(event.picture)
+                    put(_Pending((event.shot, event.frame, event.time, event.picture.size), last[1]))
+            put(Ended())
+        except MediaError as error:
+            self._events.put((source, Ended(error.reason)))
+        except BaseException as error:
+            self._events.put((source, error))
+
+
+def _weight(item: Event | _Pending) -> int:
+    """Other events are small, and pass whenever a keyframe could."""
+    return int(isinstance(item, _Pending))
+
+
+def _is_video(source: Source) -> bool:
+    return source.decoded is None and is_named_as_video(source.path)
+
+
+def _events_of(
+    source: Source, options: MediaOptions, progress: Callable[[float], None], decoding: Decoding
+) -> Generator[Keyframe | Shot | Damage, None, None]:
     if source.keyframes is not None:
-        return read_keyframes(source.path, source.keyframes, options, progress)
-    if source.decoded is None:
-        return read_media(source.path, options, source.spans, progress)
-    if not isinstance(source.decoded.frames, np.ndarray):
-        return read_frames(source.decoded.frames, options)
-    picture = as_picture(source.decoded.frames, options.max_side)
-    return iter([Keyframe(0, 0, None, picture), Shot(0, 0, 0, None, None, "", None)])
-
-
-def _extract(keyframe: Keyframe, channels: Mapping[str, Channel]) -> Extracted:
-    picture = keyframe.picture
-    features = {name: channel.extract([picture])[0] for name, channel in channels.items()}
-    small, jpeg = Image.fromarray(picture.pixels), io.BytesIO()
-    small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, reducing_gap=1)
-    small.save(jpeg, "JPEG", quality=THUMBNAIL_QUALITY)
-    return Extracted(keyframe.shot, keyframe.frame, keyframe.time, picture.size, jpeg.getvalue(), features)
+        yield from read_keyframes(source.path, source.keyframes, options, progress, decoding)
+    elif source.decoded is None:
+        yield from read_media(source.path, options, source.spans, progress, decoding)
+    elif isinstance(source.decoded.frames, np.ndarray):
+        yield Keyframe(0, 0, None, as_picture(source.decoded.frames, options.max_side))
+        yield Shot(0, 0, 0, None, None, "", None)
+    else:
+        yield from read_frames(source.decoded.frames, options)

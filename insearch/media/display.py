@@ -1,6 +1,7 @@
 """From a decoded video frame to the picture that a player shows."""
 
 import functools
+import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,6 @@ from insearch.media.picture import Orientation, Picture, fit
 
 if TYPE_CHECKING:
     from av import VideoFrame
-    from av.video.reformatter import VideoReformatter
 
 _PLANAR_BITS = {
     f"yuv{full}{sampling}p{suffix}": bits
@@ -24,25 +24,30 @@ _WHITE_NITS = 203  # diffuse white in HDR, by ITU-R BT.2408
 _KNEE = 0.7  # light above this share of white is compressed, to leave room for highlights
 
 
+class Scalers(threading.local):
+    """A scaler takes long to set up, and belongs to one thread."""
+
+    def __init__(self) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self.to_planar, self.to_compact, self.to_rgb = VideoReformatter(), VideoReformatter(), VideoReformatter()
+
+
 @dataclass(frozen=True)
 class Display:
-    """What the frames of one stream share. A scaler takes long to set up, and belongs to one thread."""
+    """What the frames of one stream share."""
 
     orientation: Orientation
     max_side: int | None
-    to_planar: "VideoReformatter"
-    to_compact: "VideoReformatter"
-    to_rgb: "VideoReformatter"
+    scalers: Scalers
 
     @classmethod
     def of(cls, frame: "VideoFrame", max_side: int | None) -> "Display":
-        from av.video.reformatter import VideoReformatter
-
         orientation = Orientation()
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = ax + cy, y' = bx + dy
             orientation = Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
-        return cls(orientation, max_side, VideoReformatter(), VideoReformatter(), VideoReformatter())
+        return cls(orientation, max_side, Scalers())
 
 
 class VideoPixels:
@@ -58,7 +63,7 @@ class VideoPixels:
         if self._planes is None:
             frame, dtype = self._frame, np.dtype(np.uint8 if self.bits == 8 else np.uint16)
             if frame.format.name not in _PLANAR_BITS:
-                frame = self._display.to_planar.reformat(frame, format="yuv420p", threads=1)
+                frame = self._display.scalers.to_planar.reformat(frame, format="yuv420p", threads=1)
             self._planes = [
                 np.ndarray((plane.height, plane.width), dtype, memoryview(plane), 0, (plane.line_size, dtype.itemsize))
                 for plane in frame.planes
@@ -69,14 +74,15 @@ class VideoPixels:
         frame = self._frame
         width, height = fit(self._size, self._display.max_side)
         if frame.height > 2 * height and not frame.interlaced_frame and frame.format.name in _PLANAR_BITS:
-            self._frame = self._display.to_compact.reformat(frame, width, height, interpolation="BICUBIC", threads=1)
+            scaler = self._display.scalers.to_compact
+            self._frame = scaler.reformat(frame, width, height, interpolation="BICUBIC", threads=1)
         self._planes = None
 
     def picture(self) -> Picture:
         frame = self._frame
         width, height = fit(self._size, self._display.max_side)
         hdr = frame.color_trc in (_PQ, _HLG)
-        pixels = self._display.to_rgb.reformat(
+        pixels = self._display.scalers.to_rgb.reformat(
             frame,
             width,
             frame.height if frame.interlaced_frame else height,

@@ -6,31 +6,64 @@ import logging
 import math
 import numbers
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from insearch.errors import InputError, MediaError
+from insearch.media.card_video import CardVideo
 from insearch.media.events import Damage, Event, Keyframe, Shot
+from insearch.media.flow import Budget, ahead
 from insearch.media.frame import Frame, PicturePixels, Pixels, is_blank, numbered, thumbnail
 from insearch.media.options import MediaOptions
 from insearch.media.picture import FilePath, as_picture, decode, describe, reading
 from insearch.media.shot_table import Span
 from insearch.media.shots import mark_boundaries, takes
 from insearch.media.timeline import with_ends
-from insearch.media.video import Animation, Video, open_media
+from insearch.media.video import MOST_CORES, Animation, Video, open_media
 
-__all__ = ["Damage", "Event", "Keyframe", "Shot", "detect_shots", "read_frames", "read_keyframes", "read_media"]
+__all__ = [
+    "Damage",
+    "Decoding",
+    "Event",
+    "Keyframe",
+    "Shot",
+    "detect_shots",
+    "read_frames",
+    "read_keyframes",
+    "read_media",
+]
 
 log = logging.getLogger(__name__)
 
 OnFraction = Callable[[float], None]
+Moving = Video | CardVideo | Animation
 
 _FRAMES_PER_REPORT = 25
 
 
+@dataclass(frozen=True)
+class Decoding:
+    """The hardware for one file. It changes the speed and nothing else."""
+
+    cores: int = 4
+    staged: bool = False
+    """Decoding, finding boundaries and choosing keyframes each get a thread, and `progress` is called on the first."""
+    on_card: bool = False
+    photo_pixels: Budget | None = None
+    """Shared by readers, so that they don't all hold a huge picture at once."""
+
+
+PLAIN = Decoding()
+
+
 def read_media(
-    path: FilePath, options: MediaOptions, spans: Sequence[Span] | None = None, progress: OnFraction | None = None
+    path: FilePath,
+    options: MediaOptions,
+    spans: Sequence[Span] | None = None,
+    progress: OnFraction | None = None,
+    decoding: Decoding = PLAIN,
 ) -> Iterator[Event]:
     """The shots of a file, each after its keyframes, and any damage. `spans` replace shot detection in a video.
 
@@ -38,15 +71,19 @@ def read_media(
     """
     from insearch.media.takes import by_detection, by_table
 
-    with reading(path):
-        media = open_media(path, options.max_side)
-    with contextlib.closing(media):
+    def relay(frames: Iterator[Frame]) -> Iterator[Frame]:
+        return stages.enter_context(ahead(frames, _share_of_part)) if decoding.staged else frames
+
+    media = _open(path, options, decoding)
+    with contextlib.closing(media), contextlib.ExitStack() as stages:
         if isinstance(media, Image.Image):
-            with reading(path):
+            with reading(path), _room_for(media, decoding):
                 yield from _read_pages(media, options)
         else:
             frames = _frames(path, media, progress)
-            yield from by_detection(frames, options) if spans is None else by_table(frames, spans, options)
+            yield from (
+                by_detection(frames, options, relay) if spans is None else by_table(frames, spans, options, relay)
+            )
             if reason := media.damage():
                 yield Damage(reason)
     if progress:
@@ -54,15 +91,19 @@ def read_media(
 
 
 def read_keyframes(
-    path: FilePath, numbers: Collection[int], options: MediaOptions, progress: OnFraction | None = None
+    path: FilePath,
+    numbers: Collection[int],
+    options: MediaOptions,
+    progress: OnFraction | None = None,
+    decoding: Decoding = PLAIN,
 ) -> Iterator[Keyframe]:
     """The frames or pages with these numbers, which an earlier reading chose. Their `shot` means nothing."""
-    with reading(path):
-        media = open_media(path, options.max_side)
+    media = _open(path, options, decoding)
     with contextlib.closing(media), reading(path):
         if isinstance(media, Image.Image):
-            pages = _read_pages(media, options)
-            yield from (page for page in pages if isinstance(page, Keyframe) and page.frame in numbers)
+            with _room_for(media, decoding):
+                pages = _read_pages(media, options)
+                yield from (page for page in pages if isinstance(page, Keyframe) and page.frame in numbers)
             return
         for number, (time, _, pixels) in enumerate(itertools.islice(media.frames(), max(numbers, default=-1) + 1)):
             if number in numbers:
@@ -81,7 +122,7 @@ def read_frames(frames: Iterable[tuple[float, np.ndarray]], options: MediaOption
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
     """The shots between a video's cuts and gradual transitions. Damage is logged as a warning."""
     with reading(path):
-        media = open_media(path, options.max_side, quick=True)
+        media = open_media(path, options.max_side, quick=True, cores=MOST_CORES)
     with contextlib.closing(media):
         if isinstance(media, Image.Image):
             raise MediaError(path, "a still picture has no shots to find; give a video")
@@ -98,7 +139,24 @@ def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | N
     return shots
 
 
-def _frames(path: FilePath, media: Video | Animation, progress: OnFraction | None) -> Iterator[Frame]:
+def _open(path: FilePath, options: MediaOptions, decoding: Decoding) -> Moving | Image.Image:
+    with reading(path):
+        media = open_media(path, options.max_side, cores=decoding.cores)
+    return CardVideo(media) if decoding.on_card and isinstance(media, Video) else media
+
+
+def _room_for(image: Image.Image, decoding: Decoding) -> contextlib.AbstractContextManager[None]:
+    """A baseline JPEG needs none, since it is reduced as it is decoded."""
+    if decoding.photo_pixels is None or (image.format == "JPEG" and not image.info.get("progressive")):
+        return contextlib.nullcontext()
+    return decoding.photo_pixels.holding(image.width * image.height)
+
+
+def _share_of_part(frame: Frame) -> float:
+    return 1 / 64 if frame.pixels is None else 1 / 4
+
+
+def _frames(path: FilePath, media: Moving, progress: OnFraction | None) -> Iterator[Frame]:
     frame = None
     for frame in _guarded(path, media):
         if progress and frame.number % _FRAMES_PER_REPORT == 0:
@@ -108,7 +166,7 @@ def _frames(path: FilePath, media: Video | Animation, progress: OnFraction | Non
         raise MediaError(path, "no frame of it can be decoded")
 
 
-def _guarded(path: FilePath, media: Video | Animation) -> Iterator[Frame]:
+def _guarded(path: FilePath, media: Moving) -> Iterator[Frame]:
     """A generator of its own, so that an error in the caller's `progress` isn't blamed on the file."""
     with reading(path):
         yield from numbered(media.frames())

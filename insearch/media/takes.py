@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from insearch.media.events import Damage, Event, Keyframe, Shot
 from insearch.media.frame import Frame
@@ -13,10 +13,14 @@ from insearch.media.shots import keep_long_effects, mark_boundaries, takes
 
 _BRIEF = 15.0  # seconds up to which a shot between cuts is about one thing
 
+Relay = Callable[[Iterator[Frame]], Iterator[Frame]]
+"""Passes frames from one stage to the next, which doesn't change them for the earlier one and so may run beside it."""
 
-def by_detection(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Event]:
+
+def by_detection(frames: Iterable[Frame], options: MediaOptions, relay: Relay = iter) -> Iterator[Event]:
     numbers = itertools.count()
-    marked = keep_long_effects(mark_boundaries(choose_candidates(frames, options), options), options.min_seconds)
+    candidates = relay(choose_candidates(frames, options))
+    marked = relay(keep_long_effects(mark_boundaries(candidates, options), options.min_seconds))
     take, edited = None, False
     for run in takes(marked):
         if take is not None:
@@ -29,12 +33,14 @@ def by_detection(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Eve
         yield from take.finish(edited)
 
 
-def by_table(frames: Iterable[Frame], spans: Sequence[Span], options: MediaOptions) -> Iterator[Event]:
+def by_table(
+    frames: Iterable[Frame], spans: Sequence[Span], options: MediaOptions, relay: Relay = iter
+) -> Iterator[Event]:
     numbers = itertools.count()
     current: dict[Span, _Take] = {}
     held: collections.deque[list[Span]] = collections.deque()
     found = set()
-    for frame in choose_candidates(_mark_spans(frames, spans, held), options):
+    for frame in relay(choose_candidates(_mark_spans(frames, spans, held), options)):
         holders = held.popleft()
         for span in [span for span in current if span not in holders]:
             yield from current.pop(span).finish()

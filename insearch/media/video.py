@@ -30,24 +30,31 @@ _CONTAINERS = (
 _MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tells from one JPEG
 _ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
 _READ_ATTEMPTS = 100
+_PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # a card's layouts of the same samples
+MOST_CORES = 16
+"""That FFmpeg's decoders are meant for."""
 
 Shown = tuple[float, float, Pixels]
 """When a frame appears, when it goes, and the frame."""
 
 
 @contextlib.contextmanager
-def open_container(path: FilePath) -> Iterator["InputContainer"]:
+def open_container(path: FilePath, on_card: bool = False) -> Iterator["InputContainer"]:
     """A video file's streams. FFmpeg gets no name, from which it would guess a format, and may open nothing itself."""
     import av
+    from av.codec.hwaccel import HWAccel
 
+    decoder = HWAccel("cuda", allow_software_fallback=False) if on_card else None
     with Path(path).open("rb", buffering=0) as file:
         source = types.SimpleNamespace(read=file.read, seek=file.seek, tell=file.tell)
         limits = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
         # Python 3.11 gets PyAV 18, which would otherwise refuse a file whose tags aren't UTF-8.
         lenient: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
         try:
-            container = av.open(source, "r", container_options=limits, **lenient)
+            container = av.open(source, "r", container_options=limits, hwaccel=decoder, **lenient)
         except av.FFmpegError as error:
+            if on_card:
+                raise
             raise MediaError(path, _why_unreadable(path)) from error
         with container:
             yield container
@@ -59,31 +66,46 @@ def origin_of(container: "InputContainer") -> float:
 
 
 class Video:
-    """The main video stream of a file. `quick` gives up some fidelity for speed, where only thumbnails are wanted."""
+    """The main video stream of a file, decoded by up to `cores` threads.
 
-    def __init__(self, path: FilePath, max_side: int | None, quick: bool = False) -> None:
-        self._path, self._max_side, self._quick = path, max_side, quick
+    `quick` gives up some fidelity for speed, where only thumbnails are wanted.
+    """
+
+    def __init__(
+        self, path: FilePath, max_side: int | None, quick: bool = False, cores: int = 4, on_card: bool = False
+    ) -> None:
+        self.path, self._max_side, self._quick, self._cores, self._on_card = path, max_side, quick, cores, on_card
         self._bytes = Path(path).stat().st_size
         self._open()
 
     def _open(self) -> None:
         with contextlib.ExitStack() as opened:
-            self._container = opened.enter_context(open_container(self._path))
+            self._container = opened.enter_context(open_container(self.path, self._on_card))
             self._stream = self._main_stream()
             self._opened = opened.pop_all()
         codec = self._stream.codec_context
         codec.thread_type = "AUTO"
-        codec.thread_count = 1 if threads() == 1 else min(threads() + 1, 16 if self._quick else 4)
+        codec.thread_count = 1 if threads() == 1 or self._on_card else min(threads() + 1, self._cores, MOST_CORES)
         codec.options = {"max_pixels": str(MAX_PIXELS), "skip_loop_filter": "all" if self._quick else "default"}
         # The container's aspect ratio overrules the codec's, but only the codec's can change along the way.
         aspect = self._stream.sample_aspect_ratio
         self._fixed_aspect = aspect if aspect != codec.sample_aspect_ratio else None
         self._origin = origin_of(self._container)
         self._period = 1 / float(self._stream.guessed_rate or 25)
-        self._errors, self._position, self._reached = 0, 0, 0.0
+        self._promised = self._promised_end()
+        self.errors, self._position, self._reached = 0, 0, 0.0
 
     def close(self) -> None:
         self._opened.close()
+
+    def on_card(self) -> "Video":
+        """The same video, opened for the card's decoder."""
+        return Video(self.path, self._max_side, on_card=True)
+
+    def outline(self) -> tuple[str, int, float]:
+        """The codec, the pixels of a frame, and the seconds that the header promises or else 0."""
+        codec = self._stream.codec_context
+        return codec.name, codec.width * codec.height, self._promised
 
     def fraction(self) -> float:
         """How much of the file has been read."""
@@ -91,10 +113,9 @@ class Video:
 
     def damage(self) -> str | None:
         """What was wrong with the file, once all its frames have been read."""
-        promised = self._promised_end()
-        if promised - self._reached > max(0.5, 3 * self._period):
-            return f"the video stops at {self._reached:.1f} s of {promised:.1f} s"
-        return "part of the video is damaged" if self._errors else None
+        if self._promised - self._reached > max(0.5, 3 * self._period):
+            return f"the video stops at {self._reached:.1f} s of {self._promised:.1f} s"
+        return "part of the video is damaged" if self.errors else None
 
     def frames(self, start: float = 0.0) -> Iterator[Shown]:
         """The frames in order, from the one on screen at `start` or some before it."""
@@ -115,11 +136,11 @@ class Video:
         still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
         videos = [stream for stream in self._container.streams.video if not stream.disposition & still]
         if not videos:
-            raise MediaError(self._path, "it has sound but no video" if self._container.streams.audio else "no video")
+            raise MediaError(self.path, "it has sound but no video" if self._container.streams.audio else "no video")
         best = self._container.streams.best("video")
         stream = next((video for video in videos if best is not None and video.index == best.index), videos[0])
         if stream.codec_context is None:
-            raise MediaError(self._path, "there is no decoder for its video")
+            raise MediaError(self.path, "there is no decoder for its video")
         return stream
 
     def _promised_end(self) -> float:
@@ -166,11 +187,11 @@ class Video:
                 for packet in self._container.demux(self._stream):
                     if packet.size:
                         self._position = packet.pos or self._position
-                        self._errors += packet.is_corrupt
+                        self.errors += packet.is_corrupt
                         yield packet
                 return
             except av.FFmpegError:
-                self._errors += 1
+                self.errors += 1
 
     def _decoded(self) -> Iterator["VideoFrame"]:
         import av
@@ -180,7 +201,7 @@ class Video:
             try:
                 yield from codec.decode(packet)
             except av.FFmpegError:
-                self._errors += 1
+                self.errors += 1
 
     def _stamped(self, from_key_frame: bool = False) -> Iterator[tuple[float | None, float, Pixels]]:
         """Each frame's timestamp and duration in seconds, and its pixels."""
@@ -189,16 +210,24 @@ class Video:
         avi = self._container.format.name == "avi"
         origin = self._origin + (codec.reorder_depth * self._period if avi else 0)
         display = None
-        frames = self._decoded()
+        frames = _planar(self._decoded()) if self._on_card else self._decoded()
         for frame in itertools.dropwhile(lambda frame: not frame.key_frame, frames) if from_key_frame else frames:
             stamp = frame.dts if avi or frame.pts is None else frame.pts
             time = None if stamp is None else stamp * tick - origin
             duration = frame.duration * tick if frame.duration > 0 else self._period
             self._reached = (self._reached if time is None else time) + duration
-            self._errors += frame.is_corrupt
+            self.errors += frame.is_corrupt
             display = display or Display.of(frame, self._max_side)
             aspect = float(self._fixed_aspect or codec.sample_aspect_ratio or 1)
             yield time, duration, VideoPixels(frame, aspect if 0.1 < aspect < 10 else 1, display)
+
+
+def _planar(frames: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
+    """A card's frames as the CPU's decoder lays them out, so that they are scaled and converted in the same way."""
+    from av.video.reformatter import VideoReformatter
+
+    scaler = VideoReformatter()
+    return (scaler.reformat(frame, format=_PLANAR.get(frame.format.name), threads=1) for frame in frames)
 
 
 class Animation:
@@ -240,11 +269,13 @@ class Animation:
                 return
 
 
-def open_media(path: FilePath, max_side: int | None, quick: bool = False) -> Video | Animation | Image.Image:
+def open_media(
+    path: FilePath, max_side: int | None, quick: bool = False, cores: int = 4
+) -> Video | Animation | Image.Image:
     """Whichever the file holds, for the caller to close."""
     image = None if Path(path).suffix.lower() in _MOTION_JPEG else open_image(path)
     if image is None:
-        return Video(path, max_side, quick)
+        return Video(path, max_side, quick, cores)
     if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
         return Animation(image, max_side)
     return image

@@ -24,7 +24,9 @@ log = logging.getLogger(__name__)
 
 BATCHES = (1, 2, 4, 8, 16)
 """Batches are padded to these sizes, since cuDNN and TensorRT plan anew for each shape."""
-OUT_OF_MEMORY = re.compile(r"out ?of ?memory|failed to allocate|alloc\w*_failed|available memory of", re.IGNORECASE)
+OUT_OF_MEMORY = re.compile(
+    r"out ?of ?memory|failed to allocate|alloc\w*_failed|available memory of|too little free memory", re.IGNORECASE
+)
 
 Waiting = tuple[Arrays, Future[list[np.ndarray]]]
 

@@ -8,12 +8,10 @@ use, and a call is wide unless calls have lately overlapped. Idle threads sleep,
 import contextlib
 import ctypes
 import functools
-import math
 import os
 import threading
-import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -23,12 +21,11 @@ import onnxruntime as ort
 
 from insearch.errors import ModelError
 from insearch.models import cache
+from insearch.models.crowd import crowd
 from insearch.models.files import one_line
 from insearch.models.session import Arrays, Input, Recipe, Session, in_batches
 from insearch.native.device import CPU, threads
 
-CROWDED_FOR = 2.0
-"""Seconds after two calls overlapped during which calls stay narrow."""
 MOST_THREADS = 16
 """One picture doesn't keep more busy."""
 
@@ -47,7 +44,7 @@ class CpuSession(Session):
         return inputs_of(self._session(next(iter(self._sessions), min(threads(), MOST_THREADS))))
 
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        with _crowd.join() as crowded:
+        with crowd.join() as crowded:
             cores = 1 if crowded else threads()
             workers = min(cores, len(requests))
             # Requests that are enough for all cores need no threads of their own, but not at the price of a load.
@@ -130,36 +127,12 @@ def _processor() -> str:
     return CPU.description
 
 
-class _Crowd:
-    """The calls of all networks in this process."""
-
-    def __init__(self) -> None:
-        self.disperse()
-
-    def disperse(self) -> None:
-        self._calls: list[None] = []
-        self._overlapped = -math.inf
-
-    @contextlib.contextmanager
-    def join(self) -> Iterator[bool]:
-        """Whether this call has company, or others lately had."""
-        calls = self._calls
-        calls.append(None)
-        try:
-            yield len(calls) > 1 or time.monotonic() - self._overlapped < CROWDED_FOR
-        finally:
-            calls.pop()
-            if calls:
-                self._overlapped = time.monotonic()
-
-
 def _after_fork() -> None:
-    _crowd.disperse()
+    crowd.disperse()
     for session in _everyone:
         session.forget_parent()
 
 
-_crowd = _Crowd()
 _everyone: weakref.WeakSet[CpuSession] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,78 @@
+"""What lets several threads share the reading of media within bounded memory."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+PARTS_AHEAD = 4
+
+
+class Stopped(BaseException):
+    """Unwinds a thread once nobody wants its work."""
+
+
+class Budget:
+    """A semaphore that is taken in amounts, in order of arrival. More than all of it is granted when none is in use."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.used = size, 0
+        self._changed, self._turn, self._closed = threading.Condition(), threading.Lock(), False
+
+    def take(self, amount: int = 1) -> None:
+        with self._turn, self._changed:
+            self._changed.wait_for(lambda: self._closed or not self.used or self.used + amount <= self.size)
+            if self._closed:
+                raise Stopped
+            self.used += amount
+
+    def give(self, amount: int = 1) -> None:
+        with self._changed:
+            self.used -= amount
+            self._changed.notify()
+
+    @contextlib.contextmanager
+    def holding(self, amount: int) -> Iterator[None]:
+        self.take(amount)
+        try:
+            yield
+        finally:
+            self.give(amount)
+
+    def close(self) -> None:
+        """Whoever waits, now or later, gets `Stopped`."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+
+@contextlib.contextmanager
+def ahead(items: Iterable[T], share: Callable[[T], float]) -> Iterator[Iterator[T]]:
+    """The same items, made on a thread of their own, which is done with `items` when the context ends.
+
+    They are handed over in parts, to spare the threads' wake-ups. `share` is how much of a part an item fills.
+    """
+    source, thread = iter(items), ThreadPoolExecutor(1, "insearch-ahead")
+
+    def make_part() -> list[T]:
+        part, filled = [], 0.0
+        for item in source:
+            part.append(item)
+            if (filled := filled + share(item)) >= 1:
+                break
+        return part
+
+    def handed_over() -> Iterator[T]:
+        parts = collections.deque(thread.submit(make_part) for _ in range(PARTS_AHEAD))
+        while part := parts.popleft().result():
+            parts.append(thread.submit(make_part))
+            yield from part
+
+    try:
+        yield handed_over()
+    finally:
+        thread.shutdown(cancel_futures=True)
