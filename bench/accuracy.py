@@ -1,10 +1,11 @@
-"""Accuracy, query time and indexing cost on labelled sets: python bench/accuracy.py SET...
+"""Accuracy at each stage, and its cost, on labelled sets: python bench/accuracy.py SET...
 
 A set is a folder with media/, topics.json and qrels.txt. Each is indexed through the command line. For `confident`,
 each set's topics are also put to the other sets' indexes, where their targets are taken to be absent.
 """
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -12,21 +13,108 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from insearch import Index
+from insearch import Index, Query
 from insearch.cli.console import show_table
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, average_precisions, read_judgements
+from insearch.search.feedback import MARKED_IN_A_ROUND, ROUNDS, play_user
 
+OFF = {"fusion.graph": 0, "fusion.neighbours": 0, "fusion.speech": 0}
 STAGES = {
-    "signatures": {"words.shortlist": 0, "words.expansions": 0},
-    "verified": {"words.expansions": 0},
-    "expanded": {},
+    "words": ("scene", OFF),
+    "scene": ("words", OFF),
+    "fused": (None, OFF),
+    "+ graph": (None, OFF | {"fusion.graph": None}),
+    "+ neighbours": (None, {"fusion.speech": 0}),
+    "+ speech": (None, {}),
 }
+"""The channel that is left out, and the options; None stands for the default. The last stage is the default."""
+MOST_ABSENT = 15
+"""The topics of one set that are put to each other."""
 
 
-def build(folder: Path, index: Path, settings: list[str]) -> list[str]:
+class Labelled:
+    def __init__(self, folder: Path, index: Path, settings: list[str]) -> None:
+        self.name, self.judgements = folder.name, read_judgements(folder / "qrels.txt")
+        self.indexing = _build(folder, index, settings)
+        self.index, self.queries, self.extraction = Index.open(index), {}, []
+        for id, topic in read_topics(folder / "topics.json").items():
+            began = time.perf_counter()
+            self.queries[id] = self.index.prepare(**topic)
+            self.extraction.append(time.perf_counter() - began)
+
+    def mean_ap(self, ranked: Callable[[str, Query], list[str]]) -> float:
+        run = {id: ranked(id, query) for id, query in self.queries.items()}
+        return statistics.mean(average_precisions(run, self.judgements).values())
+
+    def stages(self) -> list[str]:
+        figures = []
+        for left_out, options in STAGES.values():
+            index = Index.open(self.index.folder, options={k: v for k, v in options.items() if v is not None})
+
+            def ranked(_: str, query: Query, index: Index = index, left_out: str | None = left_out) -> list[str]:
+                features = {part: value for part, value in query.features.items() if part[1] != left_out}
+                return [hit.shot for hit in index.search(Query(features, query.phrases), top=DEPTH)]
+
+            figures.append(f"{self.mean_ap(ranked):.3f}")
+        return figures
+
+    def costs(self) -> list[str]:
+        """The size leaves out raw features, which go when a vocabulary freezes, and the vocabularies themselves."""
+        facts, segments = self.index.info(), self.index.folder / "segments"
+        passing = sum(file.stat().st_size for kind in ("raw", "codebook") for file in segments.glob(f"*-{kind}-*"))
+        extraction = statistics.median(self.extraction)
+        search = statistics.median(_seconds(functools.partial(self.index.search, one)) for one in self.queries.values())
+        size = f"{(facts['bytes'] - passing) / facts['keyframes'] / 1e3:.1f} KB"
+        times = f"{extraction * 1e3:.0f} ms", f"{search * 1e3:.0f} ms", f"{1 + search / extraction:.2f}x"
+        return [facts["keyframes"], *self.indexing, size, *times]
+
+    def confidence(self, absent: list[Query]) -> list[str]:
+        def sure(query: Query) -> list[str]:
+            return [hit.shot for hit in self.index.search(query, top=DEPTH) if hit.confident]
+
+        marks = [[self.judgements[id].get(shot, 0) for shot in sure(query)] for id, query in self.queries.items()]
+        judged = [mark > 0 for one in marks for mark in one if mark >= 0]
+        return [
+            f"{sum(judged)} of {len(judged)}",
+            f"{sum(any(mark > 0 for mark in one) for one in marks)} of {len(marks)}",
+            f"{sum(bool(sure(query)) for query in absent)} of {len(absent)}",
+        ]
+
+    def feedback(self) -> list[str]:
+        """The control lifts the right ones among as many hits as the played user sees, and drops the wrong ones."""
+        seen, rounds = ROUNDS * MARKED_IN_A_ROUND, []
+
+        def control(id: str, query: Query) -> list[str]:
+            shots = [hit.shot for hit in self.index.search(query, top=DEPTH)]
+            return [shot for shot in shots[:seen] if self.judgements[id].get(shot, 0) > 0] + shots[seen:]
+
+        def played(id: str, query: Query) -> list[str]:
+            marked = []
+
+            def search(right: list[str], wrong: list[str]) -> list:
+                marked[:] = right, wrong
+                return self.index.search(query, right=right, wrong=wrong, top=DEPTH)
+
+            hits = play_user(search, self.judgements[id])
+            rounds.append(_seconds(lambda: self.index.search(query, right=marked[0], wrong=marked[1])))
+            return [hit.shot for hit in hits]
+
+        plain, ours = self.mean_ap(control), self.mean_ap(played)
+        saved = f"{1 - (1 - ours) / (1 - plain):.0%}" if plain < 1 else ""
+        return [f"{plain:.4f}", f"{ours:.4f}", saved, f"{statistics.median(rounds) * 1e3:.0f} ms"]
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _build(folder: Path, index: Path, settings: list[str]) -> list[str]:
     table = ["--shots", folder / "shots.txt", "--collection", folder / "collection.xml"]
     command = [sys.executable, "-m", "insearch", "index", folder / "media", "--index", index, "--json"]
     command += [f"--set={setting}" for setting in settings] + (table if (folder / "shots.txt").exists() else [])
@@ -34,33 +122,9 @@ def build(folder: Path, index: Path, settings: list[str]) -> list[str]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         report = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
-    return [report["keyframes"], f"{time.perf_counter() - began:.1f} s", f"{usage.ru_maxrss / 1024:.0f} MB"]
-
-
-def measure(index: Index, queries: dict, judgements: dict) -> list[str]:
-    """mAP, then the median wall and CPU time of a query without its extraction."""
-    run, wall, cpu = {}, [], []
-    for topic, query in queries.items():
-        run[topic] = [hit.shot for hit in index._answer(query, None, DEPTH)]
-        began = time.perf_counter(), time.process_time()
-        index._answer(query, None, 100)
-        wall.append(time.perf_counter() - began[0])
-        cpu.append(time.process_time() - began[1])
-    mean = statistics.mean(average_precisions(run, judgements).values())
-    return [f"{mean:.3f}", *(f"{statistics.median(times) * 1e3:.1f} ms" for times in (wall, cpu))]
-
-
-def confidence(index: Index, queries: dict, judgements: dict, absent: list) -> list[str]:
-    def sure(query: dict) -> list[str]:
-        return [hit.shot for hit in index._answer(query, None, DEPTH) if hit.confident]
-
-    marks = [[judgements[topic].get(shot, 0) for shot in sure(query)] for topic, query in queries.items()]
-    right, wrong = (sum(test(mark) for one in marks for mark in one) for test in (lambda m: m > 0, lambda m: m == 0))
-    return [
-        f"{right} of {right + wrong}",
-        f"{sum(any(mark > 0 for mark in one) for one in marks)} of {len(marks)}",
-        f"{sum(bool(sure(query)) for query in absent)} of {len(absent)}",
-    ]
+    if report["missing"]:
+        sys.exit(f"every channel is needed: {report['missing']}")
+    return [f"{time.perf_counter() - began:.0f} s", f"{usage.ru_maxrss / 1024:.0f} MB"] if report["files"] else ["", ""]
 
 
 def main() -> None:
@@ -68,26 +132,20 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="settings")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the indexes between runs")
+    parser.add_argument("--feedback", nargs="*", default=[], metavar="NAME", help="the sets on which to play a user")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {one: (arguments.keep or Path(scratch)) / one.name for one in arguments.sets}
-        rows = [[one.name, *build(one, folder, arguments.settings)] for one, folder in folders.items()]
-        show_table(["set", "keyframes", "indexing", "peak memory"], rows)
-        queries, judged = {}, {one: read_judgements(one / "qrels.txt") for one in folders}
-        for one, folder in folders.items():
-            index = Index.open(folder)
-            queries[one] = {id: index._prepare(topic) for id, topic in read_topics(one / "topics.json").items()}
-        rows = [
-            [one.name, stage, *measure(Index.open(folder, options=options), queries[one], judged[one])]
-            for one, folder in folders.items()
-            for stage, options in STAGES.items()
+        sets = [
+            Labelled(one, (arguments.keep or Path(scratch)) / one.name, arguments.settings) for one in arguments.sets
         ]
-        show_table(["set", "stage", "mAP", "query", "its CPU time"], rows)
-        rows = []
-        for one, folder in folders.items():
-            absent = [query for other in folders if other != one for query in queries[other].values()]
-            rows.append([one.name, *confidence(Index.open(folder), queries[one], judged[one], absent)])
+        show_table(["mAP", *STAGES], [[one.name, *one.stages()] for one in sets])
+        header = ["set", "keyframes", "indexing", "peak memory", "a keyframe", "extraction", "search", "both"]
+        show_table(header, [[one.name, *one.costs()] for one in sets])
+        some = {one: list(one.queries.values())[:: -(-len(one.queries) // MOST_ABSENT)] for one in sets}
+        rows = [[one.name, *one.confidence([q for other in sets if other != one for q in some[other]])] for one in sets]
         show_table(["set", "confident hits that are right", "topics with one", "absent targets with one"], rows)
+        if rows := [[one.name, *one.feedback()] for one in sets if one.name in arguments.feedback]:
+            show_table(["set", "control", "feedback", "error saved", "a round"], rows)
 
 
 if __name__ == "__main__":

@@ -128,14 +128,14 @@ def main(folder: Path) -> None:
         )
 
     with tempfile.TemporaryDirectory() as scratch:
-        Index.open(scratch, create=True, device="cpu").add(folder / "media")
+        Index.open(scratch, create=True, device="cpu", channels=["words"]).add(folder / "media")
         for name, options in (("insearch, verified", {"words.expansions": 0}), ("insearch, expanded", {})):
             index = Index.open(scratch, device="cpu", options=options)
             add(
                 name,
-                lambda query, index=index: index._answer(query, None, VERIFIED),
-                {id: index._prepare(topic) for id, topic in topics.items()},
-                lambda query, _, index=index: [hit.shot for hit in index._answer(query, None, DEPTH)],
+                lambda query, index=index: index.search(query, top=VERIFIED),
+                {id: index.prepare(**topic) for id, topic in topics.items()},
+                lambda query, _, index=index: [hit.shot for hit in index.search(query, top=DEPTH)],
             )
     add("COLMAP, verified", colmap(collection, sample, words), boxed, lambda *_: [])
     add(

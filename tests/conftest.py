@@ -5,8 +5,10 @@ import pytest
 import scenes
 from PIL import Image
 
-from insearch import DeviceError, Index
+from insearch import DeviceError, Index, ModelError
 from insearch.drawing import write_video
+from insearch.models.dinov2 import SMALL
+from insearch.models.files import fetch
 from insearch.native.device import CPU, gpu, set_threads, threads
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -65,7 +67,16 @@ def collection(tmp_path_factory):
     write_video(root / "media" / "film.mp4", scenes.film([20, 21, 22], with_emblem=[21]))
     Image.new("RGB", scenes.SIZE, "grey").save(root / "media" / "blank.png")
     box = scenes.example(root / "example.png")
-    index = Index.open(root / "index", create=True)
+    index = Index.open(root / "index", create=True, channels=["words", "scene", "speech"])
     report = index.add(root / "media")
     example = f"{root / 'example.png'}@{','.join(map(str, box))}"
     return SimpleNamespace(root=root, index=index, report=report, boxes=boxes, box=box, example=example)
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    """For tests that need the real scene model, which is downloaded once."""
+    try:
+        fetch(SMALL)
+    except ModelError as error:
+        pytest.skip(str(error))

@@ -22,3 +22,10 @@ def doubler(path):
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def backbone(path, seed=0):
+    """Each token is a random projection of its 8 x 8 pixels."""
+    kernel = np.random.default_rng(seed).standard_normal((40, 3, 8, 8)).astype(np.float32)
+    graph = "g (float[n,3,h,w] x) => (float[n,40,r,c] y) { y = Conv<strides=[8,8]>(x, k) }"
+    return save(path, graph, k=kernel)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from scenes import insearch, insearch_json
 
-from insearch import DeviceError, InputError
+from insearch import DeviceError, Index, InputError
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import average_precisions, read_judgements, read_run
 from insearch.native import device
@@ -32,7 +32,7 @@ def test_index_search_and_info_give_json(collection, tmp_path):
     assert report["warnings"] == [{"file": str(media / "blank.png"), "reason": "it is blank, so nothing can match it"}]
     assert [set(one) for one in report["skipped"]] == [{"file", "reason"}]
     hits = insearch_json("search", "--index", tmp_path / "i", "--object", collection.example, "--top", 5)["hits"]
-    assert hits == [hit.to_json() for hit in collection.index.search(object=collection.example, top=5)]
+    assert hits == [hit.to_json() for hit in Index.open(tmp_path / "i").search(object=collection.example, top=5)]
     assert list(hits[0]) == ["shot", "file", "start", "end", "time", "box", "size", "score", "confident", "evidence"]
     assert insearch_json("info", "--index", tmp_path / "i")["skipped"] == report["skipped"]
     assert "14 files, 16 shots, 15 keyframes" in insearch("info", "--index", tmp_path / "i").stdout
@@ -90,9 +90,9 @@ def test_help_imports_nothing_heavy():
         ("search --index {index} --object {root}/example.png@900,10,950,60", "lies outside"),
         ("search --index {index}", "examples"),
         ("search --index {index} --object {example} --set words", "KEY=VALUE"),
-        ("index {tmp}/none --index {tmp}/new", "no such file"),
+        ("index {tmp}/none --index {tmp}/new --channels words", "no such file"),
         ("index {root}/media --index {root}", "something other than an index"),
-        ("index {tmp} --index {tmp}/new", "nothing in"),
+        ("index {tmp} --index {tmp}/new --channels words", "nothing in"),
         ("search --index {index} --object {example} --html {tmp}/a.jpg", "named like a photo"),
         ("demo --out {root}", "holds other files"),
         ("shots {root}/example.png", "still picture"),

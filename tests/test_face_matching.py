@@ -8,6 +8,7 @@ from insearch.channels.dense import unit
 from insearch.channels.face_matching import without_outliers
 from insearch.channels.face_odds import blend, log_ratios
 from insearch.channels.faces import FacesChannel, FacesOptions, Seen
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.models.face_embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.store.writer import writing
@@ -34,9 +35,9 @@ class World:
         self.writer.finish_file(file, name, ())
         return file
 
-    def search(self, query, files=None, **options):
+    def search(self, query, files=None, marks=NO_MARKS, **options):
         """Each face's file, odds, and whether it is confident."""
-        evidence = channel(**options).search(self.writer.shelf("faces"), "", query, files)
+        evidence = channel(**options).search(self.writer.shelf("faces"), "", query, files, marks)
         return evidence.documents[:, 1], evidence.odds, evidence.explain(np.arange(len(evidence.odds))).confident
 
 
@@ -144,12 +145,16 @@ def test_replaced_files_are_left_out_and_narrowing_keeps_the_odds(world):
     np.testing.assert_array_equal(narrowed, np.where(files == new, -np.inf, odds))
 
 
-def test_stored_faces_serve_as_examples(world):
+def test_a_face_in_a_right_shot_serves_as_an_example(world):
     person = world.people(1)
-    file = world.store("own", world.faces(person, each=8))
+    marked = world.store("marked", world.faces(person, 0.6))
+    own = world.store("own", world.faces(person, 0.6, each=20))
     world.store("others", world.faces(world.people(200)))
-    files, _, confident = world.search(channel().stored(world.writer.shelf("faces"), "", np.array([0, 1])))
-    assert (confident == (files == file)).all()
+    query, stages = [world.faces(person, 0.35)], {"expansions": 0, "classifier": False}
+    files, before, _ = world.search(query, **stages)
+    after = world.search(query, marks=Marks(np.array([marked << 32])), **stages)[1]
+    assert after[files == own].mean() > before[files == own].mean() + 2
+    assert np.median(after[files > own]) < np.median(before[files > own])
 
 
 @pytest.mark.parametrize("option", ["expansions", "outlier_margin", "track", "min_side"])

@@ -24,7 +24,7 @@ def test_the_report_counts_what_was_indexed(collection):
 
 def test_one_photo_is_an_index_that_needs_no_media(tmp_path):
     boxes = scenes.photos(tmp_path / "media", [2])
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     index.add(tmp_path / "media" / "2.jpg")
     shutil.rmtree(tmp_path / "media")
     (hit,) = index.search(object=EMBLEM)
@@ -36,7 +36,7 @@ def test_one_photo_is_an_index_that_needs_no_media(tmp_path):
 def test_only_what_is_new_or_changed_is_read(tmp_path):
     media = tmp_path / "media"
     scenes.photos(media, [1, 2, 3])
-    index = Index.open(media / "index", create=True)
+    index = Index.open(media / "index", create=True, channels=["words"])
     index.add(media)
     again = index.add([media, media / "1.jpg"])
     assert (again.files, again.unchanged) == (0, 3)
@@ -55,7 +55,7 @@ def test_unreadable_files_are_named_and_cost_nothing_else(tmp_path):
     scenes.photos(media, [2, 5])
     (media / "empty.jpg").touch()
     (media / "text.mp4").write_text("not found")
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     report = index.add([media, tmp_path / "gone"])
     assert report.files == 2 and all(one.reason for one in report.skipped)
     assert [one.file for one in report.skipped] == [
@@ -77,7 +77,7 @@ def test_unreadable_files_are_named_and_cost_nothing_else(tmp_path):
 
 def test_moved_and_linked_files_keep_their_ids_and_are_not_read_again(tmp_path):
     scenes.photos(tmp_path / "old", [1, 2, 5])
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     index.add(tmp_path / "old")
     new = (tmp_path / "old").rename(tmp_path / "new")
     (new / "5.jpg").rename(new / "renamed.jpg")
@@ -92,7 +92,7 @@ def test_moved_and_linked_files_keep_their_ids_and_are_not_read_again(tmp_path):
 
 def test_a_move_that_changes_times_makes_no_second_copy(tmp_path):
     scenes.photos(tmp_path / "old", [2])
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     index.add(tmp_path / "old")
     os.utime((tmp_path / "old").rename(tmp_path / "new") / "2.jpg", (5, 5))
     assert index.add(tmp_path / "new").files == 1
@@ -100,7 +100,7 @@ def test_a_move_that_changes_times_makes_no_second_copy(tmp_path):
 
 
 def test_a_file_of_the_same_size_and_time_is_not_taken_for_a_moved_one(tmp_path):
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     for seed in range(2):
         street(seed, (200, 150)).save(path := tmp_path / f"{seed}.bmp")
         os.utime(path, (5, 5))
@@ -114,7 +114,7 @@ def test_ids_are_encoded_paths_and_a_colliding_folder_gets_a_prefix(tmp_path):
     odd = tmp_path / "a" / "sub dir" / os.fsdecode("é #1 ".encode() + b"\xff.jpg")
     scenes.photos(odd.parent, [5])
     (odd.parent / "5.jpg").rename(odd)
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     index.add([tmp_path / "a", tmp_path / "b"])
     scenes.photos(tmp_path / "b", [9])
     index.add([tmp_path / "b", tmp_path / "c/b", odd.parent])
@@ -129,7 +129,7 @@ def test_a_shot_table_names_the_shots(tmp_path):
     table, videos = tmp_path / "shots.txt", tmp_path / "list.xml"
     table.write_text("1 shot1_1 T00:00:00:00F25 T00:00:00:19F25\n1 shot1_2 T00:00:00:20F25 T00:00:02:24F25\n")
     videos.write_text("<VideoFileList><VideoFile><id>1</id><filename>one.mp4</filename></VideoFile></VideoFileList>")
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
     index.add(tmp_path / "one.mp4")
     report = index.add(tmp_path, shots=table, collection=videos)
     assert [one.file for one in report.warnings] == [str(tmp_path / "unlisted.mp4")]
@@ -150,7 +150,7 @@ def test_frames_from_a_callers_decoder(tmp_path):
     def frames(shown):
         return ((number / 25, np.asarray(frame)) for number, frame in enumerate(scenes.film([1, 2, 3], [shown])))
 
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=["words"])
     for shown, shot in ((2, "camera%201#25"), (3, "camera%201#50")):
         index.add(Decoded("camera 1", frames(shown)))
         assert confident(index.search(object=EMBLEM)) == [shot]
@@ -164,14 +164,14 @@ def test_the_result_does_not_depend_on_order_or_threads(tmp_path, use_threads):
     paths, results = sorted((tmp_path / "media").iterdir()), []
     for count, order in ((1, paths), (3, paths[::-1])):
         use_threads(count)
-        index = Index.open(tmp_path / str(count), create=True)
+        index = Index.open(tmp_path / str(count), create=True, channels=["words", "scene"])
         index.add(order)
         results.append(index.search(object=EMBLEM))
     assert results[0] == results[1]
 
 
 def test_a_young_index_retrains_as_it_grows_and_merges_its_segments(tmp_path):
-    index, sizes = Index.open(tmp_path / "index", create=True), []
+    index, sizes = Index.open(tmp_path / "index", create=True, channels=["words"]), []
     for number in range(14):
         scenes.photos(tmp_path / "media", [number])
         index.add(tmp_path / "media")
@@ -180,7 +180,7 @@ def test_a_young_index_retrains_as_it_grows_and_merges_its_segments(tmp_path):
     assert words(index)["segments"] < 7
     assert confident(index.search(object=EMBLEM)) == ["2.jpg", "5.jpg", "9.jpg"]
 
-    at_once = Index.open(tmp_path / "once", create=True)
+    at_once = Index.open(tmp_path / "once", create=True, channels=["words"])
     at_once.add(tmp_path / "media")
     assert index.add(retrain=True).files == 0
     assert index.search(object=EMBLEM) == at_once.search(object=EMBLEM)
@@ -189,7 +189,7 @@ def test_a_young_index_retrains_as_it_grows_and_merges_its_segments(tmp_path):
 def test_an_index_of_many_segments_answers_as_one_does(collection, tmp_path, monkeypatch):
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 2)
     monkeypatch.setattr("insearch.channels.generations.SEGMENT_FEATURES", (4000, 4000))
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=["words"])
     index.add(collection.root / "media")
     assert words(index)["segments"] > 3 and words(collection.index)["segments"] == 1
     many, one = ({hit.shot: hit.score for hit in each.search(object=EMBLEM)} for each in (index, collection.index))
@@ -199,7 +199,7 @@ def test_an_index_of_many_segments_answers_as_one_does(collection, tmp_path, mon
 def test_a_frozen_index_drops_its_descriptors_and_retrains_from_the_media(tmp_path):
     media = tmp_path / "media"
     scenes.photos(media, range(6))
-    index = Index.open(tmp_path / "index", create=True, options={"words.vocabulary.freeze": 3000})
+    index = Index.open(tmp_path / "index", create=True, channels=["words"], options={"words.vocabulary.freeze": 3000})
     index.add(media)
     scenes.photos(media, [9])
     index.add(media)
@@ -218,7 +218,9 @@ def test_a_frozen_index_drops_its_descriptors_and_retrains_from_the_media(tmp_pa
 
 
 def test_options_are_kept_and_those_that_shape_features_are_pinned(tmp_path):
-    Index.open(tmp_path, create=True, options={"words.features.count": "300", "words.expansions": 1}).add(EMBLEM)
+    Index.open(
+        tmp_path, create=True, channels=["words"], options={"words.features.count": "300", "words.expansions": 1}
+    ).add(EMBLEM)
     assert Index.open(tmp_path, options={"words.expansions": 2}).info()["options"]["words.expansions"] == 2
     index = Index.open(tmp_path)
     assert index.info()["options"]["words.expansions"] == 1 and 0 < words(index)["features"] <= 300

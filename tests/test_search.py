@@ -12,6 +12,7 @@ from scenes import confident, overlap
 from insearch import Decoded, Example, Index, InputError, StoreError
 from insearch.drawing import emblem, place, street, write_video
 
+LOOKS = ["words", "scene"]
 RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]
 
 
@@ -60,7 +61,11 @@ def test_the_background_is_a_hint_and_never_a_match(collection):
     hits = collection.index.search(object=example)
     assert confident(hits) == confident(hits[:4]) == RIGHT
     without = Index.open(collection.index.folder, options={"words.background": 0}).search(object=example)
-    gains = {hit.shot: hit.score - other.score for hit in hits for other in without if other.shot == hit.shot}
+    scores = [
+        {hit.shot: hit.evidence["object"].get("words", {"score": 0})["score"] for hit in some}
+        for some in (hits, without)
+    ]
+    gains = {shot: score - scores[1].get(shot, 0) for shot, score in scores[0].items()}
     assert max(gains, key=gains.get) == "3.jpg" and gains["3.jpg"] > 0.05
 
 
@@ -92,7 +97,7 @@ def test_expansion_reaches_a_view_that_the_example_cannot(tmp_path):
         picture = street(50 + step, scenes.SIZE)
         box = place(picture, mural, (200, 150), 280, squeeze=squeeze)
         media.append(Decoded(str(step), np.asarray(picture)))
-    Index.open(tmp_path, create=True).add(media)
+    Index.open(tmp_path, create=True, channels=["words"]).add(media)
     plain = Index.open(tmp_path, options={"words.expansions": 0}).search(object=np.asarray(mural))
     expanded = Index.open(tmp_path).search(object=np.asarray(mural))
     assert set(confident(plain)) <= set(confident(expanded)) <= set("0123")
@@ -110,7 +115,7 @@ def test_pages_of_other_words_are_not_confident(tmp_path):
             ImageDraw.Draw(picture).text((20, top), line, "black", font_size=20)
         return np.asarray(picture)
 
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=LOOKS)
     index.add([Decoded(str(seed), page(seed)) for seed in range(6)])
     assert confident(index.search(object=page(2)[60:250, 40:400])) == ["2"]
     assert not confident(index.search(object=page(7)))
@@ -124,7 +129,7 @@ def test_a_shared_watermark_is_no_match_unless_it_is_the_target(tmp_path, text, 
         ImageDraw.Draw(picture).text(corner, text, "white", stroke_fill="black", **style)
         return np.asarray(picture), ImageDraw.Draw(picture).textbbox(corner, text, **style)
 
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=LOOKS)
     index.add([marked(seed)[0] for seed in range(6)])
     for seed in (20, 21, 22):
         assert not confident(index.search(place=marked(seed)[0]))
@@ -135,13 +140,13 @@ def test_a_target_that_stays_in_place_and_is_mostly_hidden_is_confident(tmp_path
     scene = street(0)
     hidden = scene.copy()
     hidden.paste(street(1).crop((0, 0, 400, 480)), (265, 0))
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=LOOKS)
     index.add(Decoded("hidden", np.asarray(hidden)))
     assert confident(index.search(object=Example(np.asarray(scene), (200, 150, 480, 470)))) == ["hidden"]
 
 
 def test_a_hit_never_vouches_for_itself(tmp_path):
-    Index.open(tmp_path, create=True).add(np.asarray(street(0, scenes.SIZE)))
+    Index.open(tmp_path, create=True, channels=LOOKS).add(np.asarray(street(0, scenes.SIZE)))
     view = np.asarray(street(0, scenes.SIZE).rotate(30))
     (hit,) = Index.open(tmp_path, options={"words.expansions": 0}).search(place=view)
     nearly = Index.open(tmp_path, options={"words.certainty": hit.evidence["place"]["words"]["certainty"] * 1.1})
@@ -151,7 +156,7 @@ def test_a_hit_never_vouches_for_itself(tmp_path):
 def test_a_scene_that_fills_the_archive_is_found_from_another_view(tmp_path):
     """The vocabulary then has a word for each of its features."""
     scene, noise = street(0, (240, 180)), np.random.default_rng(0)
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=["words"])
     index.add([(scene + noise.normal(0, 2, (180, 240, 3))).clip(0, 255).astype(np.uint8) for _ in range(150)])
     view = scene.crop((60, 60, 180, 180)).resize((150, 190)).rotate(20, Image.Resampling.BICUBIC)
     assert len(confident(index.search(object=np.asarray(view), top=200))) == 150
@@ -166,7 +171,7 @@ def test_a_run_goes_on_without_a_blank_example(collection, caplog):
 
 
 def test_every_one_of_many_appearances_is_verified(tmp_path):
-    index = Index.open(tmp_path, create=True, options={"words.shortlist": 4, "words.expansions": 0})
+    index = Index.open(tmp_path, create=True, channels=LOOKS, options={"words.shortlist": 4, "words.expansions": 0})
     media = []
     for number in range(20):
         picture = street(number, (240, 200))
@@ -179,7 +184,7 @@ def test_every_one_of_many_appearances_is_verified(tmp_path):
 def test_boxes_are_in_the_pixels_of_a_large_picture(tmp_path):
     picture = street(0, (600, 450)).resize((3000, 2250))
     box = place(picture, emblem(0), (2100, 900), 700)
-    index = Index.open(tmp_path, create=True)
+    index = Index.open(tmp_path, create=True, channels=LOOKS)
     index.add(np.asarray(picture))
     for example in (np.asarray(emblem(0)), Example(np.asarray(picture), box)):
         (hit,) = index.search(object=example)
@@ -190,7 +195,7 @@ def test_a_second_of_a_long_fixed_take_is_found(tmp_path):
     scene, shown = street(0, (640, 480)), street(0, (640, 480))
     box = place(shown, emblem(0), (500, 380), 79)  # 2% of the frame
     write_video(tmp_path / "camera.mp4", (shown if 401 <= frame < 411 else scene for frame in range(600)), rate=10)
-    index = Index.open(tmp_path / "index", create=True)
+    index = Index.open(tmp_path / "index", create=True, channels=LOOKS)
     assert index.add(tmp_path).keyframes < 8
     hit = index.search(object=np.asarray(emblem(0)))[0]
     assert hit.confident and 40.1 <= hit.time < 41.1 and overlap(hit.box, box) > 0.7
@@ -254,4 +259,4 @@ def test_a_missing_or_empty_index_is_an_error(collection, tmp_path):
     with pytest.raises(StoreError, match="no index in"):
         Index.open(tmp_path / "nowhere")
     with pytest.raises(InputError, match="holds no media"):
-        Index.open(tmp_path / "new", create=True).search(object=collection.example)
+        Index.open(tmp_path / "new", create=True, channels=LOOKS).search(object=collection.example)

@@ -27,7 +27,7 @@ import insearch, insearch.indexing.indexer
 insearch.indexing.pipeline.COMMIT_KEYFRAMES = 2
 calls = itertools.count(1)
 os.fsync = lambda _: next(calls) == int(sys.argv[3]) and os.kill(os.getpid(), signal.SIGKILL)
-insearch.Index.open(sys.argv[1], create=True, device="cpu").add(sys.argv[2])
+insearch.Index.open(sys.argv[1], create=True, channels=["words"], device="cpu").add(sys.argv[2])
 """
 
 
@@ -37,7 +37,7 @@ def small(tmp_path_factory):
     root = tmp_path_factory.mktemp("small")
     scenes.photos(root / "media", [1, 2, 5])
     write_video(root / "media" / "0.mp4", scenes.film(range(20, 25), with_emblem=[20, 24], frames=15))
-    index = Index.open(root / "index", create=True, device="cpu")
+    index = Index.open(root / "index", create=True, channels=["words"], device="cpu")
     index.add(root / "media")
     return root / "media", index.search(object=EMBLEM)
 
@@ -63,7 +63,7 @@ def test_a_killed_run_opens_and_resumes_to_the_same_result(small, tmp_path, mome
 def test_readers_see_whole_commits_and_a_second_writer_is_refused(small, tmp_path, monkeypatch):
     media, wanted = small
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 1)
-    writer, reader = Index.open(tmp_path, create=True, device="cpu"), Index.open(tmp_path, device="cpu")
+    writer, reader = Index.open(tmp_path, create=True, channels=["words"], device="cpu"), Index.open(tmp_path, device="cpu")
     writer.add(media / "2.jpg")
     seen, stop = [], threading.Event()
 
@@ -90,7 +90,7 @@ def test_an_interrupt_stops_the_threads_and_frees_the_lock(small, tmp_path):
     def interrupt(stage, fraction):
         raise KeyboardInterrupt
 
-    index = Index.open(tmp_path, create=True, device="cpu")
+    index = Index.open(tmp_path, create=True, channels=["words"], device="cpu")
     with pytest.raises(KeyboardInterrupt):
         index.add(small[0], progress=interrupt)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("insearch")]
@@ -101,7 +101,7 @@ def test_a_full_disk_is_named_and_loses_nothing(small, tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    index = Index.open(tmp_path, create=True, device="cpu")
+    index = Index.open(tmp_path, create=True, channels=["words"], device="cpu")
     index.add(small[0] / "2.jpg")
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="No space left"):
         patch.setattr(os, "fsync", full)
@@ -113,7 +113,7 @@ def test_a_folder_of_something_else_is_refused_and_untouched(tmp_path):
     (tmp_path / "thesis.txt").write_text("years of work")
     for folder in (tmp_path, tmp_path / "thesis.txt"):
         with pytest.raises(StoreError, match="something other than an index"):
-            Index.open(folder, create=True)
+            Index.open(folder, create=True, channels=["words"])
     assert os.listdir(tmp_path) == ["thesis.txt"] and (tmp_path / "thesis.txt").read_text() == "years of work"
 
 
@@ -121,11 +121,11 @@ def test_a_folder_of_something_else_is_refused_and_untouched(tmp_path):
     ("pragma", "message"), [("user_version = 99", "upgrade"), ("application_id = 1", "not the catalogue")]
 )
 def test_a_newer_or_foreign_catalogue_is_refused(tmp_path, pragma, message):
-    Index.open(tmp_path, create=True)
+    Index.open(tmp_path, create=True, channels=["words"])
     with contextlib.closing(sqlite3.connect(tmp_path / "insearch.sqlite")) as db:
         db.execute(f"PRAGMA {pragma}")
     with pytest.raises(StoreError, match=message):
-        Index.open(tmp_path, create=True)
+        Index.open(tmp_path, create=True, channels=["words"])
 
 
 def test_a_moved_index_works_and_a_cut_segment_is_named(collection, tmp_path):

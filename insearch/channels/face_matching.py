@@ -57,7 +57,7 @@ def match(
     if len(right):
         known = Views.join([known, gallery.centred(gallery.views(spread(right)))])
         vector, clarity = blend(*known)
-        first = log_ratios(gallery.cosines(vector), gallery.clarities, clarity)
+        ratios = first = log_ratios(gallery.cosines(vector), gallery.clarities, clarity)
     is_sure = gallery.live & ~wrong & _is_above(first, prior_odds(first[gallery.live]), SURE_ODDS)
     sure = _highest(first, is_sure, options.expansions)
     if len(sure) or options.classifier:

@@ -48,6 +48,7 @@ SAME_PLACE = 0.25
 """How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
 SURE_SHARE = 0.1
 """Verification goes on, in batches that double, while this share of a batch is confident."""
+FRAME = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * UNITS
 MOST_VERIFIED = 20_000
 
 
@@ -116,7 +117,12 @@ class Matcher:
 
     def run(self, examples: Sequence[Views], marks: Marks) -> Evidence:
         totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
-        totals += self._expand(*self._seeds(totals, marks, examples[0].is_place))
+        self._direct = (self._certainty.copy(), self._outlines.copy())
+        right, best = self._seeds(totals, marks, examples[0].is_place)
+        for row in right:
+            totals += self._expand(row, FRAME if examples[0].is_place else self._direct[1][row]) / len(right)
+        for row in best:
+            totals += _level_off(self._expand(row, self._direct[1][row]), EXPANSION_LIMIT) / len(best) ** 0.5
         with np.errstate(divide="ignore"):
             return Evidence(self._corpus.documents, np.log(totals / HALF_SCORE), self._explain)
 
@@ -145,34 +151,26 @@ class Matcher:
             strength += _level_off(options.background * scores / norm, BACKGROUND_LIMIT)
         return strength
 
-    def _seeds(self, totals: np.ndarray, marks: Marks, is_place: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The hits to search with, and the target's outline in each: those marked right, and then the best.
+    def _seeds(self, totals: np.ndarray, marks: Marks, is_place: bool) -> tuple[list[int], list[int]]:
+        """The hits to search with: those marked right, and the best of the rest.
 
         Only hits that an example itself verified are taken unasked, so the search can't wander off step by step.
         """
         documents, verified = self._corpus.documents, self._certainty >= self._options.certainty * SEED_SHARE
-        right = spread(
-            marks.right_rows(documents, np.where(self._corpus.live & (verified | is_place), totals, -np.inf))
-        )
+        outlined = self._corpus.live & (verified | is_place)
+        right = spread(marks.right_rows(documents, np.where(outlined, totals, -np.inf)))
         best = greatest(totals * (verified & ~marks.is_wrong(documents)), self._options.expansions)
-        seeds = np.concatenate([right, best[~np.isin(best, right)]])[: max(self._options.expansions, len(right))]
-        outlines = self._outlines[seeds]
-        if is_place:
-            outlines[: len(right)] = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * UNITS
-        return seeds, outlines
+        return right.tolist(), best[~np.isin(best, right)][: max(self._options.expansions - len(right), 0)].tolist()
 
-    def _expand(self, seeds: np.ndarray, outlines: np.ndarray) -> np.ndarray:
-        """Search with what lies within the outline in each seed."""
-        gains = np.zeros(len(self._corpus), np.float32)
-        self._direct = (self._certainty.copy(), self._outlines.copy())
-        for row, outline in zip(seeds.tolist(), outlines, strict=True):
-            query, points = self._corpus.query_from(row, outline)
-            if len(points) >= LOCATED:
-                shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
-                strength = self._match(query, shape, self._options.shortlist // 2, row)
-                strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
-                gains += _level_off(strength / _norm(len(points)), EXPANSION_LIMIT)
-        return gains / max(len(seeds), 1) ** 0.5
+    def _expand(self, row: int, outline: np.ndarray) -> np.ndarray:
+        """The strengths for what lies within an outline in a hit."""
+        query, points = self._corpus.query_from(row, outline)
+        if len(points) < LOCATED:
+            return np.zeros(len(self._corpus), np.float32)
+        shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
+        strength = self._match(query, shape, self._options.shortlist // 2, row)
+        strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
+        return strength / _norm(len(points))
 
     def _match(self, query: Query, shape: _Shape, batch: int, seed: int | None = None) -> np.ndarray:
         """A view's strength for every row, before the division. `seed` is the hit that the view was taken from."""

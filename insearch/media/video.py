@@ -161,7 +161,7 @@ class Video:
 
         if self._container.start_time is None:
             return False
-        if not self._container.format.flags & av.format.Flags.ts_discont.value:
+        if not av.format.Flags(self._container.format.flags) & av.format.Flags.ts_discont:
             return True
         stamps: list[int] = []
         with contextlib.suppress(av.FFmpegError):

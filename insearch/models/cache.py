@@ -135,7 +135,7 @@ def _writable(root: Path) -> Path:
         except OSError:
             raise ModelError(f"{reason}; name another folder in INSEARCH_CACHE") from error
         log.warning("%s, so models are prepared at every start; name another folder in INSEARCH_CACHE", reason)
-        atexit.register(_remove, _stand_ins[root], os.getpid())
+        atexit.register(functools.partial(_remove, _stand_ins[root], os.getpid()))
     return _stand_ins.get(root, root)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from insearch.channels.base import KINDS, Channel, Target
 from insearch.channels.faces import FacesChannel
-from insearch.errors import InputError, NoFeaturesError
+from insearch.errors import InputError, ModelError, NoFeaturesError
 from insearch.search.example import ExampleLike, as_examples
 from insearch.search.people import without_people
 
@@ -90,7 +90,11 @@ class Preparer:
         faces = self.channels.get("faces")
         if not isinstance(faces, FacesChannel) or not self._is_built("faces"):
             return examples
-        self.load("faces")
+        try:
+            self.load("faces")
+        except ModelError as error:
+            log.warning("people aren't left out of the examples of the place: %s", error)
+            return examples
         return [[without_people(target, faces.locate(target.whole)) for target in targets] for targets in examples]
 
     def _features(

@@ -1,0 +1,111 @@
+"""Models that are missing or different, and channels that are added later."""
+
+import shutil
+
+import networks
+import numpy as np
+import pytest
+import scenes
+from PIL import Image
+
+from insearch import Index, InputError, ModelError
+from insearch.channels.words import WordsChannel
+from insearch.drawing import street, write_video
+
+EXAMPLE = np.asarray(street(22, scenes.SIZE))
+
+
+@pytest.fixture(scope="module")
+def media(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("media")
+    scenes.photos(folder, [0, 1])
+    write_video(folder / "film.mp4", scenes.film(range(20, 25), frames=15))
+    street(7, scenes.SIZE).save(
+        folder / "pages.tif", save_all=True, append_images=[Image.new("RGB", (9, 9)), street(8)]
+    )
+    return folder
+
+
+def opened(folder, model, channels=("words", "scene")):
+    return Index.open(folder, create=True, channels=channels, options={"scene.model": str(model)})
+
+
+@pytest.fixture(scope="module")
+def wanted(media, tmp_path_factory):
+    root = tmp_path_factory.mktemp("whole")
+    index = opened(root / "index", networks.backbone(root / "toy.onnx"))
+    index.add(media)
+    return index.search(place=EXAMPLE)
+
+
+def test_a_missing_model_is_named_and_filled_in_later(media, wanted, tmp_path, monkeypatch, caplog):
+    model = tmp_path / "toy.onnx"
+    report = opened(tmp_path / "index", model).add(media)
+    assert (report.files, report.channels) == (4, ["words"]) and str(model) in report.missing["scene"]
+    assert "the scene channel is left out" in caplog.text
+    index = Index.open(tmp_path / "index")
+    assert index.search(place=EXAMPLE)[0].shot == "film.mp4#30" and "covers 0 of the 4 files" in caplog.text
+    assert index.info()["channels"]["scene"]["files_without"] == 4
+    with pytest.raises(ModelError, match=r"toy\.onnx"):
+        Index.open(index.folder, channels=["scene"]).search(place=EXAMPLE)
+    networks.backbone(model)
+    with pytest.raises(InputError, match="no file has the scene channel yet"):
+        Index.open(index.folder, channels=["scene"]).search(place=EXAMPLE)
+    with monkeypatch.context() as patch:
+        patch.setattr(WordsChannel, "extract", lambda *_: pytest.fail("words were extracted again"))
+        assert index.add(media / "0.jpg").filled == 1
+        index.search(place=EXAMPLE)
+        assert "covers 1 of the 4 files" in caplog.text
+        report = index.add(media)
+    assert (report.files, report.unchanged, report.filled, report.missing) == (0, 4, 3, {})
+    assert index.search(place=EXAMPLE) == wanted and index.add(media).filled == 0
+
+
+@pytest.mark.parametrize("moment", [3, 5, 7])
+def test_an_interrupted_filling_resumes(media, wanted, tmp_path, monkeypatch, use_threads, moment):
+    use_threads(1)
+    monkeypatch.setattr("insearch.indexing.filling.COMMIT_KEYFRAMES", 2)
+    Index.open(tmp_path / "index", create=True, channels=["words"]).add(media)
+    index, calls = opened(tmp_path / "index", networks.backbone(tmp_path / "toy.onnx")), []
+
+    def interrupt(stage, fraction):
+        calls.append(stage)
+        if calls.count("adding scene") == moment:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        index.add(media, progress=interrupt)
+    assert index.info()["channels"]["scene"]["features"] > 0
+    Index.open(index.folder).add(media)
+    assert index.search(place=EXAMPLE) == wanted
+
+
+def test_a_run_without_a_channel_leaves_it_for_later(media, wanted, tmp_path):
+    index = opened(tmp_path / "index", networks.backbone(tmp_path / "toy.onnx"))
+    index.add(media / "0.jpg")
+    assert Index.open(index.folder, channels=["words"]).add(media).channels == ["words"]
+    assert index.add(media, retrain=True).filled == 3
+    assert index.search(place=EXAMPLE) == wanted
+
+
+def test_models_are_never_mixed_but_may_move(media, tmp_path):
+    index = opened(tmp_path / "index", model := networks.backbone(tmp_path / "toy.onnx"))
+    index.add(media / "0.jpg")
+    before, other = index.info(), opened(index.folder, networks.backbone(tmp_path / "other.onnx", seed=1))
+    for use in (lambda: other.add(media), lambda: other.search(place=EXAMPLE)):
+        with pytest.raises(ModelError, match="can't be mixed"):
+            use()
+    assert Index.open(index.folder).info() == before
+    assert opened(index.folder, shutil.move(model, tmp_path / "moved.onnx")).add(media).files == 3
+
+
+def test_with_no_channel_to_run_nothing_is_indexed(media, tmp_path):
+    with pytest.raises(ModelError, match=r"gone\.onnx"):
+        opened(tmp_path, tmp_path / "gone.onnx", ["scene"]).add(media)
+
+
+def test_a_writer_keeps_a_channel_that_another_added_meanwhile(media, tmp_path):
+    early = Index.open(tmp_path / "index", create=True, channels=["words"])
+    opened(early.folder, networks.backbone(tmp_path / "toy.onnx")).add(media / "0.jpg")
+    early.add(media / "1.jpg")
+    assert Index.open(early.folder).info()["channels"]["scene"]["files_without"] == 1

@@ -1,0 +1,124 @@
+"""Fusion and re-ranking, on evidence that is made up."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from insearch import InputError
+from insearch.channels import matching, regions
+from insearch.channels.base import Evidence
+from insearch.channels.marks import Marks
+from insearch.search import fusion, reranking
+from insearch.search.fusion import FusionOptions, fuse
+
+PLAIN = FusionOptions(graph=0, neighbours=0)
+
+
+def evidence(odds, files=None, vectors=None):
+    """Row i is shot i of one file, or the first shots of `files`."""
+    numbers = np.arange(len(odds))
+    files = np.ones(len(odds), int) if files is None else np.asarray(files)
+    documents = np.column_stack([numbers, files, numbers - np.searchsorted(files, files)])
+    return Evidence(documents, np.asarray(odds, float), None, None if vectors is None else lambda rows: vectors[rows])
+
+
+def looks(kind, words, scene, vectors=None):
+    vectors = np.eye(len(words)) if vectors is None else vectors
+    return {
+        (kind, "words"): evidence(np.log(np.divide(words, matching.HALF_SCORE))),
+        (kind, "scene"): evidence(np.log(np.divide(scene, regions.HALF_SCORE)), vectors=vectors),
+    }
+
+
+def scores(answers, options=PLAIN, **more):
+    """By the first part's rows."""
+    fused, first = fuse(answers, options, 10, **more), next(iter(answers))
+    result = np.full(len(answers[first].odds), np.nan)
+    result[fused.rows[first][fused.rows[first] >= 0]] = fused.scores[fused.rows[first] >= 0]
+    return result
+
+
+def ranking(*arguments, **more):
+    return np.argsort(-scores(*arguments, **more), kind="stable").tolist()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_strong_evidence_is_not_outvoted_by_the_other_channels_noise(seed):
+    random = np.random.default_rng(seed)
+    words, scene = random.exponential(0.4, 200), random.exponential(0.05, 200)
+    words[:4] = random.uniform(12, 60, 4)
+    assert set(ranking(looks("object", words, scene))[:4]) == {0, 1, 2, 3}
+    words, scene = random.exponential(0.4, 200), random.uniform(0.01, 0.06, 200)
+    scene[:4] = random.uniform(0.13, 0.3, 4)
+    assert set(ranking(looks("place", words, scene))[:4]) == {0, 1, 2, 3}
+
+
+def test_kinds_multiply_as_probabilities():
+    person, place = np.array([9, 9, -4, 1.0]), np.array([2, -3, 9, 1.0])
+    found = scores({("person", "faces"): evidence(person), ("place", "words"): evidence(place)})
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(-person)) / (1 + np.exp(-place)))
+
+
+def test_a_shot_that_only_one_side_puts_forward_is_scored_by_both(monkeypatch):
+    monkeypatch.setattr(fusion, "DEPTH", 10)
+    person, place = np.full((2, 1000), -9.0)
+    person[:300], place[300:600] = 5, 5
+    person[[700, 800]], place[[700, 800]] = (6, 3), (4, 6)
+    found = scores({("person", "faces"): evidence(person), ("place", "words"): evidence(place)})
+    assert np.isnan(found).sum() > 900 and np.argsort(-np.nan_to_num(found))[:2].tolist() == [700, 800]
+
+
+def test_neighbours_lend_their_place_but_not_their_person_and_never_across_files():
+    files, options = [1] * 7 + [2] * 3, FusionOptions(graph=0)
+    shown = [-4, -4, -4, -4, 5, -4, 5, -4, -4, -4]
+    place = scores({("place", "words"): evidence(shown, files)}, options)
+    assert place[5] > 10 * place[3] > 20 * place[0] and place[7] == place[9]
+    person = scores({("person", "faces"): evidence(shown, files)}, options)
+    assert person[5] == person[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_neighbours_lend_is_the_posterior_of_a_markov_chain(seed):
+    odds, stay = np.random.default_rng(seed).uniform(-reranking.MOST_AGAINST, 4, 5), 0.7
+    states = np.array(list(itertools.product([0, 1], repeat=5)))
+    chances = np.exp(states @ odds) * np.where(np.diff(states) == 0, 1 + stay, 1 - stay).prod(axis=1)
+    wanted = np.log(chances @ states / (chances @ (1 - states)))
+    np.testing.assert_allclose(odds + reranking.lent(np.arange(5), odds, stay), wanted)
+
+
+def clusters(random):
+    """Shots 0 to 5 look alike, as do 6 to 11, and so on."""
+    return np.repeat(random.normal(size=(10, 64)), 6, axis=0) + random.normal(0, 0.3, (60, 64))
+
+
+def test_the_graph_lifts_a_weak_shot_that_looks_like_strong_ones():
+    random = np.random.default_rng(0)
+    scene = random.uniform(0.02, 0.03, 60)
+    scene[:5], scene[5], scene[30] = 0.3, 0.03, 0.06
+    answers = looks("object", np.full(60, 0.1), scene, clusters(random))
+    assert ranking(answers)[5] == 30
+    assert set(ranking(answers, FusionOptions())[:6]) == set(range(6))
+
+
+def test_right_shots_lead_wrong_ones_go_and_the_graph_carries_the_marks():
+    random = np.random.default_rng(0)
+    scene = random.uniform(0.02, 0.03, 60)
+    scene[:6], scene[6:12] = 0.1, 0.08
+    answers = looks("object", np.full(60, 0.1), scene, clusters(random))
+    marks = Marks((1 << 32) + np.array([6, 7, 40]), (1 << 32) + np.array([0, 1, 2]))
+    found = scores(answers, FusionOptions(), marks=marks)
+    assert set(np.argsort(-found)[:3]) == {6, 7, 40} and (found[:3] == -1).all()
+    assert found[8:12].min() > found[3:6].max()
+
+
+def test_spoken_words_are_a_bonus_and_no_more():
+    answers = {("person", "faces"): evidence([0.1, 0, -6, 4]), ("keywords", "speech"): evidence([-2, 5, 5, -np.inf])}
+    assert ranking(answers) == [3, 1, 0, 2]
+    assert ranking(answers, FusionOptions(speech=0)) == [3, 0, 1, 2]
+
+
+@pytest.mark.parametrize("option", [{"graph": 1}, {"neighbours": -0.1}, {"speech": -1}])
+def test_options_are_checked(option):
+    with pytest.raises(InputError, match=f"fusion.{next(iter(option))} must be"):
+        FusionOptions(**option)
