@@ -131,7 +131,7 @@ def test_a_newer_or_foreign_catalogue_is_refused(tmp_path, pragma, message):
 def test_a_moved_index_works_and_a_cut_segment_is_named(collection, tmp_path):
     folder = shutil.copytree(collection.index.folder, tmp_path / "what? #1%")
     assert Index.open(folder).search(object=EMBLEM) == collection.index.search(object=EMBLEM)
-    (postings,) = folder.glob("segments/*postings*")
+    (postings,) = folder.glob("segments/words-postings*")
     os.truncate(postings, 1000)
     with pytest.raises(StoreError, match=postings.name):
         Index.open(folder).search(object=EMBLEM)
