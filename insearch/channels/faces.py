@@ -17,7 +17,7 @@ from insearch.media.picture import Picture
 from insearch.models.face_alignment import align
 from insearch.models.face_detection import Faces
 from insearch.models.face_embedding import Views
-from insearch.models.face_finder import find_faces
+from insearch.models.face_finder import find_faces_in_each
 from insearch.models.face_models import FaceModels, load_face_models
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
@@ -63,11 +63,11 @@ class FacesChannel(Channel):
 
     def locate(self, picture: Picture) -> np.ndarray:
         """The boxes (n, 4) of the faces that would be stored, in displayed pixels and within the picture."""
-        faces = self._find(picture).moved(np.array(picture.size) / picture.pixels.shape[1::-1])
+        faces = self._find([picture])[0].moved(np.array(picture.size) / picture.pixels.shape[1::-1])
         return faces.boxes.clip(0, picture.size * 2)
 
     def extract(self, pictures: Sequence[Picture]) -> list[Seen | None]:
-        found = [(picture.pixels, self._find(picture)) for picture in pictures]
+        found = list(zip((picture.pixels for picture in pictures), self._find(pictures), strict=True))
         counts = [len(faces.scores) for _, faces in found]
         if not any(counts):
             return [None] * len(pictures)
@@ -113,8 +113,9 @@ class FacesChannel(Channel):
             self._loaded = self._loaded or load_face_models(self._options.model, self._runtime)
             return self._loaded
 
-    def _find(self, picture: Picture) -> Faces:
-        return find_faces(self._models().detector, picture.pixels, self._options.min_side)
+    def _find(self, pictures: Sequence[Picture]) -> list[Faces]:
+        pixels = [picture.pixels for picture in pictures]
+        return find_faces_in_each(self._models().detector, pixels, self._options.min_side)
 
     def _gallery(self, shelf: Shelf, commit: str) -> Gallery:
         opened = self._opened

@@ -4,6 +4,7 @@ Each predicts, for every cell of a few grids, a score, a box and five landmarks 
 """
 
 import abc
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 
 Run = Callable[[np.ndarray], list[np.ndarray]]
 """A network, whose outputs each have the batch as their first axis."""
+Pictures = np.ndarray | Sequence[np.ndarray]
 Level = tuple[int, np.ndarray, np.ndarray, np.ndarray]
 """A grid's stride, and its anchors' scores, boxes and landmarks as the network gives them."""
 
@@ -54,6 +56,8 @@ class Faces(NamedTuple):
 
     def distinct(self) -> "Faces":
         """One detection of each face, best first: greedy non-maximum suppression."""
+        if len(self.scores) < 2:
+            return self
         waiting, kept = np.argsort(-self.scores, kind="stable"), []
         while len(waiting):
             kept.append(waiting[0])
@@ -66,11 +70,13 @@ class Faces(NamedTuple):
         agreed = same_face(self.boxes, self.boxes[best]) & (self.scores > self.scores[best] - 0.15)
         weights = (agreed * self.scores**4)[None]
         weights /= weights.sum()
-        return Faces(weights @ self.boxes, np.tensordot(weights, self.landmarks, 1), self.scores[[best]])
+        return Faces(
+            weights @ self.boxes, (weights @ self.landmarks.reshape(-1, 10)).reshape(1, 5, 2), self.scores[[best]]
+        )
 
 
 def intersections(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    return _areas(np.hstack([np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:])]))
+    return _areas_between(np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:]))
 
 
 def same_face(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -79,13 +85,19 @@ def same_face(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:
-    return np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0)
+    return _areas_between(boxes[..., :2], boxes[..., 2:])
+
+
+def _areas_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    sides = np.maximum(high - low, 0)
+    return sides[..., 0] * sides[..., 1]
 
 
 class Detector(abc.ABC):
     """One pass of a network over pictures at the size that they have."""
 
     strides: tuple[int, ...] = (8, 16, 32)
+    bgr = False
     faint: float
     """The score that is worth a second look."""
     likely: float
@@ -96,32 +108,36 @@ class Detector(abc.ABC):
     def __init__(self, network: Run) -> None:
         self._network = network
 
-    def __call__(self, pictures: np.ndarray, least_score: float) -> list[Faces]:
-        """For uint8 RGB (n, height, width, 3), what each anchor with that score sees. Many see the same face."""
-        count, height, width, _ = pictures.shape
-        step = self.strides[-1]
-        batch = np.zeros((count, 3, height + -height % step, width + -width % step), np.float32)
-        batch[..., :height, :width] = pictures.transpose(0, 3, 1, 2)
-        levels = list(self._levels(batch))
-        return [self._faces(levels, item, batch.shape[2:], least_score) for item in range(count)]
+    def __call__(self, pictures: Pictures, least_score: float) -> list[Faces]:
+        """For uint8 RGB pictures of one shape, what each anchor with that score sees. Many see the same face."""
+        (height, width, _), step = pictures[0].shape, self.strides[-1]
+        batch = np.zeros((len(pictures), 3, height + -height % step, width + -width % step), np.float32)
+        for planes, picture in zip(batch, pictures, strict=True):
+            planes[:: -1 if self.bgr else 1, :height, :width] = picture.transpose(2, 0, 1)
+        items, faces = self._decode(self._levels(batch), batch.shape[2:], least_score)
+        sound = np.isfinite(faces.sides + faces.landmarks.sum(axis=(1, 2))) & (faces.sides >= 1)
+        order = np.lexsort((-faces.scores, items))
+        order = order[sound[order]]
+        starts = np.searchsorted(items[order], np.arange(len(pictures) + 1))
+        return [faces.take(order[start:end][:MOST_CANDIDATES]) for start, end in itertools.pairwise(starts)]
 
-    def _faces(self, levels: Sequence[Level], item: int, shape: Sequence[int], least_score: float) -> Faces:
+    def _decode(self, levels: Iterator[Level], shape: Sequence[int], least_score: float) -> tuple[np.ndarray, Faces]:
+        """The anchors of the whole batch at once, each with the number of its picture."""
         parts = []
         for stride, scores, boxes, landmarks in levels:
             rows, columns = shape[0] // stride, shape[1] // stride
-            anchors = np.flatnonzero(scores[item] >= least_score)
-            cells = np.stack(np.divmod(anchors // (scores.shape[1] // (rows * columns)), columns)[::-1], axis=1)
-            corners = self._corners(boxes[item, anchors]) + np.tile(cells, 2)
-            points = landmarks[item, anchors].reshape(-1, 5, 2) + cells[:, None]
-            parts.append(Faces(corners * stride, points * stride, scores[item, anchors].ravel()))
-        faces = Faces.join(parts)
-        sound = np.isfinite(faces.sides + faces.landmarks.sum(axis=(1, 2))) & (faces.sides >= 1)
-        order = np.argsort(-faces.scores, kind="stable")
-        return faces.take(order[sound[order]][:MOST_CANDIDATES])
+            at = items, anchors = np.divmod(np.flatnonzero(scores >= least_score), scores.shape[1])
+            y, x = np.divmod(anchors // (scores.shape[1] // (rows * columns)), columns)
+            parts.append((items, x, y, np.full(len(x), stride), boxes[at], landmarks[at], scores[at].ravel()))
+        items, x, y, strides, boxes, landmarks, scores = map(np.concatenate, zip(*parts, strict=True))
+        cells = np.array([x, y, x, y]).T
+        corners = (self._corners(boxes) + cells) * strides[:, None]
+        points = (landmarks.reshape(-1, 5, 2) + cells[:, None, :2]) * strides[:, None, None]
+        return items, Faces(corners, points, scores.astype(float))
 
     @abc.abstractmethod
     def _levels(self, batch: np.ndarray) -> Iterator[Level]:
-        """Run the network on RGB planes from 0 to 255."""
+        """Run the network on planes from 0 to 255."""
 
     @abc.abstractmethod
     def _corners(self, predicted: np.ndarray) -> np.ndarray:
@@ -129,10 +145,11 @@ class Detector(abc.ABC):
 
 
 class YuNet(Detector):
+    bgr = True
     faint, likely, plain = 0.3, 0.75, 0.87
 
     def _levels(self, batch: np.ndarray) -> Iterator[Level]:
-        outputs = self._network(np.ascontiguousarray(batch[:, ::-1]))
+        outputs = self._network(batch)
         for level, stride in enumerate(self.strides):
             classes, objects, boxes, landmarks = outputs[level::3]
             yield stride, np.sqrt(np.maximum(classes * objects, 0)), boxes, landmarks
