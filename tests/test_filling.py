@@ -64,7 +64,7 @@ def test_a_missing_model_is_named_and_filled_in_later(media, wanted, tmp_path, m
 @pytest.mark.parametrize("moment", [3, 5, 7])
 def test_an_interrupted_filling_resumes(media, wanted, tmp_path, monkeypatch, use_threads, moment):
     use_threads(1)
-    monkeypatch.setattr("insearch.indexing.filling.COMMIT_KEYFRAMES", 2)
+    monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 2)
     Index.open(tmp_path / "index", create=True, channels=["words"]).add(media)
     index, calls = opened(tmp_path / "index", networks.backbone(tmp_path / "toy.onnx")), []
 

@@ -63,7 +63,10 @@ def test_a_killed_run_opens_and_resumes_to_the_same_result(small, tmp_path, mome
 def test_readers_see_whole_commits_and_a_second_writer_is_refused(small, tmp_path, monkeypatch):
     media, wanted = small
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 1)
-    writer, reader = Index.open(tmp_path, create=True, channels=["words"], device="cpu"), Index.open(tmp_path, device="cpu")
+    writer, reader = (
+        Index.open(tmp_path, create=True, channels=["words"], device="cpu"),
+        Index.open(tmp_path, device="cpu"),
+    )
     writer.add(media / "2.jpg")
     seen, stop = [], threading.Event()
 

@@ -35,16 +35,21 @@ FRAME_SHARE = 0.4
 """Of a keyframe's vector for the graph. The rest is the region that matched."""
 FEEDBACK = 0.5
 """The share of a score that comes from the shots marked right."""
+USUAL_TOKENS = 800
+STRETCH = (0.6, 3)
 MOST_PAIRS = 1 << 22
-"""Of a query token and a keyframe, that are matched in full. It shortens the shortlist of a query of many examples."""
+"""A shortlist is longer the fewer tokens a query has, within STRETCH, and tokens times rows stay within MOST_PAIRS."""
+USUAL_WORDS = 2048
+PROBE_GROWTH = 0.4
+"""A finer vocabulary than usual is probed more widely, by this power of its size: four times at 65,536 words."""
 
 
 @dataclass(frozen=True)
 class RegionOptions:
     probes: int = 8
-    """The nearest words in which each query token looks."""
+    """The nearest words in which each query token looks, in a small vocabulary."""
     shortlist: int = 300
-    """The keyframes that are matched in full; 0 for none."""
+    """The keyframes that are matched in full for a query of about two examples; 0 for none."""
     certainty: float = 0.35
     """The score of one view that makes a hit confident."""
 
@@ -102,7 +107,8 @@ class RegionMatcher:
         self._starts = np.cumsum([0, *(len(view.tokens) for view in views)])
         self._queries = {generation: self._query(generation) for generation in corpus.codebooks}
         self.scores = rough = self._score() + LEAST_SCORE
-        rows = greatest(rough * allowed, min(options.shortlist, MOST_PAIRS // self._starts[-1]))
+        stretch = np.clip(USUAL_TOKENS / self._starts[-1], *STRETCH)
+        rows = greatest(rough * allowed, min(int(options.shortlist * stretch), MOST_PAIRS // self._starts[-1]))
         rows = np.union1d(rows, marks.right_rows(corpus.documents, np.where(corpus.live, rough, -np.inf)))
         self.slots = np.full(len(rough), -1)
         self.slots[rows] = np.arange(len(rows))
@@ -134,7 +140,9 @@ class RegionMatcher:
         probes, sizes = {}, np.diff(self._starts)
         shares = np.repeat(1 / sizes / len(sizes), sizes)
         for id, query in self._queries.items():
-            words, signatures = self._corpus.codebooks[id].encode_whitened(query.vectors, self._options.probes)
+            codebook = self._corpus.codebooks[id]
+            count = round(self._options.probes * max(len(codebook) / USUAL_WORDS, 1) ** PROBE_GROWTH)
+            words, signatures = codebook.encode_whitened(query.vectors, count)
             probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), shares.repeat(words.shape[1]), KERNEL)
         return self._corpus.scores(probes)
 
