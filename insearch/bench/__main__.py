@@ -19,7 +19,7 @@ from insearch.cli.console import run_app, show, show_json, show_table, tell
 from insearch.errors import InputError
 from insearch.native.device import CPU, Device, choose, threads
 
-SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "shots")
+SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "shots", "indexing")
 
 
 @click.command(epilog=f"The suites are {', '.join(SUITES)}; the default is all.")
@@ -30,17 +30,24 @@ SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "sho
     multiple=True,
     type=click.Path(exists=True, path_type=Path),
     metavar="DIR",
-    help="Photos to take descriptors from. Default: drawn pictures.",
+    help="Photos to index or take descriptors from. Default: drawn pictures.",
+)
+@click.option(
+    "--video",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A video for the indexing suite. Default: a drawn one.",
 )
 @device_option
 @threads_option
 @json_option
-def main(suites: tuple[str, ...], quick: bool, pictures: tuple[Path, ...], device: str, json: bool) -> None:
+def main(
+    suites: tuple[str, ...], quick: bool, pictures: tuple[Path, ...], video: Path | None, device: str, json: bool
+) -> None:
     """Time each kernel beside its peers. A peer that isn't installed is listed without a time."""
     for name in suites:
         if name not in SUITES:
             raise InputError(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
-    settings = Settings(choose(device), quick, pictures)
+    settings = Settings(choose(device), quick, pictures, video)
     hardware, results = _hardware(settings.device), {}
     (tell if json else show)(", ".join(f"{name}: {value}" for name, value in hardware.items() if value))
     for name in suites or SUITES:

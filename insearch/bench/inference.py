@@ -15,12 +15,10 @@ import numpy as np
 
 from insearch.bench.measure import Row, Settings, timed
 from insearch.bench.pictures import drawn_picture
-from insearch.bench.weights import write_random_dinov2
-from insearch.errors import ModelError
+from insearch.bench.weights import dinov2_weights
 from insearch.models.card_session import BATCHES
 from insearch.models.crowd import CROWDED_FOR
 from insearch.models.dinov2 import SMALL, Dinov2
-from insearch.models.files import fetch
 from insearch.models.pixels import IMAGENET
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import CPU, threads
@@ -38,8 +36,8 @@ def ours(backbone: Dinov2, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
         return list(pool.map(lambda picture: backbone.embed([picture])[0][1], pictures))
 
 
-def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
-    """Each way to spend the same threads."""
+def transformer(weights: Path, device: str, folder: Path) -> Callable[[int, Sequence[np.ndarray]], list[np.ndarray]]:
+    """The peer, as a function of its number of threads and a batch."""
     import torch
     import transformers
 
@@ -54,6 +52,13 @@ def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
         with torch.inference_mode():
             pixels = torch.from_numpy(IMAGENET.planes(np.stack(pictures))).to(device)
             return list(model(pixels).last_hidden_state[:, 1:].cpu().numpy())
+
+    return run
+
+
+def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
+    """Each way to spend the same threads."""
+    run = transformer(weights, device, folder)
 
     def batched(size: int, workers: int, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
         batches = [pictures[start : start + size] for start in range(0, len(pictures), size)]
@@ -109,8 +114,5 @@ def compare(weights: Path, settings: Settings, folder: Path, note: str) -> Itera
 
 def run(settings: Settings) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            weights, note = fetch(SMALL), ""
-        except ModelError:
-            weights, note = write_random_dinov2(Path(folder, "random.safetensors")), ", with random weights"
+        weights, note = dinov2_weights(Path(folder))
         yield from compare(weights, settings, Path(folder), note)

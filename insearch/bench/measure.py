@@ -19,6 +19,8 @@ class Settings:
     """Small sizes, so that a suite takes seconds."""
     pictures: tuple[Path, ...] = ()
     """Folders of the user's photos to take real descriptors from; without them, drawn pictures."""
+    video: Path | None = None
+    """The user's video to index."""
 
 
 @dataclass(frozen=True)

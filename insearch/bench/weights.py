@@ -5,6 +5,18 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
+from insearch.errors import ModelError
+from insearch.models.dinov2 import SMALL
+from insearch.models.files import fetch
+
+
+def dinov2_weights(folder: Path) -> tuple[Path, str]:
+    """The published ones if they can be had, and otherwise seeded ones in `folder` and a note that says so."""
+    try:
+        return fetch(SMALL), ""
+    except ModelError:
+        return write_random_dinov2(folder / "random.safetensors"), ", with random weights"
+
 
 def write_random_dinov2(path: Path, width: int = 384, layers: int = 12, grid: int = 37) -> Path:
     random, weights = np.random.default_rng(0), {}

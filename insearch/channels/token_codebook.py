@@ -1,18 +1,23 @@
 """One generation of the `scene` channel: the whitening of tokens, and a vocabulary of the whitened ones."""
 
-from typing import ClassVar, Self
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
 from insearch.channels.codebook import Sizing, train_vocabulary
 from insearch.channels.dense import unit
 from insearch.native.arrayfile import Arrays
+from insearch.native.device import threads
 from insearch.native.signed import BITS
 from insearch.native.vocabulary import Vocabulary
 from insearch.progress import Progress
 
+T = TypeVar("T")
+
 MOST_FOR_WHITENING = 60_000
-CHUNK = 16_384
+CHUNK = 2048
 BYTE_SCALE = 400
 """A component of a whitened unit vector is seldom beyond 0.3, which this takes to the ends of a byte."""
 NOISE = 1e-4
@@ -45,7 +50,7 @@ class TokenCodebook:
         rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(BITS, BITS)))[0]
         noise = NOISE * 384 / sample.shape[1]
         projection = (axes[:, -BITS:] / np.sqrt(variances[-BITS:] + noise) @ rotation).astype(np.float32)
-        whitened = [_bytes(_whiten(sample[at : at + CHUNK], mean, projection)) for at in range(0, len(sample), CHUNK)]
+        whitened = _in_chunks(lambda chunk: _bytes(_whiten(chunk, mean, projection)), sample)
         return cls(train_vocabulary(np.concatenate(whitened), words, iterations, device, progress), mean, projection)
 
     @classmethod
@@ -64,16 +69,27 @@ class TokenCodebook:
 
     def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each token's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature once for each."""
-        parts = [
-            self.encode_whitened(self.whiten(descriptors[at : at + CHUNK]), k)
-            for at in range(0, len(descriptors), CHUNK)
-        ]
-        words, signatures = map(np.concatenate, zip(*parts, strict=True))
-        return words, signatures
+        parts = _in_chunks(lambda chunk: _coded(self.whiten(chunk)), descriptors)
+        codes, signatures = map(np.concatenate, zip(*parts, strict=True))
+        return self._assigned(codes, signatures, k)
 
     def encode_whitened(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        words = self._vocabulary.assign(_bytes(vectors), min(k, len(self)))[0].astype(np.uint32)
-        return words, np.packbits(vectors > 0, axis=1, bitorder="little")[:, None].repeat(words.shape[1], axis=1)
+        return self._assigned(*_coded(vectors), k)
+
+    def _assigned(self, codes: np.ndarray, signatures: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        words = self._vocabulary.assign(codes, min(k, len(self)))[0].astype(np.uint32)
+        return words, signatures[:, None].repeat(words.shape[1], axis=1)
+
+
+def _in_chunks(work: Callable[[np.ndarray], T], tokens: np.ndarray) -> list[T]:
+    """On all cores: on one, whitening would be most of a commit's time."""
+    with ThreadPoolExecutor(threads(), "insearch-whiten") as pool:
+        return list(pool.map(work, (tokens[at : at + CHUNK] for at in range(0, len(tokens), CHUNK))))
+
+
+def _coded(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whitened tokens as bytes, and their signatures."""
+    return _bytes(vectors), np.packbits(vectors > 0, axis=1, bitorder="little")
 
 
 def _directions(tokens: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 from insearch.channels.base import Channel
 from insearch.errors import Problem
 from insearch.indexing.filling import Filler
+from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, Pipeline
 from insearch.indexing.plan import Plan, Source, rounds
 from insearch.media.files import fingerprint
@@ -73,6 +74,7 @@ class Indexer:
         self._done = self._total = 0.0
         self._has_table = False
 
+    @single_threaded()
     def run(self, plan: Plan) -> Report:
         self._report.unchanged, self._has_table = len(plan.unchanged), plan.table is not None
         self._report.removed = plan.removed

@@ -16,7 +16,6 @@ import numpy as np
 from insearch.channels.base import Channel
 from insearch.errors import MediaError
 from insearch.indexing.batches import Extractors, Pace, Seen
-from insearch.indexing.libraries import single_threaded
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
@@ -84,7 +83,7 @@ class Pipeline:
     ) -> Generator[tuple[Source, Event], None, None]:
         """The events of all sources. Closing the generator stops the threads."""
         if sources:
-            with single_threaded(), contextlib.closing(_Round(self, channels)) as current:
+            with contextlib.closing(_Round(self, channels)) as current:
                 yield from current.events(sources)
 
 

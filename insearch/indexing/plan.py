@@ -12,7 +12,7 @@ import numpy as np
 
 from insearch.errors import InputError, Problem
 from insearch.media.files import Found, find_media, fingerprint
-from insearch.media.picture import as_picture
+from insearch.media.picture import checked_pixels
 from insearch.media.shot_table import Span, read_shot_table
 from insearch.store.catalogue import CATALOGUE
 from insearch.store.reader import FileRecord, absolute, encode_name
@@ -87,7 +87,7 @@ class Plan:
             if not isinstance(media.name, str) or not media.name.strip("/"):
                 raise InputError(f"decoded media need a name, not {media.name!r}")
             if isinstance(media.frames, np.ndarray):
-                as_picture(media.frames, 1)  # a bad array is refused before any work is done
+                checked_pixels(media.frames)  # a bad array is refused before any work is done
             known = self.writer.file_at(media.name)
             name = known.name if known else self._free_name(encode_name(media.name), "decoded")
             self.sources[media.name] = Source(media.name, name, decoded=media)

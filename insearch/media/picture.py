@@ -60,7 +60,17 @@ def read_picture(path: FilePath, max_side: int | None = None) -> Picture:
 
 
 def as_picture(array: Any, max_side: int | None = None) -> Picture:
-    """A copy of a caller's uint8 array of shape (height, width) or (height, width, 1, 3 or 4), in RGB order."""
+    """A copy of a caller's array."""
+    pixels = checked_pixels(array)
+    size = pixels.shape[1], pixels.shape[0]
+    if pixels.shape[2:] == (3,) and fit(size, max_side) == size:
+        return Picture(pixels.copy(), size)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return Picture(_rgb(image, fit(size, max_side)), size)
+
+
+def checked_pixels(array: Any) -> np.ndarray:
+    """A uint8 array of shape (height, width) or (height, width, 1, 3 or 4), in RGB order."""
     try:
         pixels = np.asarray(array)
     except (TypeError, ValueError) as error:
@@ -69,8 +79,7 @@ def as_picture(array: Any, max_side: int | None = None) -> Picture:
         raise InputError(f"a picture must be an array of uint8 from 0 to 255, not of {pixels.dtype}")
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)) or not pixels.size:
         raise InputError(f"a picture must have shape (height, width) or (height, width, 3 or 4), not {pixels.shape}")
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    return Picture(_rgb(image, fit(image.size, max_side)), image.size)
+    return pixels
 
 
 def read_mask(path: FilePath) -> np.ndarray:
