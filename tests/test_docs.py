@@ -32,8 +32,17 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_manual_gives_the_default_of_each_words_option(collection):
-    rows = dict(re.findall(r"^\| `(words\.[\w.]+)` \| (\S+) \|", (ROOT / "docs/search.md").read_text(), re.MULTILINE))
+def test_the_feedback_example_runs(collection, tmp_path, monkeypatch):
+    for name, target in (("archive", "index"), ("example.png", "example.png")):
+        (tmp_path / name).symlink_to(collection.root / target)
+    monkeypatch.chdir(tmp_path)
+    exec(python_examples("docs/fusion.md")[0], names := {})
+    assert names["hits"][0].score > 0.5 > names["hits"][1].score
+
+
+def test_the_manual_gives_the_default_of_each_option_of_words_scene_and_fusion(collection):
+    rows = dict(re.findall(r"^\| `(\w+\.[\w.]+)` \| (\S+) \|", (ROOT / "docs/scene.md").read_text(), re.MULTILINE))
+    rows |= dict(re.findall(r"`(fusion\.\w+)` ([\w.]+)", (ROOT / "docs/fusion.md").read_text()))
     options = collection.index.info()["options"]
-    wanted = {key: value for key, value in options.items() if key.startswith("words.") and ".features." not in key}
-    assert {key: eval(text.title()) for key, text in rows.items()} == wanted
+    wanted = {key: options[key] for key in options if re.match(r"(words|scene|fusion)\.(?!features)", key)}
+    assert {key: eval(text, {"true": True}) for key, text in rows.items()} == wanted
