@@ -73,18 +73,25 @@ def test_neighbours_lend_their_place_but_not_their_person_and_never_across_files
     files, options = [1] * 7 + [2] * 3, FusionOptions(graph=0)
     shown = [-4, -4, -4, -4, 5, -4, 5, -4, -4, -4]
     place = scores({("place", "words"): evidence(shown, files)}, options)
-    assert place[5] > 10 * place[3] > 20 * place[0] and place[7] == place[9]
+    assert place[5] > 10 * place[3] > 20 * place[0] and place[7] == pytest.approx(place[9])
     person = scores({("person", "faces"): evidence(shown, files)}, options)
     assert person[5] == person[0]
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_what_neighbours_lend_is_the_posterior_of_a_markov_chain(seed):
+    """Five shots, between four on either side that show nothing of the place."""
     odds, stay = np.random.default_rng(seed).uniform(-reranking.MOST_AGAINST, 4, 5), 0.7
-    states = np.array(list(itertools.product([0, 1], repeat=5)))
-    chances = np.exp(states @ odds) * np.where(np.diff(states) == 0, 1 + stay, 1 - stay).prod(axis=1)
-    wanted = np.log(chances @ states / (chances @ (1 - states)))
+    states = np.array(list(itertools.product([0, 1], repeat=13)))
+    chances = np.exp(states @ np.pad(odds, 4, constant_values=-reranking.MOST_AGAINST))
+    chances *= np.where(np.diff(states) == 0, 1 + stay, 1 - stay).prod(axis=1)
+    wanted = np.log(chances @ states / (chances @ (1 - states)))[4:9]
     np.testing.assert_allclose(odds + reranking.lent(np.arange(5), odds, stay), wanted)
+
+
+def test_a_photo_gains_nothing_by_having_no_neighbours():
+    found = scores({("place", "words"): evidence([-5, -5, 0, -5, -5, -0.1], [1] * 5 + [2])}, FusionOptions(graph=0))
+    assert found[2] > found[5]
 
 
 def clusters(random):

@@ -57,14 +57,21 @@ def lent(shots: np.ndarray, odds: np.ndarray, stay: float) -> np.ndarray:
     """The log odds of being in a place that each of the sorted `shots` gets from those before and after it.
 
     These are the messages of a Markov chain in which a shot is in the same place as the last with the chance `stay`,
-    and otherwise anywhere. Shots whose odds are minus infinity are blank or don't exist, and break the chain.
+    and otherwise anywhere. Shots whose odds are minus infinity are blank or don't exist, and break the chain. Beyond
+    its ends lie shots of other places, or a photo would outrank a shot between two cuts for having no neighbours.
     """
+
+    def passed_on(belief: np.ndarray) -> np.ndarray:
+        return 2 * np.arctanh(stay * np.tanh(belief / 2))
+
     exists = odds > -np.inf
     joined = (np.diff(shots) == 1) & exists[1:] & exists[:-1]
-    own, total = np.maximum(odds, -MOST_AGAINST), np.zeros(len(odds))
-    for way in (slice(None), slice(None, None, -1)):
-        messages = np.zeros(len(odds))
+    own, total, elsewhere = np.maximum(odds, -MOST_AGAINST), np.zeros(len(odds)), np.zeros(1)
+    for _ in range(REACH):
+        elsewhere = passed_on(elsewhere - MOST_AGAINST)
+    for way in (slice(None), slice(None, None, -1)) if joined.any() else ():
+        messages = np.full(len(odds), elsewhere)
         for _ in range(REACH):
-            messages[1:] = joined[way] * 2 * np.arctanh(stay * np.tanh((own[way] + messages)[:-1] / 2))
+            messages[1:] = np.where(joined[way], passed_on((own[way] + messages)[:-1]), elsewhere)
         total += messages[way]
     return total
