@@ -16,7 +16,7 @@ from insearch.models.card_session import has_card
 from insearch.models.files import locate, one_line
 from insearch.models.runner import SAMPLE_SIDE
 from insearch.models.runtime import InferenceOptions, Runtime
-from insearch.native import features, graph, inverted, signed, vocabulary
+from insearch.native import dense, features, graph, inverted, signed, vocabulary
 from insearch.native.device import CPU, Device, SelfCheck, check_name, gpu, threads
 
 KERNELS: dict[str, SelfCheck] = {
@@ -24,6 +24,7 @@ KERNELS: dict[str, SelfCheck] = {
     "vocabulary": vocabulary.self_check,
     "inverted index": inverted.self_check,
     "signed index": signed.self_check,
+    "dense scan": dense.self_check,
     "graph": graph.self_check,
 }
 LIBRARIES = (

@@ -185,7 +185,10 @@ __global__ void __launch_bounds__(kTeams* kWarp)
   describe_region(Warp(), work[threadIdx.y], pyramid, regions[i].frame, magnification, results + i * dimensions);
 }
 
-size_t bytes_of(const Picture& picture) { return size_t(picture.width) * picture.height * picture.channels; }
+// To upload.
+size_t bytes_of(const Picture& picture) {
+  return picture.on_card ? 0 : size_t(picture.width) * picture.height * picture.channels;
+}
 
 // No two peaks of a level are neighbours.
 size_t most_keypoints(const Pyramid& pyramid) {
@@ -223,7 +226,7 @@ struct ScaleSpace::State {
     for (Item& item : items) {
       bytes -= bytes_of(item.picture), floats -= item.pyramid.size, peaks -= most_keypoints(item.pyramid);
       staging.upload(pixels.data() + bytes, item.picture.pixels, bytes_of(item.picture));
-      item.picture.pixels = pixels.data() + bytes;
+      if (!item.picture.on_card) item.picture.pixels = pixels.data() + bytes;
       item.pyramid.memory = planes.data() + floats;
       item.keypoints = keypoints.data() + peaks;
     }

@@ -5,7 +5,9 @@
 // its way to shared memory. Another kernel then picks each row's k best. Every cosine is summed in the order of the
 // dimensions, so it has the same bits from both sides.
 #include <algorithm>
+#include <cfloat>
 
+#include "card.h"
 #include "common/parallel.h"
 #include "graph/graph.h"
 #include "shortlist.cuh"
@@ -91,6 +93,26 @@ __global__ void __launch_bounds__(kThreads) select_neighbours(const float* band,
   shortlist.write(neighbours + int64_t(node) * k);
 }
 
+// A warp for each vector.
+template <class T>
+__global__ void normalise_rows(const T* vectors, int64_t dimensions, Units units, int* not_finite) {
+  const int64_t row = (int64_t(blockIdx.x) * kThreads + threadIdx.x) / kWarp, lane = threadIdx.x % kWarp;
+  if (row >= units.size) return;
+  const T* vector = vectors + row * dimensions;
+  const auto sum_of_squares = [&](double scale) {
+    double sum = 0;
+    for (int64_t i = lane; i < dimensions; i += kWarp) sum += (vector[i] * scale) * (vector[i] * scale);
+    for (int step = kWarp / 2; step; step /= 2) sum += __shfl_xor_sync(kAllLanes, sum, step);
+    return sum;
+  };
+  const double scale = rescaling(sum_of_squares(1)), squares = sum_of_squares(scale);
+  if (!(squares <= DBL_MAX)) *not_finite = 1;
+  const double inverse = squares > 0 ? 1 / sqrt(squares) : 0;
+  for (int64_t i = lane; i < units.stride; i += kWarp) {
+    units.row(row)[i] = i < dimensions ? float(vector[i] * scale * inverse) : 0;
+  }
+}
+
 // A warp for each node.
 __global__ void multiply_edges(const int64_t* starts, const int32_t* columns, const float* weights, int64_t nodes,
                                const double* in, double* out) {
@@ -127,27 +149,53 @@ class GpuMultiplier : public Multiplier {
   DeviceArray<float> weights_;
 };
 
-}  // namespace
-
-void find_neighbours(const Units& units, int64_t k, RankKey* neighbours) {
+// The units are on the card.
+void search(const Units& units, int64_t k, RankKey* neighbours) {
   const int64_t nodes = units.size, tiles = ceil_div(nodes, kTile), pitch = tiles * kTile, room = 2 * k + kOffered;
-  const int64_t rows = std::clamp<int64_t>(kBandBytes / (4 * pitch + 8 * room) / kTile, 1, tiles) * kTile;
-  const DeviceArray<float> values(units.values, nodes * units.stride), band(rows * pitch);
-  const DeviceArray<RankKey> scratch(rows * room), found(nodes * k);
-  for (int64_t first = 0; first < nodes; first += rows) {
-    const int64_t size = std::min(rows, nodes - first);
-    launch(multiply_band, dim3(tiles, ceil_div(size, kTile)), kThreads, 0, Units{nodes, units.stride, values.data()},
-           first, band.data());
-    launch(select_neighbours, size, kThreads, 0, band.data(), pitch, int(first), int(nodes), int(k), scratch.data(),
-           found.data());
-    synchronize();
-    check_interrupt();
-  }
+  const DeviceArray<RankKey> found(nodes * k);
+  shrinking(std::min(kBandBytes / (4 * pitch + 8 * room) / kTile, tiles), [&](int64_t band_tiles) {
+    const int64_t rows = band_tiles * kTile;
+    const DeviceArray<float> band(rows * pitch);
+    const DeviceArray<RankKey> scratch(rows * room);
+    for (int64_t first = 0; first < nodes; first += rows) {
+      const int64_t size = std::min(rows, nodes - first);
+      launch(multiply_band, dim3(tiles, ceil_div(size, kTile)), kThreads, 0, units, first, band.data());
+      launch(select_neighbours, size, kThreads, 0, band.data(), pitch, int(first), int(nodes), int(k), scratch.data(),
+             found.data());
+      synchronize();
+      check_interrupt();
+    }
+  });
   found.download(neighbours, found.size());
   parallel_for(nodes, 128, [&](int64_t begin, int64_t end) {
     for (int64_t node = begin; node < end; ++node) sort_keys(neighbours + node * k, k);
   });
 }
+
+}  // namespace
+
+void find_neighbours(const Units& units, int64_t k, RankKey* neighbours) {
+  const DeviceArray<float> values(units.values, units.size * units.stride);
+  search({units.size, units.stride, values.data()}, k, neighbours);
+}
+
+template <class T>
+void find_neighbours_in_place(const T* vectors, int64_t size, int64_t dimensions, int64_t k, RankKey* neighbours) {
+  const int64_t stride = Units::stride_for(dimensions);
+  const DeviceArray<float> values(size * stride);
+  const Units units{size, stride, values.data()};
+  DeviceArray<int> not_finite(1);
+  not_finite.fill_bytes(0);
+  launch(normalise_rows<T>, ceil_div(size * kWarp, kThreads), kThreads, 0, vectors, dimensions, units,
+         not_finite.data());
+  int found = 0;
+  not_finite.download(&found, 1);
+  require(!found, kNotFinite);
+  if (k) search(units, k, neighbours);
+}
+
+template void find_neighbours_in_place(const float*, int64_t, int64_t, int64_t, RankKey*);
+template void find_neighbours_in_place(const double*, int64_t, int64_t, int64_t, RankKey*);
 
 std::unique_ptr<Multiplier> make_multiplier(const Edges& edges) { return std::make_unique<GpuMultiplier>(edges); }
 

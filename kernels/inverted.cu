@@ -234,15 +234,20 @@ class GpuScorer : public Scorer {
   }
 
   void search(const Rows& queries, const Results& results) const override {
+    shrinking(std::min(queries.size, 4 * processors_), [&](int64_t most) { search_by(most, queries, results); });
+  }
+
+ private:
+  void search_by(int64_t most, const Rows& queries, const Results& results) const {
     const int64_t k = std::max<int64_t>(std::min(results.k, lists_.documents), 1);
     DeviceArray<int> damaged(1);
     damaged.fill_bytes(0);
     Chunk running, other;
-    weigh(queries, 0, k, running);
+    weigh(queries, 0, most, k, running);
     while (running.size) {
       const DeviceArray<RankKey> best = start(running, k, damaged.data());
       write(other, k, results);
-      weigh(queries, running.first + running.size, k, other);
+      weigh(queries, running.first + running.size, most, k, other);
       running.best.resize(best.size());
       best.download(running.best.data(), best.size());
       std::swap(running, other);
@@ -253,16 +258,15 @@ class GpuScorer : public Scorer {
     require(!found, kDamagedMessage);
   }
 
- private:
   int64_t capacity(int64_t k) const { return 2 * k + std::min(window_, lists_.documents); }
 
-  // Makes `chunk` the next queries: as many as keep the card busy and fit the scratch memory.
-  void weigh(const Rows& queries, int64_t first, int64_t k, Chunk& chunk) const {
+  // Makes `chunk` the next queries: up to `most`, as many as fit the scratch memory.
+  void weigh(const Rows& queries, int64_t first, int64_t most, int64_t k, Chunk& chunk) const {
     const int64_t* starts = queries.starts + first;
     const auto scratch = [&](int64_t size) {
       return 8 * ((starts[size] - starts[0]) * lists_.tiles() + size * capacity(k));
     };
-    int64_t size = std::min<int64_t>(queries.size - first, 4 * processors_);
+    int64_t size = std::min(queries.size - first, most);
     while (size > 1 && scratch(size) > kScratchBytes) size /= 2;
     chunk.first = first, chunk.size = size;
     chunk.terms.resize(starts[size] - starts[0]);

@@ -2,10 +2,26 @@
 #include "runtime.cuh"
 
 namespace insearch {
+namespace {
+
+struct Handover {
+  cudaStream_t stream;
+
+  Handover() { check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)); }
+  ~Handover() { cudaStreamDestroy(stream); }
+};
+
+cudaStream_t handover() {
+  thread_local const Handover own;
+  return own.stream;
+}
+
+}  // namespace
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next launch would report this error again
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory();
   throw DeviceError(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
@@ -28,5 +44,15 @@ std::string open_card() {
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
   return std::string(card.name) + ", " + std::to_string(card.totalGlobalMem >> 30) + " GiB";
 }
+
+uintptr_t handover_stream() {
+  int current = 0;
+  check(cudaGetDevice(&current));
+  if (current != 0)
+    throw DeviceError("card " + std::to_string(current) + " is current; make card 0 current for the call");
+  return reinterpret_cast<uintptr_t>(handover());
+}
+
+void await_handover() { check(cudaStreamSynchronize(handover())); }
 
 }  // namespace insearch

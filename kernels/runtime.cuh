@@ -15,6 +15,10 @@ namespace insearch {
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffffu;
 
+struct OutOfMemory : DeviceError {
+  OutOfMemory() : DeviceError("the card is out of memory; free some of it or use device cpu") {}
+};
+
 void check(cudaError_t status);  // throws DeviceError
 
 // All work of a host thread goes to that thread's stream, and a call waits for its work before it returns.
@@ -22,6 +26,19 @@ inline cudaStream_t stream() { return cudaStreamPerThread; }
 inline void synchronize() { check(cudaStreamSynchronize(stream())); }
 
 int device_attribute(cudaDeviceAttr attribute);
+
+// Calls work(batch), and again from the start with half the batch for as long as the card runs out of memory.
+template <class Work>
+void shrinking(int64_t batch, Work work) {
+  for (;; batch /= 2) {
+    try {
+      return work(batch > 1 ? batch : 1);
+    } catch (const OutOfMemory&) {
+      if (batch <= 1) throw;
+      synchronize();  // what the attempt held is free after this
+    }
+  }
+}
 
 // Device memory from the stream-ordered pool, which keeps what is freed for the next call.
 template <class T>

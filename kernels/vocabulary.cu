@@ -66,16 +66,20 @@ int shortlist_length(const Forest& forest, const Request& request) {
 
 void search_batch(const Forest& forest, const Request& request, Rows descriptors, int32_t* words, float* distances) {
   const int64_t count = descriptors.count, listed = shortlist_length(forest, request), results = count * request.k;
-  const DeviceArray<char> values(count * descriptors.row_bytes());
+  const DeviceArray<char> values(request.on_card ? 0 : count * descriptors.row_bytes());
   Staging staging;
   staging.upload(values.data(), descriptors.data, values.size());
-  descriptors.data = values.data();
+  if (!request.on_card) descriptors.data = values.data();
   const DeviceArray<int> shortlists = request.exact ? DeviceArray<int>() : descend(forest, request, descriptors);
   const DeviceArray<Key> keys(count * listed);
   const auto kernel = descriptors.bytes ? (forest.centroids.bytes ? measure<uint8_t, uint8_t> : measure<uint8_t, float>)
                                         : (forest.centroids.bytes ? measure<float, uint8_t> : measure<float, float>);
   launch_threads(kernel, count * listed * kSumLanes, forest, descriptors, Kept{shortlists.data(), int(listed)},
                  keys.data());
+  if (request.on_card) {
+    launch_threads(rank, count * kWarp, keys.data(), count, listed, request.k, words, distances);
+    return synchronize();
+  }
   const DeviceArray<int32_t> found_words(results);
   const DeviceArray<float> found_distances(results);
   launch_threads(rank, count * kWarp, keys.data(), count, listed, request.k, found_words.data(),
@@ -130,9 +134,11 @@ void Searcher::search(Rows descriptors, const Request& request, int32_t* words, 
   const int64_t budget = std::min<int64_t>(state_->card_bytes / 8 / thread_count(), kBatchBytes);
   const int64_t batch =
       std::min<int64_t>(budget / bytes_per_descriptor(forest, request, descriptors), kBatchDescriptors);
-  parallel_for(descriptors.count, batch, [&](int64_t begin, int64_t end) {
-    search_batch(forest, request, descriptors.slice(begin, end), words + begin * request.k,
-                 distances + begin * request.k);
+  shrinking(std::min(batch, descriptors.count), [&](int64_t size) {
+    parallel_for(descriptors.count, size, [&](int64_t begin, int64_t end) {
+      search_batch(forest, request, descriptors.slice(begin, end), words + begin * request.k,
+                   distances + begin * request.k);
+    });
   });
 }
 

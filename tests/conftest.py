@@ -1,6 +1,7 @@
 from pathlib import Path
 from types import SimpleNamespace
 
+import cards
 import pytest
 import scenes
 from PIL import Image
@@ -33,6 +34,17 @@ def device(request):
         CPU.module.set_simd(request.param)
         yield CPU
         CPU.module.set_simd(CPU.description)
+
+
+@pytest.fixture
+def shim():
+    """The shim's device, and its memory and streams to watch and limit."""
+    try:
+        device = gpu("_shim")
+    except DeviceError as error:
+        pytest.skip(str(error))
+    with cards.watching(device) as card:
+        yield card
 
 
 @pytest.fixture(scope="session", autouse=True)

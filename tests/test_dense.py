@@ -4,7 +4,6 @@ import pytest
 from insearch import Index, InputError
 from insearch.channels import dense
 from insearch.channels.dense import DenseReader, DenseWriter, unit
-from insearch.native.device import CPU
 from insearch.store.writer import writing
 
 
@@ -21,20 +20,16 @@ def add_file(writer, name, vectors):
     writer.finish_file(file, name, ())
 
 
-@pytest.mark.parametrize("level", CPU.module.simd_levels())
 @pytest.mark.parametrize(("dimensions", "count"), [(128, 1), (128, 6), (384, 4), (37, 9), (2, 0)])
-def test_cosines_are_numpys(writer, level, dimensions, count):
-    rng = np.random.default_rng(dimensions)
-    vectors, queries = rng.normal(size=(9000, dimensions)), 3 * rng.normal(size=(count, dimensions))
+def test_cosines_are_numpys(writer, device, dimensions, count):
+    rng, rows = np.random.default_rng(dimensions), 9000 if device.name == "cpu" else 700
+    vectors, queries = rng.normal(size=(rows, dimensions)), 3 * rng.normal(size=(count, dimensions))
     vectors[5] = 0
-    add_file(writer, "a", vectors[:8500])
-    add_file(writer, "b", vectors[8500:])
-    reader = DenseReader(writer.shelf("test"))
-    CPU.module.set_simd(level)
-    try:
-        cosines = reader.cosines(queries)
-    finally:
-        CPU.module.set_simd(CPU.description)
+    add_file(writer, "a", vectors[:-500])
+    add_file(writer, "b", vectors[-500:])
+    reader = DenseReader(writer.shelf("test"), device=device)
+    cosines = reader.cosines(queries)
+    np.testing.assert_array_equal(cosines, DenseReader(writer.shelf("test")).cosines(queries))
     stored = reader.vectors(np.arange(len(reader)))
     np.testing.assert_allclose(stored, unit(vectors), atol=0.005)
     np.testing.assert_allclose(cosines, stored @ queries.T, atol=0.005)

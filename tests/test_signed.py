@@ -3,7 +3,7 @@ import pytest
 
 from insearch import InputError, Probes, SignedIndex
 from insearch.native.arrayfile import load_arrays, save_arrays
-from insearch.native.signed import selective_kernel, sign
+from insearch.native.signed import SignedGroup, Signer, selective_kernel
 
 # documents, the most features in one, words, probes
 CASES = [
@@ -58,6 +58,36 @@ def test_scores_and_matches_follow_the_definition(device, case):
     assert len(matches.weights) == len(wanted)
 
 
+def test_a_group_is_its_indexes_one_after_another(device):
+    parts = [make(seed, *case[:3], 0)[0] for seed, case in enumerate(CASES)]
+    probes = make(9, 0, 0, 30, 60)[1]
+    group = SignedGroup([SignedIndex(*stored, device=device) for stored in parts])
+    lengths = np.concatenate([np.diff(stored[0]) for stored in parts])
+    words, signatures = (np.concatenate([stored[column] for stored in parts]) for column in (1, 2))
+    starts, rows = np.cumsum([0, *lengths]), np.concatenate([stored[3] for stored in parts])
+    wanted, scores = {}, np.zeros(len(lengths))
+    for (document, probe, feature), weight in pairs_by_definition((starts, words, signatures, rows), *probes).items():
+        wanted[document, probe, rows[feature]] = weight
+        scores[document] += weight
+    np.testing.assert_allclose(group.score(Probes(*probes)), scores, rtol=1e-4)
+
+    documents = np.random.default_rng(0).permutation(len(lengths))
+    matches = group.match(Probes(*probes), documents)
+    keys = zip(np.repeat(documents, np.diff(matches.starts)), matches.probes, matches.positions, strict=True)
+    assert dict(zip(keys, matches.weights, strict=True)) == pytest.approx(wanted, rel=1e-4)
+    asked, sets = [0, 0, 1, 7, 4999, 3, 2**32 - 1, 19], [set(part) for part in np.split(words, starts[1:-1])]
+    assert group.frequencies(asked).tolist() == [sum(word in one for one in sets) for word in asked]
+
+
+@pytest.mark.parametrize("name", ["word_starts", "feature_starts"])
+def test_damaged_starts_are_refused(device, name):
+    stored, probes = make(0, 30, 60, 20, 50)
+    arrays = dict(SignedIndex(*stored, device="cpu").arrays())
+    arrays[name][5] = 10**9
+    with pytest.raises(InputError, match="damaged"):
+        SignedIndex.from_arrays(arrays, device=device).match(Probes(*probes), np.arange(30))
+
+
 def test_features_and_frequencies_survive_a_file(tmp_path):
     stored, _ = make(0, 30, 60, 20, 0)
     starts, words, signatures, _ = stored
@@ -78,7 +108,8 @@ def test_signatures_are_the_signs_of_projected_residuals(device, count, dimensio
     words = random.integers(9, size=(count, 3), dtype=np.uint32)
     projection = random.integers(-4096, 4097, (128, dimensions), np.int16)
     signs = (descriptors[:, None].astype(int) - centroids[words]) @ projection.T > 0
-    np.testing.assert_array_equal(sign(descriptors, words, centroids, projection), np.packbits(signs, 2, "little"))
+    signatures = Signer(centroids, projection, device).sign(descriptors, words)
+    np.testing.assert_array_equal(signatures, np.packbits(signs, 2, "little"))
 
 
 def test_scores_do_not_depend_on_threads(use_threads):

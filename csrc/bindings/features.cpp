@@ -2,15 +2,27 @@
 
 #include <pybind11/stl.h>
 
-#include "bindings/bind.h"
+#include "bindings/card_array.h"
 
 namespace insearch::features {
 namespace {
 
-Picture as_picture(const Array<uint8_t>& array) {
-  require((array.ndim() == 2 || (array.ndim() == 3 && array.shape(2) == 3)) && array.size() > 0,
+template <class Length>
+Picture as_picture(const uint8_t* pixels, const Length* shape, size_t axes, bool on_card) {
+  require((axes == 2 || (axes == 3 && shape[2] == 3)) && shape[0] > 0 && shape[1] > 0,
           "a picture must have shape (height, width) or (height, width, 3)");
-  return {array.data(), int(array.shape(1)), int(array.shape(0)), array.ndim() == 2 ? 1 : 3};
+  return {pixels, int(shape[1]), int(shape[0]), axes == 2 ? 1 : 3, on_card};
+}
+
+// `given` is a CardArray or a NumPy array, and holds the pixels afterwards.
+Picture as_picture(py::object& given) {
+  if (py::isinstance<CardArray>(given)) {
+    const CardArray& array = *given.cast<const CardArray*>();
+    return as_picture(array.values<uint8_t>(), array.shape.data(), array.shape.size(), true);
+  }
+  const Array<uint8_t> array(given);
+  given = array;
+  return as_picture(array.data(), array.shape(), array.ndim(), false);
 }
 
 // The two arrays own `features` together, so nothing is copied while the GIL is held.
@@ -29,9 +41,9 @@ auto without_gil(Work work) {
   return work();
 }
 
-py::list extract_features(const std::vector<Array<uint8_t>>& arrays, const Options& options) {
+py::list extract_features(std::vector<py::object> arrays, const Options& options) {
   std::vector<Picture> pictures;
-  for (const Array<uint8_t>& array : arrays) pictures.push_back(as_picture(array));
+  for (py::object& array : arrays) pictures.push_back(as_picture(array));
   py::list results;
   for (Features& features : without_gil([&] { return extract(pictures, options); })) {
     results.append(as_arrays(std::move(features), options));
@@ -39,7 +51,7 @@ py::list extract_features(const std::vector<Array<uint8_t>>& arrays, const Optio
   return results;
 }
 
-py::tuple describe_frames(const Array<uint8_t>& array, const Array<float>& rows, bool orient, const Options& options) {
+py::tuple describe_frames(py::object array, const Array<float>& rows, bool orient, const Options& options) {
   require(rows.ndim() == 2 && rows.shape(1) == 6, "frames must have shape (n, 6)");
   const Picture picture = as_picture(array);
   const Frame* first = reinterpret_cast<const Frame*>(rows.data());

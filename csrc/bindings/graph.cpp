@@ -1,63 +1,51 @@
-#include "graph/graph.h"
+#include "bindings/graph.h"
 
-#include <optional>
-
-#include "bindings/bind.h"
 #include "graph/buffer.h"
 
 namespace insearch::graph {
 namespace {
 
-class Graph {
- public:
-  template <class T>
-  Graph(const Array<T>& vectors, int64_t k) {
-    require(vectors.ndim() == 2 && k >= 0 && k <= vectors.shape(0), "vectors must be a matrix of at least k rows");
-    const int64_t size = vectors.shape(0), dimensions = vectors.shape(1);
-    keys_ = Array<RankKey>({size, k});
-    py::gil_scoped_release released;
-    const int64_t stride = ceil_div(dimensions, Units::kLanes) * Units::kLanes;
+template <class T>
+std::unique_ptr<Graph> build(const Array<T>& vectors, int64_t k) {
+  require(vectors.ndim() == 2, "vectors must be a matrix");
+  const int64_t size = vectors.shape(0), dimensions = vectors.shape(1);
+  return std::make_unique<Graph>(size, k, [&](RankKey* keys) {
+    const int64_t stride = Units::stride_for(dimensions);
     const Buffer<float> values = allocate<float>(size * stride);
     const Units units{size, stride, values.get()};
     normalise(vectors.data(), dimensions, units);
-    if (k) find_neighbours(units, k, keys_.mutable_data());
-    edges_.emplace(keys_.data(), size, k);
-    multiplier_ = make_multiplier(*edges_);
-  }
+    if (k) find_neighbours(units, k, keys);
+  });
+}
 
-  py::tuple neighbours() const {
-    Array<int64_t> nodes({keys_.shape(0), keys_.shape(1)});
-    Array<float> cosines({keys_.shape(0), keys_.shape(1)});
-    std::transform(keys_.data(), keys_.data() + keys_.size(), nodes.mutable_data(), item_of);
-    std::transform(keys_.data(), keys_.data() + keys_.size(), cosines.mutable_data(), score_of);
-    return py::make_tuple(nodes, cosines);
-  }
+py::tuple neighbours(const Graph& graph) {
+  const Array<RankKey>& keys = graph.keys;
+  Array<int64_t> nodes({keys.shape(0), keys.shape(1)});
+  Array<float> cosines({keys.shape(0), keys.shape(1)});
+  std::transform(keys.data(), keys.data() + keys.size(), nodes.mutable_data(), item_of);
+  std::transform(keys.data(), keys.data() + keys.size(), cosines.mutable_data(), score_of);
+  return py::make_tuple(nodes, cosines);
+}
 
-  py::tuple edges() const {
-    const auto copy = [](const auto& values) { return py::array(values.size(), values.data()); };
-    return py::make_tuple(copy(edges_->weights), copy(edges_->columns), copy(edges_->starts));
-  }
+py::tuple edges(const Graph& graph) {
+  const auto copy = [](const auto& values) { return py::array(values.size(), values.data()); };
+  return py::make_tuple(copy(graph.edges->weights), copy(graph.edges->columns), copy(graph.edges->starts));
+}
 
-  Array<double> multiply(const Array<double>& in) const {
-    require(in.size() == edges_->nodes(), "there must be one value for each node");
-    Array<double> out(in.size());
-    py::gil_scoped_release(), multiplier_->multiply(in.data(), out.mutable_data());
-    return out;
-  }
-
- private:
-  Array<RankKey> keys_;
-  std::optional<Edges> edges_;
-  std::unique_ptr<Multiplier> multiplier_;
-};
+Array<double> multiply(const Graph& graph, const Array<double>& in) {
+  require(in.size() == graph.edges->nodes(), "there must be one value for each node");
+  Array<double> out(in.size());
+  py::gil_scoped_release(), graph.multiplier->multiply(in.data(), out.mutable_data());
+  return out;
+}
 
 const Binding binding([](py::module_& module) {
   py::class_<Graph>(module, "Graph", py::module_local())
-      .def(py::init<const Array<float>&, int64_t>())
-      .def(py::init<const Array<double>&, int64_t>())
-      .def("neighbours", &Graph::neighbours)
-      .def("edges", &Graph::edges)
-      .def("multiply", &Graph::multiply);
+      .def(py::init(&build<float>))
+      .def(py::init(&build<double>))
+      .def("neighbours", neighbours)
+      .def("edges", edges)
+      .def("multiply", multiply);
 });
 
 }  // namespace

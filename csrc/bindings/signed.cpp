@@ -1,84 +1,95 @@
-#include "signed/signed.h"
+#include <pybind11/stl.h>
 
 #include "bindings/bind.h"
-#include "common/parallel.h"
+#include "signed/group.h"
 
 namespace insearch {
 namespace {
-
-constexpr const char* kDamaged = "the postings are damaged";
 
 const Signature* as_signatures(const Array<uint64_t>& array, int64_t count) {
   require(array.size() == 2 * count, "each signature must have 128 bits");
   return reinterpret_cast<const Signature*>(array.data());
 }
 
-// ranges is (2, n): the first posting of each probe's word, and the one after its last.
-Probes as_probes(const SignedScorer& scorer, const Array<uint32_t>& ranges, const Array<uint64_t>& signatures,
-                 const Array<float>& weights, const Array<float>& kernel) {
-  const int64_t size = weights.size();
-  require(ranges.size() == 2 * size && kernel.size() == kSignatureBits + 1, "the probes' arrays differ in length");
-  const Probes probes{ranges.data(), ranges.data() + size, as_signatures(signatures, size), weights.data(), size};
-  for (int64_t i = 0; i < size; ++i) {
-    require(probes.begins[i] <= probes.ends[i] && probes.ends[i] <= scorer.postings.size, kDamaged);
-  }
-  return probes;
+// The segment points into the arrays of `arrays`, which docs/format.md describes.
+SignedSegment segment_of(const py::dict& arrays) {
+  const auto named = [&](const char* name, auto type) {
+    using Wanted = Array<decltype(type)>;
+    require(arrays.contains(name) && py::isinstance<Wanted>(arrays[name]), kDamagedPostings);
+    return py::reinterpret_borrow<Wanted>(arrays[name]);
+  };
+  const auto numbers = [&](const char* name) { return named(name, uint32_t()); };
+  const Array<uint32_t> words = numbers("words"), starts = numbers("word_starts"), frequencies = numbers("frequencies");
+  const Array<uint32_t> bounds = numbers("feature_starts"), features = numbers("feature_postings");
+  const Array<uint32_t> positions = numbers("positions");
+  const Array<uint16_t> documents = named("posting_documents", uint16_t());
+  const int64_t slots = words.size() - 1, size = documents.size();  // the last word is a sentinel
+  require(slots >= 0 && starts.size() > slots && frequencies.size() >= slots && bounds.size() >= 1 &&
+              bounds.size() <= INT32_MAX && features.size() == size && positions.size() == size,
+          kDamagedPostings);
+  return {{words.data(), starts.data(), frequencies.data(), slots},
+          {documents.data(), as_signatures(named("signatures", uint64_t()), size), size, int(bounds.size() - 1)},
+          bounds.data(),
+          features.data(),
+          positions.data(),
+          nullptr};
 }
 
-Array<float> score(const SignedScorer& scorer, const Array<uint32_t>& ranges, const Array<uint64_t>& signatures,
+Query query_of(const Array<uint32_t>& words, const Array<uint64_t>& signatures, const Array<float>& weights,
+               const Array<float>& kernel) {
+  require(weights.size() == words.size() && words.size() <= INT32_MAX && kernel.size() == kSignatureBits + 1,
+          "the probes' arrays differ in length");
+  return {{words.data(), words.size()}, as_signatures(signatures, words.size()), weights.data(), kernel.data()};
+}
+
+Array<float> score(const SignedGroup& group, const Array<uint32_t>& words, const Array<uint64_t>& signatures,
                    const Array<float>& weights, const Array<float>& kernel) {
-  const Probes probes = as_probes(scorer, ranges, signatures, weights, kernel);
-  Array<float> scores(scorer.postings.document_count);
-  {
-    py::gil_scoped_release released;
-    scorer.score(probes, kernel.data(), scores.mutable_data());
-  }
+  const Query query = query_of(words, signatures, weights, kernel);
+  Array<float> scores(group.documents());
+  py::gil_scoped_release(), group.score(query, scores.mutable_data());
   return scores;
 }
 
-py::tuple match(const SignedScorer& scorer, const Array<uint32_t>& ranges, const Array<uint64_t>& signatures,
-                const Array<float>& weights, const Array<float>& kernel, const Array<uint32_t>& features,
-                const Array<uint32_t>& firsts, const Array<uint32_t>& lasts) {
-  const Probes probes = as_probes(scorer, ranges, signatures, weights, kernel);
-  require(firsts.size() == lasts.size(), "the documents' arrays differ in length");
-  std::vector<std::vector<Match>> found(firsts.size());
-  {
-    py::gil_scoped_release released;
-    const Pairer pairer(scorer.postings, probes, kernel.data());
-    parallel_for(firsts.size(), 4, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        require(lasts.data()[i] <= features.size(), kDamaged);
-        found[i] = pairer.pair(features.data(), firsts.data()[i], lasts.data()[i]);
-      }
-    });
-  }
+Array<int64_t> frequencies(const SignedGroup& group, const Array<uint32_t>& words) {
+  Array<int64_t> totals(words.size());
+  py::gil_scoped_release(), group.count({words.data(), words.size()}, totals.mutable_data());
+  return totals;
+}
+
+py::tuple match(const SignedGroup& group, const Array<uint32_t>& words, const Array<uint64_t>& signatures,
+                const Array<float>& weights, const Array<float>& kernel, const Array<uint32_t>& documents) {
+  const Query query = query_of(words, signatures, weights, kernel);
+  const auto found = (py::gil_scoped_release(), group.match(query, documents.data(), documents.size()));
   Array<int64_t> starts(found.size() + 1);
   int64_t* start = starts.mutable_data();
   start[0] = 0;
   for (size_t i = 0; i < found.size(); ++i) start[i + 1] = start[i] + found[i].size();
-  Array<int64_t> probe(start[found.size()]), feature(probe.size());
+  Array<int64_t> probe(start[found.size()]);
+  Array<uint32_t> position(probe.size());
   Array<float> weight(probe.size());
-  int64_t *next_probe = probe.mutable_data(), *next_feature = feature.mutable_data();
+  int64_t* next_probe = probe.mutable_data();
+  uint32_t* next_position = position.mutable_data();
   float* next_weight = weight.mutable_data();
-  for (const auto& matches : found) {
-    for (const Match& one : matches)
-      *next_probe++ = one.probe, *next_feature++ = one.feature, *next_weight++ = one.weight;
+  for (const auto& pairs : found) {
+    for (const Pair& one : pairs)
+      *next_probe++ = one.probe, *next_position++ = one.position, *next_weight++ = one.weight;
   }
-  return py::make_tuple(starts, probe, feature, weight);
+  return py::make_tuple(starts, probe, position, weight);
 }
 
 const Binding binding([](py::module_& module) {
-  py::class_<SignedScorer>(module, "SignedScorer", py::module_local())
-      .def(py::init([](const Array<uint16_t>& documents, const Array<uint64_t>& signatures, int document_count) {
-             require(document_count >= 0, kDamaged);
-             const SignedPostings postings{documents.data(), as_signatures(signatures, documents.size()),
-                                           documents.size(), document_count};
+  py::class_<SignedSegment>(module, "SignedSegment", py::module_local())
+      .def(py::init(&segment_of), py::keep_alive<1, 2>());
+  py::class_<SignedGroup>(module, "SignedGroup", py::module_local())
+      .def(py::init([](const std::vector<SignedSegment*>& segments) {
              py::gil_scoped_release released;
-             return std::make_unique<SignedScorer>(postings);
+             return make_group(segments);
            }),
-           py::arg().noconvert(), py::arg().noconvert(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
+           py::keep_alive<1, 2>())
       .def("score", score)
-      .def("match", match);
+      .def("frequencies", frequencies)
+      .def("match", match)
+      .def_property_readonly("resident", &SignedGroup::resident);
 });
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "bindings/card_array.h"
+
 namespace insearch::vocabulary {
 namespace {
 
@@ -25,16 +27,34 @@ class BoundForest {
     searcher_ = std::make_unique<Searcher>(forest_);
   }
 
-  // `beams` has (least, most, reach) for each level, or is empty for an exact search.
-  void search(const py::array& descriptors, const std::vector<std::array<int, 3>>& beams, Array<int32_t> words,
-              Array<float> distances) const {
+  // (least, most, reach) for each level, or none for an exact search.
+  using Beams = std::vector<std::array<int, 3>>;
+
+  void search(const py::array& descriptors, const Beams& beams, Array<int32_t> words, Array<float> distances) const {
     const Rows rows = rows_of(descriptors);
-    require(rows.dims == forest_.centroids.dims, "descriptors and centroids differ in length");
-    require(words.ndim() == 2 && words.shape(0) == rows.count && words.shape(1) >= 1 &&
-                words.shape(1) <= forest_.centroids.count && distances.size() == words.size(),
-            "the results have the wrong shape");
+    require(words.ndim() == 2 && words.shape(0) == rows.count && distances.size() == words.size(), kWrongResults);
+    run(rows, request_of(words.shape(1), beams), words.mutable_data(), distances.mutable_data());
+  }
+
+  void search_in_place(const CardArray& descriptors, const Beams& beams, const CardArray& words,
+                       const CardArray& distances) const {
+    const std::vector<int64_t>& shape = descriptors.shape;
+    require(shape.size() == 2 && shape[1] <= kMaxDims && (descriptors.holds<uint8_t>() || descriptors.holds<float>()),
+            "vectors must be a matrix of uint8 or float32");
+    require(words.shape.size() == 2 && words.shape[0] == shape[0] && distances.shape == words.shape, kWrongResults);
+    Request request = request_of(words.shape[1], beams);
+    request.on_card = true;
+    run({descriptors.data, descriptors.holds<uint8_t>(), shape[0], int(shape[1])}, request, words.values<int32_t>(),
+        distances.values<float>());
+  }
+
+ private:
+  static constexpr const char* kWrongResults = "the results have the wrong shape";
+
+  Request request_of(int64_t k, const Beams& beams) const {
+    require(k >= 1 && k <= forest_.centroids.count, kWrongResults);
     require(beams.empty() || int(beams.size()) == forest_.depth, "each level needs a beam");
-    Request request{int(words.shape(1)), beams.empty(), {}};
+    Request request{int(k), beams.empty(), {}};
     for (int level = 0, parents = 1; level < int(beams.size()); ++level) {
       const auto [least, most, reach] = beams[level];
       require(least >= 1 && (level + 1 == forest_.depth ? least <= most : least == most) &&
@@ -43,13 +63,15 @@ class BoundForest {
       request.beams[level] = {least, most, reach};
       parents = most;
     }
-    int32_t* words_out = words.mutable_data();
-    float* distances_out = distances.mutable_data();
-    py::gil_scoped_release released;
-    searcher_->search(rows, request, words_out, distances_out);
+    return request;
   }
 
- private:
+  void run(const Rows& rows, const Request& request, int32_t* words, float* distances) const {
+    require(rows.dims == forest_.centroids.dims, "descriptors and centroids differ in length");
+    py::gil_scoped_release released;
+    searcher_->search(rows, request, words, distances);
+  }
+
   std::vector<py::array> arrays_;
   Forest forest_{};
   std::unique_ptr<Searcher> searcher_;
@@ -60,7 +82,8 @@ const Binding binding([](py::module_& module) {
       .def(py::init<py::array, Array<float>, Array<int16_t>, float, const std::vector<int>&, Array<int8_t>,
                     Array<uint16_t>, Array<int32_t>>())
       .def("search", &BoundForest::search, py::arg("descriptors"), py::arg("beams"), py::arg("words").noconvert(),
-           py::arg("distances").noconvert());
+           py::arg("distances").noconvert())
+      .def("search_in_place", &BoundForest::search_in_place);
 });
 
 }  // namespace

@@ -1,41 +1,19 @@
 #include "dense/scan.h"
 
 #include <algorithm>
-#include <cmath>
-#include <vector>
 
 #include "common/parallel.h"
-#include "common/require.h"
 #include "common/simd.h"
 
 namespace insearch {
 namespace {
 
-// A query's length once rounded. A row is at most 128 * sqrt(kMostDenseDimensions) long, so sums fit in 32 bits.
-constexpr double kLength = 32000;
 constexpr int kBlockBytes = 16 << 10;  // of rows, which stay in the first-level cache while the queries take turns
-
-struct Queries {
-  std::vector<int16_t> codes;
-  std::vector<float> scales;
-};
-
-Queries rounded(const float* values, int count, int dimensions) {
-  Queries queries;
-  for (int query = 0; query < count; ++query, values += dimensions) {
-    double squares = 0;
-    for (int i = 0; i < dimensions; ++i) squares += double(values[i]) * values[i];
-    require(std::isfinite(squares), "a query holds NaN or infinity");
-    const double scale = squares > 0 ? std::sqrt(squares) / kLength : 1;
-    for (int i = 0; i < dimensions; ++i) queries.codes.push_back(int16_t(std::lrint(values[i] / scale)));
-    queries.scales.push_back(float(scale));
-  }
-  return queries;
-}
 
 // kGroup queries share the widening of each row. A fixed length lets the compiler unroll the sums.
 template <int kGroup, int kFixed>
-void scan_group(const DenseRows& rows, int64_t begin, int64_t end, const Queries& queries, int first, float* products) {
+void scan_group(const DenseRows& rows, int64_t begin, int64_t end, const DenseQueries& queries, int first,
+                float* products) {
   const int length = kFixed ? kFixed : rows.dimensions;
   const int64_t stride = int64_t(queries.scales.size());
   const int16_t* group = queries.codes.data() + int64_t(first) * length;
@@ -52,17 +30,14 @@ void scan_group(const DenseRows& rows, int64_t begin, int64_t end, const Queries
 }
 
 template <int kFixed>
-void scan_block(const DenseRows& rows, int64_t begin, int64_t end, const Queries& queries, float* products) {
+void scan_block(const DenseRows& rows, int64_t begin, int64_t end, const DenseQueries& queries, float* products) {
   const int count = int(queries.scales.size());
   int first = 0;
   for (; first + 4 <= count; first += 4) scan_group<4, kFixed>(rows, begin, end, queries, first, products);
   for (; first < count; ++first) scan_group<1, kFixed>(rows, begin, end, queries, first, products);
 }
 
-}  // namespace
-
-void dense_scan(const DenseRows& rows, const float* values, int query_count, float* products) {
-  const Queries queries = rounded(values, query_count, rows.dimensions);
+void scan_rows(const DenseRows& rows, const DenseQueries& queries, float* products) {
   const int64_t block = std::max(kBlockBytes / rows.dimensions, 1);
   parallel_for(rows.count, 64 * block, [&](int64_t begin, int64_t end) {
     vectorised([&] {
@@ -75,6 +50,19 @@ void dense_scan(const DenseRows& rows, const float* values, int query_count, flo
       }
     });
   });
+}
+
+}  // namespace
+
+DenseTable::DenseTable(const std::vector<DenseSegment*>& segments) {
+  for (const DenseSegment* segment : segments) parts.push_back(*segment);
+}
+
+void DenseTable::scan(const DenseQueries& queries, float* products) const {
+  for (const DenseSegment& part : parts) {
+    scan_rows(part.rows, queries, products);
+    products += part.rows.count * queries.scales.size();
+  }
 }
 
 }  // namespace insearch

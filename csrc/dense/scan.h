@@ -6,8 +6,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 namespace insearch {
+
+class CardCopy;
 
 constexpr int kMostDenseDimensions = 1 << 16;
 
@@ -18,7 +22,25 @@ struct DenseRows {
   int dimensions;
 };
 
-// `queries` is (query_count, dimensions) and finite; `products` is (rows.count, query_count).
-void dense_scan(const DenseRows& rows, const float* queries, int query_count, float* products);
+struct DenseSegment {
+  DenseRows rows;                        // the host's, which must outlive it
+  std::shared_ptr<const CardCopy> copy;  // once a table has found room for it
+};
+
+struct DenseQueries {
+  DenseQueries(const float* values, int count, int dimensions);
+
+  std::vector<int16_t> codes;
+  std::vector<float> scales;
+};
+
+// The rows of several segments, one below the other. The CPU and the GPU each implement this.
+struct DenseTable {
+  explicit DenseTable(const std::vector<DenseSegment*>& segments);
+  // `products` is (rows, queries).
+  void scan(const DenseQueries& queries, float* products) const;
+
+  std::vector<DenseSegment> parts;
+};
 
 }  // namespace insearch

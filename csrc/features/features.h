@@ -16,6 +16,7 @@ namespace insearch::features {
 struct Picture {
   const uint8_t* pixels;
   int width, height, channels;
+  bool on_card = false;
 };
 
 // The fields of FeatureOptions in features.py.

@@ -15,8 +15,14 @@ struct Units {
   int64_t size, stride;
   float* values;
 
+  static int64_t stride_for(int64_t dimensions) { return ceil_div(dimensions, kLanes) * kLanes; }
   INSEARCH_HD float* row(int64_t i) const { return values + i * stride; }
 };
+
+constexpr const char* kNotFinite = "vectors holds NaN or infinity";
+
+// What to multiply a vector by before its squares are summed again, if their sum has left the range of doubles.
+INSEARCH_HD double rescaling(double squares) { return squares < 0x1p-900 ? 0x1p600 : squares > 0x1p900 ? 0x1p-600 : 1; }
 
 template <class T>
 void normalise(const T* vectors, int64_t dimensions, const Units& units);

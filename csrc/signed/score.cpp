@@ -2,7 +2,7 @@
 
 #include "common/parallel.h"
 #include "common/simd.h"
-#include "signed/signed.h"
+#include "signed/group.h"
 
 namespace insearch {
 namespace {
@@ -29,15 +29,8 @@ void score_probes(const SignedPostings& postings, const Probes& probes, int64_t 
   }
 }
 
-}  // namespace
-
-struct SignedScorer::Resident {};
-
-SignedScorer::SignedScorer(const SignedPostings& postings) : postings(postings) {}
-SignedScorer::~SignedScorer() = default;
-
 // The probes are cut into parts by the amount of work alone, so that the sums don't depend on the number of threads.
-void SignedScorer::score(const Probes& probes, const float* kernel, float* scores) const {
+void score_segment(const SignedPostings& postings, const Probes& probes, const float* kernel, float* scores) {
   int64_t work = 0;
   for (int64_t probe = 0; probe < probes.size; ++probe) work += probes.ends[probe] - probes.begins[probe];
   const int64_t parts = std::clamp<int64_t>(work / kPostingsPerPart, 1, kMostParts);
@@ -53,6 +46,28 @@ void SignedScorer::score(const Probes& probes, const float* kernel, float* score
   for (int64_t part = 0; part < parts; ++part) {
     for (int64_t document = 0; document < documents; ++document) scores[document] += sums[part * documents + document];
   }
+}
+
+class CpuGroup : public SignedGroup {
+ public:
+  explicit CpuGroup(const std::vector<SignedSegment*>& segments) {
+    for (const SignedSegment* segment : segments) add(*segment);
+  }
+
+  void score(const Query& query, float* scores) const override {
+    for_each(segments_.size(), [&](int64_t i) {
+      std::vector<Range> ranges(query.words.size);
+      segments_[i].locate(query.words, ranges.data());
+      const LocatedProbes located(query, ranges.data());
+      score_segment(segments_[i].postings, located.probes(), query.kernel, scores + first_documents_[i]);
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<SignedGroup> make_group(const std::vector<SignedSegment*>& segments) {
+  return std::make_unique<CpuGroup>(segments);
 }
 
 }  // namespace insearch

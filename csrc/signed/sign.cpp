@@ -27,8 +27,15 @@ void sign_residual(const int16_t* residual, const int16_t* projection, int dimen
 
 }  // namespace
 
-void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, const uint8_t* origins,
-          const int16_t* projection, int dimensions, uint8_t* signatures) {
+struct Signer::Resident {};
+
+Signer::Signer(const Projection& projection) : projection(projection) {}
+Signer::~Signer() = default;
+
+void Signer::sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, uint8_t* signatures) const {
+  const uint8_t* origins = projection.origins;
+  const int16_t* weights = projection.weights;
+  const int dimensions = projection.dimensions;
   parallel_for(count * k, 512, [&](int64_t begin, int64_t end) {
     vectorised([=] {
       alignas(64) int16_t residual[kMostSignedDimensions];
@@ -38,9 +45,9 @@ void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int 
                       *origin = origins + int64_t(words[at]) * dimensions;
         for (int i = 0; i < dimensions; ++i) residual[i] = int16_t(descriptor[i] - origin[i]);
         if (dimensions == 128) {
-          sign_residual<128>(residual, projection, dimensions, signatures + at * kBytes);
+          sign_residual<128>(residual, weights, dimensions, signatures + at * kBytes);
         } else {
-          sign_residual<0>(residual, projection, dimensions, signatures + at * kBytes);
+          sign_residual<0>(residual, weights, dimensions, signatures + at * kBytes);
         }
       }
     });

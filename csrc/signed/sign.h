@@ -3,13 +3,32 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 namespace insearch {
 
 constexpr int kMostSignedDimensions = 1024;  // with projections within 2^12, a sum fits 32 bits
 
-// projection is (kSignatureBits, dimensions); each of `count` descriptors has `k` words, and 16 bytes out for each.
-void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, const uint8_t* origins,
-          const int16_t* projection, int dimensions, uint8_t* signatures);
+struct Projection {
+  const uint8_t* origins;  // [words][dimensions]
+  const int16_t* weights;  // [kSignatureBits][dimensions]
+  int64_t words;
+  int dimensions;
+};
+
+// Holds the projection where its device can read it. The host's arrays must outlive it.
+class Signer {
+ public:
+  explicit Signer(const Projection& projection);
+  ~Signer();
+  // Each of `count` descriptors has `k` words, and 16 bytes out for each.
+  void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, uint8_t* signatures) const;
+
+  const Projection projection;
+
+ private:
+  struct Resident;
+  std::unique_ptr<Resident> resident_;
+};
 
 }  // namespace insearch

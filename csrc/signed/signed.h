@@ -60,21 +60,6 @@ INSEARCH_HD float score_run(const SignedPostings& postings, Signature signature,
   return matches > 1 ? sum / sqrtf(matches) : sum;
 }
 
-// Holds the postings where its device can read them. The host's arrays must outlive it.
-class SignedScorer {
- public:
-  explicit SignedScorer(const SignedPostings& postings);
-  ~SignedScorer();
-  // kernel[kSignatureBits + 1] is not negative; scores[document_count] is overwritten.
-  void score(const Probes& probes, const float* kernel, float* scores) const;
-
-  const SignedPostings postings;
-
- private:
-  struct Resident;
-  std::unique_ptr<Resident> resident_;
-};
-
 struct Match {
   int32_t probe;
   uint32_t feature;

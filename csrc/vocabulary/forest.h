@@ -120,6 +120,7 @@ struct Request {
   int k;
   bool exact;  // measure every word, and ignore the beams
   Beam beams[kMaxLevels];
+  bool on_card = false;  // the descriptors and the results are
 };
 
 // Keeps pointers into the forest's arrays, or a copy of them on the card.

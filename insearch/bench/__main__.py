@@ -19,7 +19,7 @@ from insearch.cli.console import run_app, show, show_json, show_table, tell
 from insearch.errors import InputError
 from insearch.native.device import CPU, Device, choose, threads
 
-SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "shots", "indexing")
+SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "query", "shots", "indexing")
 
 
 @click.command(epilog=f"The suites are {', '.join(SUITES)}; the default is all.")

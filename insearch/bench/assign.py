@@ -10,7 +10,15 @@ import numpy as np
 
 from insearch.bench.descriptors import descriptors
 from insearch.bench.measure import Row, Settings, timed
-from insearch.bench.neighbours import Search, Truth, exact_search, faiss_peers, flann_search, least_setting
+from insearch.bench.neighbours import (
+    Search,
+    Truth,
+    exact_search,
+    faiss_has_card,
+    faiss_peers,
+    flann_search,
+    least_setting,
+)
 from insearch.native.vocabulary import Vocabulary
 
 PICTURE = 1500
@@ -63,13 +71,17 @@ def run(settings: Settings) -> Iterator[Row]:
         yield work.bulk("insearch", ours, 50 * queries if on_gpu else queries, size)
         pictures = [work.picture("insearch, from a mapped file", ours, size)]
 
+    with_card = on_gpu and faiss_has_card()
     try:
-        for peer in faiss_peers(work.truth, recall, data.queries[: queries // 20]):
-            yield work.bulk(peer.name, peer.search(), queries // 5)
+        for peer in faiss_peers(work.truth, recall, data.queries[: queries // 20], with_card):
+            yield work.bulk(peer.name, peer.search(), queries if with_card else queries // 5)
             pictures.append(work.picture(peer.name, peer.search()))
     except ImportError:
         yield work.bulk("faiss", None, note="not installed")
-    yield _flann(replace(work, truth=Truth(centroids, work.truth.descriptors[::3], exact)), recall)  # it is slow
+    if on_gpu and not with_card:
+        yield work.bulk("faiss-gpu", None, note="not installed")
+    if not on_gpu:
+        yield _flann(replace(work, truth=Truth(centroids, work.truth.descriptors[::3], exact)), recall)  # it is slow
     yield work.bulk(exact_name, exact, queries // (2 if on_gpu else 200))
     yield from pictures
 

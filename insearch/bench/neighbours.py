@@ -1,6 +1,7 @@
 """The peers' nearest-neighbour searches, and the sweep that finds their fastest settings at a given recall."""
 
 import functools
+import importlib
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -94,60 +95,82 @@ class FaissPeer:
     parameters: str
     seconds_to_add: float
     seconds_each: float
+    on_card: bool = False
 
     @property
     def name(self) -> str:
-        return f"faiss {self.factory} {self.parameters}"
+        return f"faiss{'-gpu' if self.on_card else ''} {self.factory} {self.parameters}".strip()
 
     def search(self) -> Search:
-        return _faiss_search(self.index, self.parameters)
+        return _faiss_search(self.index, self.on_card, self.parameters)
 
 
-def _faiss_search(index: Any, parameters: str) -> Search:
-    import faiss
-
-    space: Any = faiss.ParameterSpace()  # its type stub lacks the form that takes text
-    space.set_index_parameters(index, parameters)
+def _faiss_search(index: Any, on_card: bool, parameters: str) -> Search:
+    faiss: Any = importlib.import_module("faiss")  # its type stubs lack the GPU, and the form that takes text
+    if parameters:
+        (faiss.GpuParameterSpace() if on_card else faiss.ParameterSpace()).set_index_parameters(index, parameters)
     return lambda descriptors: index.search(descriptors.astype(np.float32), 1)[1][:, 0]
 
 
-def faiss_factories(words: int) -> list[str]:
+def faiss_has_card() -> bool:
+    try:
+        faiss = importlib.import_module("faiss")
+    except ImportError:
+        return False
+    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+
+
+def faiss_factories(words: int, on_card: bool) -> list[str]:
     lists = 2 ** round(math.log2(4 * math.sqrt(words)))
+    if on_card:
+        return ["Flat", f"IVF{lists},Flat", f"IVF{lists},SQ8"]
     for_many_words = [f"PCAR64,IVF{lists},PQ32x4fs,RFlat", "HNSW16"]
     return [f"IVF{lists},PQ64x4fs,RFlat", *(for_many_words if words > 10_000 else [])]
 
 
-def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray) -> Iterator[FaissPeer]:
-    """The best setting of each kind of index that can reach `recall`. Raises ImportError without faiss."""
-    import faiss
+def _trained_index(factory: str, centroids: np.ndarray, on_card: bool) -> Any:
+    faiss: Any = importlib.import_module("faiss")
+    index, sample = faiss.index_factory(centroids.shape[1], factory), None
+    if inverted := faiss.try_extract_index_ivf(index):
+        inverted.cp.min_points_per_centroid = 1
+        sample = centroids[:: max(len(centroids) // (24 * inverted.nlist), 1)]
+    if on_card:
+        options = faiss.GpuMultipleClonerOptions()
+        options.useFloat16 = factory == "Flat"  # which holds uint8 values exactly
+        index = faiss.index_cpu_to_all_gpus(index, options, ngpu=1)
+    if sample is not None:
+        index.train(sample)
+    return index
 
-    faiss.omp_set_num_threads(threads())
+
+def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray, on_card: bool) -> Iterator[FaissPeer]:
+    """The best setting of each kind of index that can reach `recall`. Raises ImportError without faiss."""
+    importlib.import_module("faiss").omp_set_num_threads(threads())
     centroids = truth.centroids.astype(np.float32)
-    for factory in faiss_factories(len(centroids)):
-        index = faiss.index_factory(centroids.shape[1], factory)
-        if inverted := faiss.try_extract_index_ivf(index):
-            inverted.cp.min_points_per_centroid = 1
-            index.train(centroids[:: max(len(centroids) // (24 * inverted.nlist), 1)])
+    for factory in faiss_factories(len(centroids), on_card):
+        index = _trained_index(factory, centroids, on_card)
         start = time.perf_counter()
         index.add(centroids)
         seconds_to_add = time.perf_counter() - start
-        timings = []
-        for parameters in _faiss_settings(index, factory, truth, recall):
-            search, start = _faiss_search(index, parameters), time.perf_counter()
+        timings, search_with = [], functools.partial(_faiss_search, index, on_card)
+        for parameters in _faiss_settings(search_with, factory, truth, recall):
+            search, start = search_with(parameters), time.perf_counter()
             search(timed_on)
             timings.append(((time.perf_counter() - start) / len(timed_on), parameters))
         if timings:
-            yield FaissPeer(factory, index, min(timings)[1], seconds_to_add, min(timings)[0])
+            yield FaissPeer(factory, index, min(timings)[1], seconds_to_add, min(timings)[0], on_card)
 
 
-def _faiss_settings(index: Any, factory: str, truth: Truth, recall: float) -> Iterator[str]:
+def _faiss_settings(search_with: Callable[[str], Search], factory: str, truth: Truth, recall: float) -> Iterator[str]:
     """For each depth of re-ranking, the narrowest search that reaches `recall`."""
 
     def search_at(template: str, width: int) -> Search:
-        return _faiss_search(index, template.format(width))
+        return search_with(template.format(width))
 
-    reranked = [f"k_factor_rf={depth},nprobe={{}}" for depth in (10, 20, 40, 80)]
-    templates = ["efSearch={}"] if factory.startswith("HNSW") else reranked
+    if factory.endswith("RFlat"):
+        templates = [f"k_factor_rf={depth},nprobe={{}}" for depth in (10, 20, 40, 80)]
+    else:
+        templates = ["" if factory == "Flat" else "efSearch={}" if factory.startswith("HNSW") else "nprobe={}"]
     for template in templates:
         if width := least_setting(functools.partial(search_at, template), truth, recall, 2, 256):
             yield template.format(width)

@@ -7,7 +7,7 @@ import numpy as np
 
 from insearch.bench.descriptors import descriptors
 from insearch.bench.measure import Row, Settings
-from insearch.bench.neighbours import Truth, exact_search, faiss_peers
+from insearch.bench.neighbours import Truth, exact_search, faiss_has_card, faiss_peers
 from insearch.native import kmeans
 from insearch.native.device import Device
 from insearch.native.vocabulary import Vocabulary
@@ -25,6 +25,8 @@ def run(settings: Settings) -> Iterator[Row]:
         yield _faiss(work, data.collection, words, settings.device)
     except ImportError:
         yield Row(work, "faiss", note="not installed")
+    if settings.device.name == "cuda" and not faiss_has_card():
+        yield Row(work, "faiss-gpu", note="not installed")
     if settings.device.name == "cuda" and not settings.quick:
         many = _noisy_copies(data.collection, PAPER_DESCRIPTORS)
         work = _work(many, PAPER_WORDS, PAPER_ITERATIONS, f"noisy copies of {count:,} {data.source}")
@@ -60,7 +62,9 @@ def _faiss(work: str, collection: np.ndarray, words: int, device: Device) -> Row
     truth = Truth(seeds, _sample(collection, 2000, seed=3), exact_search(seeds, device)[1])
     ours = Vocabulary(seeds, device=device)
     recall = truth.recall(lambda batch: ours.assign(batch, effort=kmeans.EFFORT)[0][:, 0])
-    peers = faiss_peers(truth, recall, collection[:: len(collection) // 16_000])
+    peers = faiss_peers(
+        truth, recall, collection[:: len(collection) // 16_000], device.name == "cuda" and faiss_has_card()
+    )
     peer = min(peers, key=lambda peer: peer.seconds_to_add + peer.seconds_each * len(collection))
     peer.search()  # sets its parameters
     peer.index.reset()

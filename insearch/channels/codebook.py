@@ -5,7 +5,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 
 from insearch.native.arrayfile import Arrays
-from insearch.native.signed import BITS, PROJECTION_RANGE, sign
+from insearch.native.signed import BITS, PROJECTION_RANGE, Signer
 from insearch.native.vocabulary import Vocabulary
 from insearch.progress import Progress
 
@@ -68,6 +68,7 @@ class Codebook:
 
     def __init__(self, vocabulary: Vocabulary, origins: np.ndarray, projection: np.ndarray) -> None:
         self._vocabulary, self._origins, self._projection = vocabulary, origins, projection
+        self._signer = Signer(origins, projection, vocabulary.device)
 
     @classmethod
     def train(cls, sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Self:
@@ -97,7 +98,7 @@ class Codebook:
     def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each descriptor's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature in each."""
         words = self._vocabulary.assign(descriptors, min(k, len(self)))[0].astype(np.uint32)
-        return words, sign(descriptors, words, self._origins, self._projection)
+        return words, self._signer.sign(descriptors, words)
 
 
 def _origins(centroids: np.ndarray, variances: np.ndarray, some: np.ndarray) -> np.ndarray:

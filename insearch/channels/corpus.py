@@ -1,5 +1,7 @@
 """The reader's side of a shelf of local features: all its segments as one collection, whose documents are rows."""
 
+import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -7,8 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from insearch.channels.codebook import Codebook, Coder
+from insearch.channels.opened import opened
 from insearch.native.geometry import VERDICT, points_of, verify, within_outline
-from insearch.native.signed import Probes, SignedIndex, selective_kernel
+from insearch.native.signed import Probes, SignedGroup, SignedIndex, selective_kernel
 from insearch.store.shelf import FILE, Shelf
 
 USUAL_DISTANCE = 32
@@ -42,20 +45,31 @@ C = TypeVar("C", bound=Coder)
 
 class Postings(Generic[C]):
     def __init__(self, shelf: Shelf, coder: type[C], device: str) -> None:
-        self.codebooks = {one.id: coder.from_arrays(one.load(), device) for one in shelf.segments("codebook")}
+        read_codebook = functools.partial(coder.from_arrays, device=device)
+        read_index = functools.partial(SignedIndex.from_arrays, device=device)
+        self.codebooks = {one.id: opened(one, device, read_codebook) for one in shelf.segments("codebook")}
         self._parts: list[Part] = []
         documents, rows = [np.empty((0, 3), np.int64)], 0
-        for segment in shelf.segments("postings"):
-            arrays = segment.load()
-            index = SignedIndex.from_arrays(arrays, device=device)
+        for segment in sorted(shelf.segments("postings"), key=lambda one: one.facts["generation"]):
+            index = opened(segment, device, read_index)
             self._parts.append(Part(segment.facts["generation"], index, rows))
-            documents.append(arrays["documents"])
+            documents.append(index.arrays()["documents"])
             rows += len(index)
+        self._groups: dict[int, tuple[SignedGroup, int]] = {}
+        """Each generation's segments, and the first of their rows."""
+        for generation, run in itertools.groupby(self._parts, lambda part: part.generation):
+            parts = list(run)
+            self._groups[generation] = SignedGroup([part.index for part in parts]), parts[0].first_row
         self.documents = np.concatenate(documents)
         self.live = shelf.is_live(self.documents)
 
     def __len__(self) -> int:
         return len(self.documents)
+
+    @property
+    def resident(self) -> int:
+        """The number of segments that are on the card."""
+        return sum(group.resident for group, _ in self._groups.values())
 
     def allowed(self, files: np.ndarray | None) -> np.ndarray:
         """Which rows a search may return."""
@@ -64,9 +78,9 @@ class Postings(Generic[C]):
     def scores(self, probes: Mapping[int, Probes]) -> np.ndarray:
         """The selective match kernel for every row, with the probes of its generation."""
         scores = np.zeros(len(self), np.float32)
-        for part in self._parts:
-            if part.generation in probes:
-                scores[part.first_row : part.first_row + len(part.index)] = part.index.score(probes[part.generation])
+        for generation, (group, first) in self._groups.items():
+            if generation in probes:
+                scores[first : first + len(group)] = group.score(probes[generation])
         return scores
 
     def owners(self, rows: np.ndarray) -> Iterator[tuple[Part, np.ndarray]]:
@@ -89,6 +103,7 @@ class Corpus(Postings[Codebook]):
         return {
             generation: self._terms(generation, *codebook.encode(descriptors, probes), positions)
             for generation, codebook in self.codebooks.items()
+            if generation in self._groups
         }
 
     def query_from(self, row: int, outline: np.ndarray) -> tuple[Query, np.ndarray]:
@@ -105,11 +120,10 @@ class Corpus(Postings[Codebook]):
     def verify(self, query: Query, rows: np.ndarray, tolerance: float) -> np.ndarray:
         """A verdict for each of `rows`."""
         verdicts = np.zeros(len(rows), VERDICT)
-        for part, own in self.owners(rows):
-            if part.generation in query:
-                terms = query[part.generation]
-                matches = part.index.match(terms.pairing, rows[own] - part.first_row)
-                verdicts[own] = verify(terms.positions, matches, tolerance)
+        for generation, (group, first) in self._groups.items():
+            if generation in query and (own := (rows >= first) & (rows < first + len(group))).any():
+                terms = query[generation]
+                verdicts[own] = verify(terms.positions, group.match(terms.pairing, rows[own] - first), tolerance)
         return verdicts
 
     def _terms(self, generation: int, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Terms:
@@ -119,9 +133,8 @@ class Corpus(Postings[Codebook]):
             words.astype(np.int64) << 32 | np.arange(len(words))
         )  # so that each segment's directory is read in order
         words, signatures, positions = words[order], signatures.reshape(-1, 16).take(order, axis=0), positions[order]
-        indexes = [part.index for part in self._parts if part.generation == generation]
-        frequencies = sum((index.frequencies(words) for index in indexes), np.zeros(len(words)))
-        idf = np.log1p(max(sum(map(len, indexes)), 1) / np.maximum(frequencies, 1))
+        group = self._groups[generation][0]
+        idf = np.log1p(len(group) / np.maximum(group.frequencies(words), 1))
         weights = np.sqrt(idf * len(idf) / max(idf.sum(), 1e-9))
         return Terms(
             Probes(words, signatures, weights, SCORING), Probes(words, signatures, weights, PAIRING), positions

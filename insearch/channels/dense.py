@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from insearch.channels.opened import opened
 from insearch.channels.tiers import full_tiers
 from insearch.native.arrayfile import Arrays
-from insearch.native.device import CPU
+from insearch.native.dense import DenseSegment, DenseTable, self_check
+from insearch.native.device import Device, choose
 from insearch.store.shelf import Segment, Shelf
 
 SEGMENT_BYTES = 32 << 20
@@ -63,11 +65,19 @@ class DenseWriter:
             self._shelf.add(self._kind, arrays, rows=rows)
 
 
+class _Part(DenseSegment):
+    def __init__(self, arrays: Arrays, device: Device) -> None:
+        super().__init__(arrays["codes"], arrays["scales"], device)
+        self.arrays = arrays
+
+
 class DenseReader:
     """The reader's side: all the segments of one `kind`, mapped, as one table."""
 
-    def __init__(self, shelf: Shelf, kind: str = "vectors") -> None:
-        self._parts = [segment.load() for segment in shelf.segments(kind)]
+    def __init__(self, shelf: Shelf, kind: str = "vectors", device: str | Device = "cpu") -> None:
+        chosen = choose(device, self_check)
+        parts = [opened(segment, chosen, lambda arrays: _Part(arrays, chosen)) for segment in shelf.segments(kind)]
+        self._table, self._parts = DenseTable(parts, chosen), [part.arrays for part in parts]
         self._starts = np.cumsum([0, *(len(part["documents"]) for part in self._parts)])
         self.documents = np.concatenate([np.empty((0, 3), np.int64), *(part["documents"] for part in self._parts)])
         self.live = shelf.is_live(self.documents)
@@ -77,11 +87,7 @@ class DenseReader:
 
     def cosines(self, queries: np.ndarray) -> np.ndarray:
         """float32 (rows, m): each row's dot product with each of `queries` (m, d), the cosine if that is a unit."""
-        queries = np.ascontiguousarray(queries, np.float32)
-        products = np.empty((len(self), len(queries)), np.float32)
-        for part, start, end in zip(self._parts, self._starts[:-1], self._starts[1:], strict=True):
-            CPU.module.dense_scan(part["codes"], part["scales"], queries, products[start:end])
-        return products
+        return self._table.products(queries)
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """The unit vectors of `rows`, as float32."""

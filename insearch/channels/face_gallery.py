@@ -18,8 +18,8 @@ UNSEEN_PEOPLE = 8
 
 
 class Gallery:
-    def __init__(self, shelf: Shelf) -> None:
-        self._table = table = DenseReader(shelf)
+    def __init__(self, shelf: Shelf, device: str) -> None:
+        self._table = table = DenseReader(shelf, device=device)
         self.documents, self.live = table.documents, table.live
         if not self.live.any():
             return

@@ -120,5 +120,5 @@ class FacesChannel(Channel):
     def _gallery(self, shelf: Shelf, commit: str) -> Gallery:
         opened = self._opened
         if opened is None or opened[0] != commit:
-            self._opened = opened = (commit, Gallery(shelf))
+            self._opened = opened = (commit, Gallery(shelf, self._runtime.device))
         return opened[1]

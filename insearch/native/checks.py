@@ -1,11 +1,14 @@
 """Argument checks that the kernel classes share."""
 
 import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from insearch.errors import InputError
+from insearch.native.libraries import library_of
 
 
 def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
@@ -17,17 +20,28 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 
 
 def numeric(name: str, values: Any, *shape: int | None) -> np.ndarray:
-    """`values` as an array of real numbers with this shape, where None is any length. An array isn't copied."""
-    try:
-        array = np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
-    if array.ndim != len(shape) or any(want not in (None, has) for want, has in zip(shape, array.shape, strict=True)):
-        wanted = ", ".join("any" if length is None else str(length) for length in shape)
-        raise InputError(f"{name} must have shape ({wanted}), not {array.shape}")
+    """`values` as an array of real numbers with this shape, where None is any length. Only a card's is copied."""
+    with readable(name):
+        array = library_of(values).to_host(values)
+    check_layout(name, array.dtype, array.shape, shape)
     return array
+
+
+@contextmanager
+def readable(name: str) -> Iterator[None]:
+    """Around the conversion of an argument to an array."""
+    try:
+        yield
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+
+
+def check_layout(name: str, dtype: np.dtype, shape: tuple[int, ...], wanted: tuple[int | None, ...]) -> None:
+    if dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {dtype}")
+    if len(shape) != len(wanted) or any(want not in (None, has) for want, has in zip(wanted, shape, strict=True)):
+        lengths = ", ".join("any" if length is None else str(length) for length in wanted)
+        raise InputError(f"{name} must have shape ({lengths}), not {shape}")
 
 
 def finite(name: str, array: np.ndarray) -> np.ndarray:

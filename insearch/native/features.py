@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
+from insearch.native.card_arrays import OnCard, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.libraries import library_of
 
 MAX_PIXELS = 1 << 27
 MAX_SIDE = 1 << 20
@@ -63,7 +65,7 @@ class FeatureOptions:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """The features of one picture, strongest first."""
+    """The features of one picture, strongest first. The arrays are of the picture's library."""
 
     frames: np.ndarray
     """float32 (n, 6): x, y, a11, a12, a21, a22. Pixel centres are at integers. A maps the descriptor's axes to the
@@ -94,35 +96,39 @@ class Extractor:
             enlarge_below=options.enlarge_below,
         )
 
-    def extract(self, pictures: Sequence[np.ndarray]) -> list[Features]:
+    def extract(self, pictures: Sequence[Any]) -> list[Features]:
         """The features of each uint8 picture, grey (height, width) or RGB (height, width, 3)."""
-        if isinstance(pictures, np.ndarray) and pictures.shape[2:] in ((), (3,)):
-            raise InputError(f"pictures must be a list, not one array of shape {pictures.shape}; pass [picture]")
-        checked = [_picture(f"pictures[{i}]", picture) for i, picture in enumerate(pictures)]
-        module = self.device.module
-        if self.options.detector == "mser":
+        if (shape := getattr(pictures, "shape", None)) is not None and shape[2:] in ((), (3,)):
+            raise InputError(f"pictures must be a list, not one array of shape {tuple(shape)}; pass [picture]")
+        pictures, module, mser = list(pictures), self.device.module, self.options.detector == "mser"
+        checked = [_picture(f"pictures[{i}]", one, CPU if mser else self.device) for i, one in enumerate(pictures)]
+        if mser:
             found = [module.describe_frames(p, _stable_regions(p, self.options), True, self._native) for p in checked]
         else:
             found = module.extract_features(checked, self._native)
-        return [Features(*arrays) for arrays in found]
+        return [Features(*map(library_of(one).from_host, arrays)) for one, arrays in zip(pictures, found, strict=True)]
 
-    def describe(self, picture: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    def describe(self, picture: Any, frames: Any) -> Any:
         """A descriptor for each row of `frames`, which are laid out as `Features.frames` and used as they are."""
         with np.errstate(over="ignore"):
             frames = finite("frames", numeric("frames", frames, None, 6).astype(np.float32))
-        return self.device.module.describe_frames(_picture("picture", picture), frames, False, self._native)[1]
+        found = self.device.module.describe_frames(
+            _picture("picture", picture, self.device), frames, False, self._native
+        )
+        return library_of(picture).from_host(found[1])
 
 
-def _picture(name: str, picture: Any) -> np.ndarray:
-    array = numeric(name, picture, *[None] * getattr(picture, "ndim", 2))
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (3,)) or not array.size:
+def _picture(name: str, picture: Any, device: Device) -> Any:
+    """As the bindings take it."""
+    array = in_place(name, picture, device, *[None] * getattr(picture, "ndim", 2))
+    if array.dtype != np.uint8 or len(array.shape) < 2 or array.shape[2:] not in ((), (3,)) or 0 in array.shape:
         raise InputError(
             f"{name} must be uint8 with shape (height, width) or (height, width, 3), not {array.dtype} {array.shape}"
         )
     height, width = array.shape[:2]
     if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
         raise InputError(f"{name} is {width}x{height}; reduce it to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side")
-    return array
+    return array.contiguous(np.uint8).lend() if isinstance(array, OnCard) else array
 
 
 def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from insearch.native.arrayfile import Arrays
+from insearch.native.card_arrays import OnCard
 from insearch.native.device import CPU, Device
-from insearch.native.vectors import aligned, aligned_copy
+from insearch.native.vectors import Rows, aligned, aligned_copy
 
 TILE = 32
 CODE_LIMIT, CODE_NORM, MAX_CODE_DIMS = 63, 180, 256
@@ -140,9 +141,13 @@ class Forest:
             arrays["words"],
         )
 
-    def search(self, descriptors: np.ndarray, effort: float, words: np.ndarray, distances: np.ndarray) -> None:
+    def search(self, descriptors: Rows, effort: float, words: Rows, distances: Rows) -> None:
         """Fill `words` and `distances`, of shape (n, k)."""
-        self._native.search(descriptors, self._beams(words.shape[1], effort), words, distances)
+        beams = self._beams(words.shape[1], effort)
+        if isinstance(descriptors, OnCard):
+            self._native.search_in_place(descriptors.lend(), beams, words.lend(), distances.lend())
+        else:
+            self._native.search(descriptors, beams, words, distances)
 
     def _beams(self, k: int, effort: float) -> list[Beam]:
         """(least, most, reach) for each level, as in forest.h; none for an exact search."""

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
+from insearch.native.card_arrays import OnCard, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.libraries import library_of
 
 MOST_VECTORS = 10_000_000
 MOST_DIMENSIONS = 1 << 20
@@ -27,21 +29,24 @@ class KnnGraph:
     """
 
     def __init__(self, vectors: Any, k: int = 50, *, device: str | Device = "auto") -> None:
-        vectors = numeric("vectors", vectors, None, None)
+        self.device, self._library = choose(device, self_check), library_of(vectors)
+        vectors = in_place("vectors", vectors, self.device, None, None)
         self.size, dimensions = vectors.shape
         if self.size > MOST_VECTORS or not 1 <= dimensions <= MOST_DIMENSIONS:
             wanted = f"up to {MOST_VECTORS} rows and from 1 to {MOST_DIMENSIONS} columns"
             raise InputError(f"vectors must have {wanted}, not shape {vectors.shape}")
         self.k = min(whole_number("k", k, 1), max(self.size - 1, 0))
         whole_number("k", self.k, 0, MOST_NEIGHBOURS // max(self.size, 1))
-        self.device = choose(device, self_check)
-        dtype = np.float64 if vectors.itemsize > 4 else np.float32
-        self._native = self.device.module.Graph(np.ascontiguousarray(vectors, dtype), self.k)
+        dtype = np.float64 if vectors.dtype.itemsize > 4 else np.float32
+        if isinstance(vectors, OnCard):
+            self._native = self.device.module.graph_in_place(vectors.contiguous(dtype).lend(), self.k)
+        else:
+            self._native = self.device.module.Graph(np.ascontiguousarray(vectors, dtype), self.k)
         self.degrees: np.ndarray = self._native.multiply(np.ones(self.size))
 
-    def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
+    def neighbours(self) -> tuple[Any, Any]:
         """Each vector's own choices and their cosines, nearest first, of shape (n, k); -1 and 0 after the last."""
-        nodes, cosines = self._native.neighbours()
+        nodes, cosines = map(self._library.from_host, self._native.neighbours())
         return nodes, cosines
 
     def matrix(self) -> Any:
@@ -52,11 +57,12 @@ class KnnGraph:
         matrix.sort_indices()
         return matrix
 
-    def propagate(self, scores: Any, alpha: float = 0.9) -> np.ndarray:
+    def propagate(self, scores: Any, alpha: float = 0.9) -> Any:
         """The limit of G = alpha S G + (1 - alpha) scores, where S = D^-1/2 W D^-1/2, as float64.
 
         `scores` has shape (n,), or (n, m) for m rankings. A node without edges keeps its score.
         """
+        library = library_of(scores)
         nested = isinstance(scores, list | tuple) and scores and np.iterable(scores[0])
         scores = numeric("scores", scores, self.size, *([None] if nested or getattr(scores, "ndim", 1) == 2 else []))
         if not isinstance(alpha, numbers.Real) or not 0 <= float(alpha) <= MOST_ALPHA:
@@ -64,7 +70,7 @@ class KnnGraph:
         result = finite("scores", scores.astype(np.float64))
         for ranking in np.atleast_2d(result.T):
             self._propagate_in_place(ranking, float(alpha))
-        return result
+        return library.from_host(result)
 
     def _propagate_in_place(self, scores: np.ndarray, alpha: float) -> None:
         joined = self.degrees > 0

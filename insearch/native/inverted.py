@@ -10,8 +10,9 @@ import numpy as np
 
 from insearch.errors import DeviceError, InputError, StoreError
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
-from insearch.native.checks import finite, numeric, whole_number
+from insearch.native.checks import finite, numeric, readable, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.libraries import library_of
 
 MOST_DOCUMENTS = 250_000_000
 MOST_WORDS = 2**28
@@ -104,15 +105,15 @@ class InvertedIndex:
         header = np.array([_FORMAT, documents, words, tile, checksum], np.int64)
         self._arrays = {"header": header, **lists, "inverse_norms": self._native.inverse_norms}
 
-    def search(self, queries: Any, k: int = 1000) -> tuple[np.ndarray, np.ndarray]:
+    def search(self, queries: Any, k: int = 1000) -> tuple[Any, Any]:
         """The k best documents for each row of `queries`, and their scores: int64 and float32 of shape (n, k).
 
         Best first, and equal scores by document number. After a row's last match come document -1 and score 0.
         """
-        queries = _csr("queries", queries, self.shape[1])
+        library, queries = library_of(queries), _csr("queries", queries, self.shape[1])
         k = whole_number("k", k, 1, MOST_RESULTS // max(queries.shape[0], 1))
         documents, scores = self._native.search(*_rows("queries", queries, 0, queries.shape[0]), k)
-        return documents, scores
+        return library.from_host(documents), library.from_host(scores)
 
     @property
     def frequencies(self) -> np.ndarray:
@@ -164,6 +165,8 @@ def _csr(name: str, matrix: Any, words: int | None) -> Any:
     """`matrix` in CSR form, if it has this many columns. A flat array is one row."""
     import scipy.sparse
 
+    with readable(name):
+        matrix = library_of(matrix).to_scipy(matrix)
     if not scipy.sparse.issparse(matrix):
         if not isinstance(matrix, np.ndarray):
             raise InputError(f"{name} must be a SciPy sparse matrix or a NumPy array, not {type(matrix).__name__}")

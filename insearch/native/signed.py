@@ -1,6 +1,7 @@
 """An inverted index whose postings carry a binary signature and a position. csrc/signed/signed.h has the method."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from insearch.errors import DeviceError, InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.libraries import library_of
 
 BITS = 128
 MOST_DOCUMENTS = 1 << 16
@@ -16,13 +18,19 @@ MOST_DOCUMENTS = 1 << 16
 PROJECTION_RANGE = 1 << 12
 
 
-def sign(descriptors: np.ndarray, words: np.ndarray, origins: np.ndarray, projection: np.ndarray) -> np.ndarray:
-    """The signatures (n, k, 16) of uint8 descriptors in their uint32 `words` (n, k), lowest bit first.
+class Signer:
+    """A signature is the signs of `projection` times a uint8 descriptor less its word's row of uint8 `origins`.
 
-    They are the signs of `projection` (int16, BITS rows, within PROJECTION_RANGE) times the
-    descriptors less their words' `origins`.
+    The projection is int16, with BITS rows, and within PROJECTION_RANGE. Every device gives the same bits.
     """
-    return CPU.module.sign(descriptors, words, origins, projection)
+
+    def __init__(self, origins: np.ndarray, projection: np.ndarray, device: str | Device) -> None:
+        arrays = map(np.ascontiguousarray, (origins, projection))
+        self._native = choose(device, self_check).module.Signer(*arrays)
+
+    def sign(self, descriptors: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """The signatures (n, k, 16) of descriptors in their uint32 `words` (n, k), lowest bit first."""
+        return self._native.sign(descriptors, words)
 
 
 def selective_kernel(radius: int, power: float) -> np.ndarray:
@@ -43,17 +51,23 @@ class Matches(NamedTuple):
 class Probes:
     """A query: words, their signatures (n, 16 bytes) and weights, and the kernel's value at each Hamming distance.
 
-    It is checked and ordered by word once, however many indexes it is put to.
+    It is checked and ordered by word once, however many indexes it is put to. Results are of the library of
+    `signatures`.
     """
 
     def __init__(self, words: Any, signatures: Any, weights: Any, kernel: Any) -> None:
         words = _unsigned("words", words, None)
+        self.library = library_of(signatures)
         self.order = np.argsort(words, kind="stable")
         self.words, self.signatures = words[self.order], _signatures(signatures, len(words)).take(self.order, axis=0)
         self.weights = finite("weights", numeric("weights", weights, len(words))).astype(np.float32)[self.order]
         self.kernel = finite("kernel", numeric("kernel", kernel, BITS + 1)).astype(np.float32)
         if (self.kernel < 0).any():
             raise InputError("kernel must not be negative")
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """As the bindings take them."""
+        return self.words, self.signatures, self.weights, self.kernel
 
 
 class SignedIndex:
@@ -95,10 +109,12 @@ class SignedIndex:
         """The number of features of each document."""
         return np.diff(self._arrays["feature_starts"])
 
-    def frequencies(self, words: np.ndarray) -> np.ndarray:
+    def frequencies(self, words: Any) -> Any:
         """The number of documents that hold each of `words`."""
-        slots, present = self._find(words)
-        return self._arrays["frequencies"][slots] * present
+        library, directory = library_of(words), self._arrays["words"]  # which ends in an empty sentinel
+        words = library.to_host(words)
+        slots = np.searchsorted(directory[:-1], words.astype(np.uint32, copy=False))
+        return library.from_host(self._arrays["frequencies"][slots] * (directory[slots] == words))
 
     def features(self, first: int, count: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The words, signatures and positions of `count` documents, ordered by document and then by word."""
@@ -117,40 +133,59 @@ class SignedIndex:
         signatures = self._arrays["signatures"].take(self._arrays["feature_postings"].take(rows), axis=0)
         return starts, signatures, self._arrays["positions"].take(rows)
 
-    def score(self, probes: Probes) -> np.ndarray:
+    def score(self, probes: Probes) -> Any:
         """The selective match kernel between the query and every document, not normalised."""
-        return self._scorer.score(*self._prepare(probes)[1:])
+        return self._alone.score(probes)
 
     def match(self, probes: Probes, documents: Any) -> Matches:
         """The pairs that make up the score of each of `documents`."""
+        return self._alone.match(probes, documents)
+
+    @functools.cached_property
+    def _segment(self) -> Any:
+        return self._device.module.SignedSegment(dict(self._arrays))
+
+    @functools.cached_property
+    def _alone(self) -> "SignedGroup":
+        return SignedGroup([self])
+
+
+class SignedGroup:
+    """One or more indexes of one device as one collection, whose documents are numbered through.
+
+    The first search puts each index on the card that fits and isn't there yet. It stays until the index and its groups
+    are gone.
+    """
+
+    def __init__(self, indexes: Sequence[SignedIndex]) -> None:
+        self._device, self._size = indexes[0]._device, sum(map(len, indexes))
+        self._segments = [index._segment for index in indexes]
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def resident(self) -> int:
+        """The number of indexes that are on the card."""
+        return int(self._native.resident)
+
+    def frequencies(self, words: np.ndarray) -> np.ndarray:
+        """The number of documents that hold each of `words`. It is fastest if they rise."""
+        return self._native.frequencies(_unsigned("words", words, None))
+
+    def score(self, probes: Probes) -> Any:
+        return probes.library.from_host(self._native.score(*probes.arrays()))
+
+    def match(self, probes: Probes, documents: Any) -> Matches:
         documents = _unsigned("documents", documents, None)
         if (documents >= len(self)).any():
             raise InputError(f"documents must be below {len(self)}, not {documents.max()}")
-        order, *query = self._prepare(probes)
-        bounds = self._arrays["feature_starts"]
-        starts, pairs, features, weights = self._scorer.match(
-            *query, self._arrays["feature_postings"], bounds[documents], bounds[documents + 1]
-        )
-        return Matches(starts, order[pairs], self._arrays["positions"][features], weights)
+        starts, pairs, positions, weights = self._native.match(*probes.arrays(), documents)
+        return Matches(*map(probes.library.from_host, (starts, probes.order[pairs], positions, weights)))
 
     @functools.cached_property
-    def _scorer(self) -> Any:
-        return self._device.module.SignedScorer(
-            self._arrays["posting_documents"], self._arrays["signatures"], len(self)
-        )
-
-    def _find(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The directory's slot for each word, and whether the word is there. The last slot is an empty sentinel."""
-        directory = self._arrays["words"]
-        slots = np.searchsorted(directory[:-1], words.astype(np.uint32, copy=False))
-        return slots, directory[slots] == words
-
-    def _prepare(self, probes: Probes) -> tuple[np.ndarray, ...]:
-        """The probes whose word is here: their numbers, then the native kernel's arguments."""
-        slots, present = self._find(probes.words)
-        rows, starts = np.flatnonzero(present), self._arrays["word_starts"]
-        ranges = np.stack([starts[slots[rows]], starts[1:][slots[rows]]])
-        return probes.order[rows], ranges, probes.signatures.take(rows, axis=0), probes.weights[rows], probes.kernel
+    def _native(self) -> Any:
+        return self._device.module.SignedGroup(self._segments)
 
 
 def _unsigned(name: str, values: Any, length: int | None) -> np.ndarray:
@@ -194,7 +229,7 @@ def _invert(starts: np.ndarray, words: np.ndarray, signatures: np.ndarray, posit
 
 
 def self_check(card: Device) -> None:
-    """Score a small random index on `card` and on the CPU."""
+    """Score a small random index, and sign some descriptors, on `card` and on the CPU."""
     random = np.random.default_rng(0)
     words, signatures = random.integers(8, size=2000), random.integers(256, size=(2000, BITS // 8), dtype=np.uint8)
     arrays = SignedIndex(np.arange(0, 2001, 100), words, signatures, words, device=CPU).arrays()
@@ -202,3 +237,8 @@ def self_check(card: Device) -> None:
     ours, theirs = (SignedIndex.from_arrays(arrays, device=device).score(probes) for device in (CPU, card))
     if not np.allclose(ours, theirs, rtol=1e-4):
         raise DeviceError("its signature scores differ from the CPU's")
+    projection = random.integers(-PROJECTION_RANGE, PROJECTION_RANGE, (BITS, BITS // 8), np.int16)
+    given = signatures[:50], words[:50, None].astype(np.uint32)
+    ours, theirs = (Signer(signatures[:8], projection, device).sign(*given) for device in (CPU, card))
+    if not np.array_equal(ours, theirs):
+        raise DeviceError("its signatures differ from the CPU's")

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from insearch.errors import InputError
 from insearch.native.arrayfile import ALIGNMENT
+from insearch.native.card_arrays import OnCard
 from insearch.native.checks import finite, numeric
 
 MAX_DIMS = 4096
@@ -17,25 +18,36 @@ MAX_VALUE = 1e17
 CHUNK_BYTES = 2**28
 
 
-def matrix(name: str, values: Any, dims: int | None = None) -> np.ndarray:
-    """`values` as an array with a vector in each row. Its values are neither read nor copied."""
-    array = numeric(name, values, None, dims)
+Rows = TypeVar("Rows", np.ndarray, OnCard)
+
+
+def matrix(name: str, values: Any) -> np.ndarray:
+    """`values` as an array with a vector in each row. On the host, its values are neither read nor copied."""
+    array = numeric(name, values, None, None)
     if not 1 <= array.shape[1] <= MAX_DIMS:
         raise InputError(f"{name} must have from 1 to {MAX_DIMS} columns, not {array.shape[1]}")
     return array
 
 
-def native(name: str, array: np.ndarray) -> np.ndarray:
+def native(name: str, array: Rows) -> Rows:
     """`array` as contiguous uint8 if it is uint8, and otherwise as checked float32."""
-    if array.dtype == np.uint8:
-        return np.ascontiguousarray(array)
-    if array.size and not (float(array.min()) >= -MAX_VALUE and float(array.max()) <= MAX_VALUE):
-        finite(name, array)
-        raise InputError(f"{name} holds values beyond {MAX_VALUE:g}; scale them down")
-    return np.require(array, np.float32, ["C_CONTIGUOUS", "ALIGNED"])
+    dtype = np.uint8 if array.dtype == np.uint8 else np.float32
+    if isinstance(array, OnCard):
+        converted = array.contiguous(dtype)
+        _check_range(name, converted.array, dtype)
+        return converted
+    _check_range(name, array, dtype)
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
-def chunks(name: str, array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+def _check_range(name: str, array: Any, dtype: type) -> None:
+    if dtype is np.float32 and len(array):
+        extremes = finite(name, np.array([float(array.min()), float(array.max())]))
+        if np.abs(extremes).max() > MAX_VALUE:
+            raise InputError(f"{name} holds values beyond {MAX_VALUE:g}; scale them down")
+
+
+def chunks(name: str, array: Rows) -> Iterator[tuple[slice, Rows]]:
     """Runs of rows, each with its `native` form, so that a memory-mapped file of any size is streamed."""
     step = CHUNK_BYTES // (array.shape[1] * (1 if array.dtype == np.uint8 else 4))
     for start in range(0, len(array), step):

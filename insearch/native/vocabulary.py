@@ -11,10 +11,13 @@ import numpy as np
 from insearch.errors import DeviceError, InputError, StoreError
 from insearch.native import vectors
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
+from insearch.native.card_arrays import OnCard, in_place
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU, Device, choose
 from insearch.native.forest import Encoder, Forest, calibrate, grow
 from insearch.native.kmeans import Iteration, KMeans
+from insearch.native.libraries import library_of
+from insearch.native.vectors import Rows
 
 __all__ = ["Iteration", "Vocabulary", "self_check"]
 
@@ -86,20 +89,28 @@ class Vocabulary:
         centroids.flags.writeable = False
         return centroids
 
-    def assign(self, descriptors: Any, k: int = 1, *, effort: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    def assign(self, descriptors: Any, k: int = 1, *, effort: float = 1.0) -> tuple[Any, Any]:
         """Each descriptor's `k` nearest words (int32), nearest first, and their squared L2 distances (float32).
 
-        Both have shape (n, k). The search is approximate and the distances are exact. `effort` multiplies the number
-        of leaves that are searched; `math.inf` measures every word.
+        Both have shape (n, k), and are of the library of `descriptors`. The search is approximate and the distances are
+        exact. `effort` multiplies the number of leaves that are searched; `math.inf` measures every word.
         """
-        descriptors = vectors.matrix("descriptors", descriptors, self.dimensions)
+        given = in_place("descriptors", descriptors, self.device, None, self.dimensions)
         k = whole_number("k", k, 1, min(len(self), MAX_K))
         if not isinstance(effort, numbers.Real) or not effort > 0:
             raise InputError(f"effort must be a number above 0, not {effort!r}")
-        words, distances = np.empty((len(descriptors), k), np.int32), np.empty((len(descriptors), k), np.float32)
+        shape = (len(given), k)
+        if isinstance(given, OnCard):
+            results = given.empty(shape, np.int32), given.empty(shape, np.float32)
+            self._assign(given, float(effort), *results)
+            return results[0].array, results[1].array
+        words, distances, library = np.empty(shape, np.int32), np.empty(shape, np.float32), library_of(descriptors)
+        self._assign(given, float(effort), words, distances)
+        return library.from_host(words), library.from_host(distances)
+
+    def _assign(self, descriptors: Rows, effort: float, words: Rows, distances: Rows) -> None:
         for rows, chunk in vectors.chunks("descriptors", descriptors):
-            self._forest.search(chunk, float(effort), words[rows], distances[rows])
-        return words, distances
+            self._forest.search(chunk, effort, words[rows], distances[rows])
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that `from_arrays` needs. docs/vocabulary.md describes them."""

@@ -9,6 +9,7 @@ enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaMemPoolAttrReleaseThreshold };
+enum { cudaMemPoolAttrReservedMemCurrent, cudaMemPoolAttrUsedMemCurrent };
 enum { cudaStreamNonBlocking, cudaEventDisableTiming };
 
 using cudaStream_t = struct ShimStream*;
@@ -38,12 +39,12 @@ SHIM_DOES_NOTHING(cudaEventRecord)
 SHIM_DOES_NOTHING(cudaEventSynchronize)
 SHIM_DOES_NOTHING(cudaFuncGetAttributes)
 SHIM_DOES_NOTHING(cudaFuncSetAttribute)
+SHIM_DOES_NOTHING(cudaGetDevice)
 SHIM_DOES_NOTHING(cudaGetDeviceProperties)
 SHIM_DOES_NOTHING(cudaGetLastError)
+SHIM_DOES_NOTHING(cudaMemPoolGetAttribute)
 SHIM_DOES_NOTHING(cudaMemPoolSetAttribute)
-SHIM_DOES_NOTHING(cudaStreamCreateWithFlags)
 SHIM_DOES_NOTHING(cudaStreamDestroy)
-SHIM_DOES_NOTHING(cudaStreamSynchronize)
 SHIM_DOES_NOTHING(cudaStreamWaitEvent)
 
 inline const char* cudaGetErrorString(cudaError_t) { return "out of memory"; }
@@ -53,22 +54,16 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
   return *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : int(shim::kSharedBytes), cudaSuccess;
 }
 
-inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
-  return *free = *total = cudaDeviceProp().totalGlobalMem, cudaSuccess;
-}
+// These are in card.cpp, where the tests can watch them.
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
+cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t);
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t);
+cudaError_t cudaMallocHost(void** memory, size_t bytes);
+cudaError_t cudaFreeHost(void* memory);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t);
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int flags);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 
-// New memory is filled with a pattern, so that a kernel that reads it unwritten fails its test.
-inline cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
-  if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
-  return std::memset(*memory, 0xa5, bytes), cudaSuccess;
-}
-inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) { return std::free(memory), cudaSuccess; }
-inline cudaError_t cudaMallocHost(void** memory, size_t bytes) { return cudaMallocAsync(memory, bytes, nullptr); }
-inline cudaError_t cudaFreeHost(void* memory) { return cudaFreeAsync(memory, nullptr); }
-
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
-  return std::memcpy(to, from, bytes), cudaSuccess;
-}
 inline cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t) {
   return std::memset(memory, byte, bytes), cudaSuccess;
 }

@@ -128,8 +128,8 @@ std::vector<Features> extract(const std::vector<Picture>& pictures, const Option
     try {
       extract_batch(&pictures[i], 1, options, &features[i]);
     } catch (const DeviceError& error) {
-      throw DeviceError(std::string(error.what()) + " on a picture of " + std::to_string(pictures[i].width) + "x" +
-                        std::to_string(pictures[i].height) + "; free the card or use device cpu");
+      throw DeviceError("on a picture of " + std::to_string(pictures[i].width) + "x" +
+                        std::to_string(pictures[i].height) + ": " + error.what());
     }
   }
   return features;

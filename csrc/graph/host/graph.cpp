@@ -25,12 +25,10 @@ double sum_of_squares(const T* values, int64_t size, double scale) {
 
 template <class T>
 void normalise_row(const T* vector, int64_t dimensions, float* unit) {
-  double scale = 1, squares = sum_of_squares(vector, dimensions, scale);
-  if (squares < 0x1p-900 || squares > 0x1p900) {  // squares of doubles may have left the range
-    scale = squares < 1 ? 0x1p600 : 0x1p-600;
-    squares = sum_of_squares(vector, dimensions, scale);
-  }
-  require(std::isfinite(squares), "vectors holds NaN or infinity");
+  double squares = sum_of_squares(vector, dimensions, 1);
+  const double scale = rescaling(squares);
+  if (scale != 1) squares = sum_of_squares(vector, dimensions, scale);
+  require(std::isfinite(squares), kNotFinite);
   const double inverse = squares > 0 ? 1 / std::sqrt(squares) : 0;
   for (int64_t i = 0; i < dimensions; ++i) unit[i] = float(vector[i] * scale * inverse);
 }

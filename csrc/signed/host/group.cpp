@@ -1,0 +1,107 @@
+#include "signed/group.h"
+
+#include <algorithm>
+
+#include "common/parallel.h"
+#include "common/require.h"
+
+namespace insearch {
+namespace {
+
+// Calls body(i, slot) for each word that the directory has. Its words are distinct, so where the words asked for rise,
+// the next slot is no farther from the last than the next word is.
+template <class Body>
+void for_slots(const Directory& directory, Words words, Body body) {
+  int64_t slot = 0;
+  uint32_t last = 0;
+  for (int64_t i = 0; i < words.size; last = words.values[i++]) {
+    const uint32_t word = words.values[i];
+    if (word < last) slot = last = 0;
+    slot = directory.bound(word, slot, std::min(slot + (word - last), directory.size));
+    if (directory.has(slot, word)) body(i, slot);
+  }
+}
+
+}  // namespace
+
+void SignedSegment::locate(Words words, Range* ranges) const {
+  std::fill_n(ranges, words.size, Range{});
+  for_slots(directory, words, [&](int64_t i, int64_t slot) {
+    ranges[i] = {directory.starts[slot], directory.starts[slot + 1]};
+    require(ranges[i].begin <= ranges[i].end && ranges[i].end <= postings.size, kDamagedPostings);
+  });
+}
+
+void SignedSegment::count(Words words, int64_t* totals) const {
+  for_slots(directory, words, [&](int64_t i, int64_t slot) { totals[i] += directory.frequencies[slot]; });
+}
+
+LocatedProbes::LocatedProbes(const Query& query, const Range* ranges) {
+  const int64_t size = std::count_if(ranges, ranges + query.words.size, [](Range one) { return one.begin < one.end; });
+  numbers.resize(size), begins_.resize(size), ends_.resize(size), signatures_.resize(size), weights_.resize(size);
+  for (int64_t i = 0, at = 0; at < size; at += ranges[i].begin < ranges[i].end, ++i) {
+    numbers[at] = int32_t(i), begins_[at] = ranges[i].begin, ends_[at] = ranges[i].end;
+    signatures_[at] = query.signatures[i], weights_[at] = query.weights[i];
+  }
+}
+
+void SignedGroup::add(const SignedSegment& segment) {
+  segments_.push_back(segment);
+  first_documents_.push_back(documents() + segment.postings.document_count);
+}
+
+void SignedGroup::for_each(int64_t size, const std::function<void(int64_t)>& body) {
+  parallel_for(size, size >= thread_count() ? 1 : size, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) body(i);
+  });
+}
+
+int64_t SignedGroup::resident() const {
+  return std::count_if(segments_.begin(), segments_.end(), [](const SignedSegment& one) { return bool(one.copy); });
+}
+
+void SignedGroup::count(Words words, int64_t* totals) const {
+  std::fill_n(totals, words.size, 0);
+  count_resident(words, totals);
+  if (resident() == int64_t(segments_.size())) return;
+  parallel_for(words.size, 256, [&](int64_t begin, int64_t end) {
+    for (const SignedSegment& segment : segments_) {
+      if (!segment.copy) segment.count({words.values + begin, end - begin}, totals + begin);
+    }
+  });
+}
+
+std::vector<std::vector<Pair>> SignedGroup::match(const Query& query, const uint32_t* documents, int64_t size) const {
+  std::vector<std::vector<int64_t>> wanted(segments_.size());  // by segment: places in `documents`
+  std::vector<int> chosen;
+  for (int64_t i = 0; i < size; ++i) {
+    require(documents[i] < this->documents(), "a document is beyond the index");
+    const auto owner = std::upper_bound(first_documents_.begin(), first_documents_.end(), documents[i]) - 1;
+    const int number = int(owner - first_documents_.begin());
+    if (wanted[number].empty()) chosen.push_back(number);
+    wanted[number].push_back(i);
+  }
+  const std::unique_ptr<Range[]> table(new Range[chosen.size() * query.words.size]);
+  locate_resident(chosen, query.words, table.get());
+  std::vector<std::vector<Pair>> pairs(size);
+  for_each(chosen.size(), [&](int64_t turn) {
+    const SignedSegment& segment = segments_[chosen[turn]];
+    const std::vector<int64_t>& places = wanted[chosen[turn]];
+    Range* ranges = table.get() + turn * query.words.size;
+    if (!segment.copy) segment.locate(query.words, ranges);
+    const LocatedProbes located(query, ranges);
+    const Pairer pairer(segment.postings, located.probes(), query.kernel);
+    parallel_for(places.size(), 4, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const uint32_t* bounds = segment.feature_starts + (documents[places[i]] - first_documents_[chosen[turn]]);
+        require(bounds[1] <= segment.postings.size, kDamagedPostings);
+        for (const Match& one : pairer.pair(segment.feature_postings, bounds[0], bounds[1])) {
+          pairs[places[i]].push_back({located.numbers[one.probe], segment.positions[one.feature], one.weight});
+        }
+      }
+    });
+  });
+  return pairs;
+}
+
+}  // namespace insearch

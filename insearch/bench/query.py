@@ -1,0 +1,129 @@
+"""A verified query of the `words` channel in 1.5M keyframes, from the example's features to each keyframe's score.
+
+One segment has real features: warped views of the example, among other pictures. The others have random words and
+signatures, and are a few distinct ones over and over, so that the host holds little; a card holds a copy of each.
+Real lists are less even, and match more often by chance. Ranking the shots and reading the catalogue aren't timed.
+"""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from insearch.bench.extraction import Warp
+from insearch.bench.measure import Row, Settings, timed
+from insearch.bench.pictures import SIZE, drawn_picture
+from insearch.channels.base import Target
+from insearch.channels.codebook import Codebook
+from insearch.channels.corpus import Corpus
+from insearch.channels.generations import SEGMENT_FEATURES
+from insearch.channels.marks import NO_MARKS
+from insearch.channels.matching import Matcher, Sample
+from insearch.channels.words import WordsChannel, WordsOptions
+from insearch.media.picture import Picture
+from insearch.models.runtime import Runtime
+from insearch.native.arrayfile import Arrays
+from insearch.native.signed import BITS, PROJECTION_RANGE, SignedIndex
+from insearch.native.vocabulary import Vocabulary
+from insearch.store.shelf import Segment
+
+FEATURES = 1500
+VIEWS = 20
+OTHERS = 10
+DISTINCT_SEGMENTS = 3
+BOX = (230, 150, 540, 420)
+
+
+@dataclasses.dataclass(frozen=True)
+class _HeldSegment(Segment):
+    arrays: Arrays
+
+    def load(self) -> dict[str, np.ndarray]:
+        return dict(self.arrays)
+
+
+class _HeldShelf:
+    """What `Corpus` asks of a shelf, in memory."""
+
+    def __init__(self, codebook: Codebook, postings: list[Arrays]) -> None:
+        self._segments, first = [_HeldSegment(0, "codebook", Path("codebook"), {}, codebook.arrays())], 0
+        for number, arrays in enumerate(postings, 1):
+            ids = first + np.arange(len(arrays["feature_starts"]) - 1)
+            arrays, first = {**arrays, "documents": np.column_stack([ids, ids, 0 * ids])}, first + len(ids)
+            self._segments.append(_HeldSegment(number, "postings", Path(str(number)), {"generation": 0}, arrays))
+
+    def segments(self, kind: str) -> list[Segment]:
+        return [segment for segment in self._segments if segment.kind == kind]
+
+    def is_live(self, documents: np.ndarray) -> np.ndarray:
+        return np.ones(len(documents), bool)
+
+
+def _codebook(descriptors: np.ndarray, words: int) -> Codebook:
+    """Each word lies between two of the descriptors."""
+    random = np.random.default_rng(0)
+    one, other = descriptors[random.integers(len(descriptors), size=(2, words))]
+    centroids = one // 2 + other // 2
+    projection = random.normal(0, PROJECTION_RANGE / 6, (BITS, 128)).astype(np.int16)
+    return Codebook(Vocabulary(centroids, device="cpu"), centroids, projection)
+
+
+def _real_segment(codebook: Codebook, samples: list[Sample]) -> Arrays:
+    descriptors, positions = map(np.concatenate, zip(*samples, strict=True))
+    words, signatures = codebook.encode(descriptors, 1)
+    starts = np.cumsum([0, *(len(sample.positions) for sample in samples)])
+    return SignedIndex(starts, words[:, 0], signatures[:, 0], positions, device="cpu").arrays()
+
+
+def _random_segment(seed: int, keyframes: int, words: int) -> Arrays:
+    random, size = np.random.default_rng(seed), keyframes * FEATURES
+    signatures = random.integers(2**64, size=(size, 2), dtype=np.uint64).view(np.uint8)
+    columns = random.integers(words, size=size, dtype=np.uint32), signatures, random.integers(2**32, size=size)
+    return SignedIndex(np.arange(keyframes + 1) * FEATURES, *columns, device="cpu").arrays()
+
+
+def _shelf(channel: WordsChannel, example: np.ndarray, keyframes: int, each: int, words: int) -> Any:
+    warps = [Warp(degrees=2 * view, zoom=1.1 - view / 50, noise=2) for view in range(VIEWS)]
+    pictures = [*(warp.apply(example) for warp in warps), *map(drawn_picture, range(1, OTHERS + 1))]
+    samples = channel.extract([Picture(pixels, SIZE) for pixels in pictures])
+    codebook = _codebook(np.concatenate([sample.descriptors for sample in samples[VIEWS:]]), words)
+    with ThreadPoolExecutor() as pool:
+        distinct = list(pool.map(lambda seed: _random_segment(seed, each, words), range(DISTINCT_SEGMENTS)))
+    repeated = itertools.islice(itertools.cycle(distinct), -(-keyframes // each))
+    return _HeldShelf(codebook, [_real_segment(codebook, samples), *repeated])
+
+
+def run(settings: Settings) -> Iterator[Row]:
+    sizes = (2000, 100, 8000) if settings.quick else (1_500_000, SEGMENT_FEATURES[1] // FEATURES, 1 << 20)
+    options, device, example = WordsOptions(), settings.device, drawn_picture(0)
+    channel = WordsChannel(options, Runtime(device.name))
+    shelf = _shelf(channel, example, *sizes)
+    left, top, right, bottom = BOX
+    crop = Picture(example[top:bottom, left:right], (right - left, bottom - top))
+    targets = [Target("the example", Picture(example, SIZE), BOX, crop, BOX)]
+    views = channel.prepare("object", targets)
+
+    start = time.perf_counter()
+    corpus = Corpus(shelf, device.name)
+    query = corpus.query(*views[0].target, options.probes)
+    segments = len(shelf.segments("postings"))
+    place = f"{len(corpus):,} keyframes in {segments} segments"
+    note = f"{corpus.resident} of them on the card"
+    yield Row(f"opening {place}", "insearch", time.perf_counter() - start, note=note)
+    yield Row("extracting the example", "insearch", timed(lambda: channel.prepare("object", targets)))
+    note = f"{len(query[0].positions):,} probes"
+    yield Row(f"scoring the signatures of {place}", "insearch", timed(lambda: corpus.score(query)), note=note)
+
+    for what, chosen in (("", dataclasses.replace(options, expansions=0)), (" and expanded", options)):
+
+        def search(chosen: WordsOptions = chosen) -> np.ndarray:
+            return Matcher(corpus, chosen, corpus.live).run(views, NO_MARKS).odds
+
+        found = np.count_nonzero(np.argsort(-search())[:VIEWS] < VIEWS)
+        quality = f"{found} of the best {VIEWS} are the {VIEWS} views"
+        yield Row(f"a verified{what} query in {place}", "insearch", timed(search, 3), quality=quality)

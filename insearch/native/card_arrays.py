@@ -1,0 +1,64 @@
+"""A caller's torch or CuPy arrays on the card, which the kernels read and write in place. docs/gpu.md has the rules."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from insearch.errors import InputError
+from insearch.native.checks import check_layout, numeric, readable
+from insearch.native.device import CPU, Device
+from insearch.native.libraries import CardLibrary, library_of
+
+
+@dataclass(frozen=True)
+class OnCard:
+    """An array on the card of `device`."""
+
+    array: Any
+    library: CardLibrary
+    device: Device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.library.dtype(self.array)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, array=self.array[rows])
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Self:
+        """A new array of the same library."""
+        return replace(self, array=self.library.empty(shape, np.dtype(dtype)))
+
+    def contiguous(self, dtype: DTypeLike) -> Self:
+        return replace(self, array=self.library.contiguous(self.array, np.dtype(dtype)))
+
+    def lend(self) -> Any:
+        """This contiguous array as the bindings take it, once the work in the caller's current stream is done.
+
+        A new array waits too: its memory may have belonged to one that the stream still uses.
+        """
+        return self.device.module.CardArray(self.array)
+
+
+def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | OnCard:
+    """As `numeric`, but an array on a card stays there unless `device` is the CPU."""
+    library = library_of(values)
+    if device is CPU or library.card is None or not isinstance(library, CardLibrary) or not library.is_dense(values):
+        return numeric(name, values, *shape)
+    if library.card != 0:
+        raise InputError(
+            f"{name} is on card {library.card}, and insearch uses card 0; move it, or set CUDA_VISIBLE_DEVICES"
+        )
+    with readable(name):
+        dtype = library.dtype(values)
+    check_layout(name, dtype, tuple(values.shape), shape)
+    return OnCard(values, library, device)

@@ -1,0 +1,47 @@
+"""Dot products of a few queries with every row of some int8 matrices. csrc/dense/scan.h has the method."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from insearch.errors import DeviceError
+from insearch.native.device import CPU, Device
+
+
+class DenseSegment:
+    """Rows of `codes`, each times its entry of `scales`. A card keeps its copy of them for as long as this lives."""
+
+    def __init__(self, codes: np.ndarray, scales: np.ndarray, device: Device) -> None:
+        self.native = device.module.DenseSegment(codes, scales)
+
+
+class DenseTable:
+    """The rows of `segments`, one below the other. They go to the card at the first scan, as far as they fit."""
+
+    def __init__(self, segments: Sequence[DenseSegment], device: Device) -> None:
+        self._segments, self._device = segments, device
+
+    def products(self, queries: np.ndarray) -> np.ndarray:
+        """float32 (rows, m) for `queries` (m, d), with the same bits on every device."""
+        return self._native.scan(np.ascontiguousarray(queries, np.float32))
+
+    @property
+    def resident(self) -> int:
+        """The number of segments that are on the card."""
+        return int(self._native.resident)
+
+    @functools.cached_property
+    def _native(self) -> Any:
+        return self._device.module.DenseTable([segment.native for segment in self._segments])
+
+
+def self_check(card: Device) -> None:
+    """Raise `DeviceError` unless `card` scans a few rows as the CPU does."""
+    random = np.random.default_rng(0)
+    codes, scales = random.integers(-127, 128, (50, 72), np.int8), random.random(50, np.float32)
+    queries = random.standard_normal((2, 72))
+    ours, theirs = (DenseTable([DenseSegment(codes, scales, one)], one).products(queries) for one in (CPU, card))
+    if not np.allclose(ours, theirs):
+        raise DeviceError("its products of dense vectors differ from the CPU's")

@@ -1,0 +1,64 @@
+#include <atomic>
+#include <mutex>
+
+#include "resident.cuh"
+
+namespace insearch {
+namespace {
+
+constexpr size_t kAlignment = 256;
+constexpr double kResidentShare = 0.75;
+
+std::atomic<size_t> resident_bytes{0};
+
+// Where each array starts, and where the last ends.
+std::vector<size_t> offsets_of(const std::vector<HostBytes>& arrays) {
+  std::vector<size_t> offsets{0};
+  for (const HostBytes& array : arrays)
+    offsets.push_back(offsets.back() + ceil_div(array.size, kAlignment) * kAlignment);
+  return offsets;
+}
+
+// With what the pool holds for reuse.
+size_t free_bytes() {
+  size_t unclaimed = 0, total = 0;
+  uint64_t reserved = 0, used = 0;
+  cudaMemPool_t pool;
+  check(cudaMemGetInfo(&unclaimed, &total));
+  check(cudaDeviceGetDefaultMemPool(&pool, 0));
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+  return unclaimed + (reserved > used ? reserved - used : 0);
+}
+
+struct CountedCopy : CardCopy {
+  CountedCopy(const std::vector<HostBytes>& arrays, size_t bytes) : CardCopy(arrays), bytes(bytes) {
+    synchronize();
+    resident_bytes += bytes;
+  }
+  ~CountedCopy() { resident_bytes -= bytes; }
+
+  const size_t bytes;
+};
+
+}  // namespace
+
+CardCopy::CardCopy(const std::vector<HostBytes>& arrays) : offsets_(offsets_of(arrays)), memory_(offsets_.back()) {
+  for (size_t i = 0; i < arrays.size(); ++i) memory_.upload(arrays[i].data, arrays[i].size, offsets_[i]);
+}
+
+std::shared_ptr<const CardCopy> resident(std::shared_ptr<const CardCopy>& kept, const std::vector<HostBytes>& arrays,
+                                         const std::function<void()>& inspect) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const size_t bytes = offsets_of(arrays).back(), held = resident_bytes;
+  if (kept || held + bytes > kResidentShare * (held + free_bytes())) return kept;
+  inspect();
+  try {
+    return kept = std::make_shared<CountedCopy>(arrays, bytes);
+  } catch (const OutOfMemory&) {  // another thread or process was quicker
+    return nullptr;
+  }
+}
+
+}  // namespace insearch

@@ -1,0 +1,120 @@
+"""The shim's card as the tests see it, and a stand-in for CuPy whose arrays claim to be on it."""
+
+import contextlib
+import ctypes
+import gc
+
+import numpy as np
+
+UNLIMITED = 2**64 - 1
+OnWait = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class ShimCard(ctypes.Structure):
+    """That of tests/shim/card.cpp."""
+
+    _fields_ = (
+        *((name, ctypes.c_size_t) for name in ("limit", "used", "refusals", "uploaded", "downloaded", "waits")),
+        ("on_wait", OnWait),
+    )
+
+    def leave(self, room):
+        """Let only so many more bytes be allocated."""
+        gc.collect()
+        self.limit = self.used + room
+
+    def count_afresh(self):
+        self.refusals = self.uploaded = self.downloaded = self.waits = 0
+
+
+@contextlib.contextmanager
+def watching(device):
+    card = ShimCard.in_dll(ctypes.CDLL(device.module.__file__), "shim_card")
+    card.device = device
+    card.count_afresh()
+    try:
+        yield card
+    finally:
+        card.limit, card.on_wait = UNLIMITED, OnWait()
+
+
+class FakeDevice(contextlib.nullcontext):
+    def __init__(self, id):
+        super().__init__()
+        self.id = id
+
+
+class FakeArray:
+    def __init__(self, cupy, values, card=0):
+        self._cupy, self._values, self.device = cupy, values, FakeDevice(card)
+        self.shape, self.ndim, self.dtype = values.shape, values.ndim, values.dtype
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __dlpack__(self, *, stream):
+        assert type(stream) is int and stream > 2  # what torch takes too
+        self._cupy.behind.setdefault(stream, set()).update(range(len(self._cupy.queue)))
+        capsule = self._values.__dlpack__()
+        device = (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)
+        device[:] = 2, self.device.id
+        return capsule
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, index):
+        if isinstance(index, tuple) and isinstance(index[0], FakeArray):
+            return self._cupy.asarray(self.get()[tuple(axis.get() for axis in index)])
+        return FakeArray(self._cupy, self._values[index], self.device.id)
+
+    def get(self):
+        self._cupy.finish()
+        self._cupy.fetched += self._values.nbytes
+        return self._values.copy()
+
+    def min(self):
+        return self._cupy.finish() or self._values.min()
+
+    def max(self):
+        return self._cupy.finish() or self._values.max()
+
+    def nonzero(self):
+        self._cupy.finish()
+        return tuple(map(self._cupy.asarray, self._values.nonzero()))
+
+
+class FakeCupy:
+    """Its stream is as slow as can be: work runs only once something waits for it, or for a stream put behind it."""
+
+    ndarray = FakeArray
+
+    def __init__(self, card):
+        self.queue, self.behind, self.fetched = [], {}, 0
+        card.on_wait = self._on_wait = OnWait(lambda stream: self.finish(self.behind.get(stream, ())))
+
+    def finish(self, jobs=None):
+        for job in range(len(self.queue)) if jobs is None else sorted(jobs):
+            work, self.queue[job] = self.queue[job], None
+            if work:
+                np.copyto(*work, casting="unsafe")
+
+    def _later(self, values, shape, dtype, card=0):
+        memory = np.full(shape, 77, dtype)
+        self.queue.append((memory, values))
+        return FakeArray(self, memory, card)
+
+    def asarray(self, values, card=0):
+        return self._later(values.copy(), values.shape, values.dtype, card)
+
+    def empty(self, shape, dtype):
+        """The memory's last owner has yet to write to it."""
+        return self._later(np.array(55), shape, dtype)
+
+    def ascontiguousarray(self, array, dtype):
+        if array._values.flags.c_contiguous and array.dtype == dtype:
+            return array
+        return self._later(array._values, array.shape, dtype)

@@ -1,0 +1,67 @@
+// The shim's memory and streams. tests/cards.py reads and sets `shim_card` through ctypes.
+#include <atomic>
+#include <mutex>
+#include <unordered_map>
+
+#include "cuda_runtime.h"
+
+struct ShimCard {
+  std::atomic<size_t> limit{SIZE_MAX}, used{0}, refusals{0}, uploaded{0}, downloaded{0}, waits{0};
+  void (*on_wait)(cudaStream_t) = nullptr;  // for streams other than the threads' own
+};
+
+extern "C" {
+__attribute__((visibility("default"))) ShimCard shim_card;
+}
+
+namespace {
+
+std::mutex mutex;
+auto& sizes = *new std::unordered_map<void*, size_t>;  // never freed, since arrays may outlive main
+
+}  // namespace
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *total = cudaDeviceProp().totalGlobalMem;
+  *free = std::min(*total, shim_card.limit - std::min<size_t>(shim_card.used, shim_card.limit));
+  return cudaSuccess;
+}
+
+// New memory is filled with a pattern, so that a kernel that reads it unwritten fails its test.
+cudaError_t cudaMallocHost(void** memory, size_t bytes) {
+  if (posix_memalign(memory, 256, bytes) != 0) return cudaErrorMemoryAllocation;
+  return std::memset(*memory, 0xa5, bytes), cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* memory) { return std::free(memory), cudaSuccess; }
+
+cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
+  const std::lock_guard lock(mutex);
+  if (shim_card.used + bytes > shim_card.limit || cudaMallocHost(memory, bytes) != cudaSuccess) {
+    return ++shim_card.refusals, cudaErrorMemoryAllocation;
+  }
+  shim_card.used += sizes[*memory] = bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
+  const std::lock_guard lock(mutex);
+  shim_card.used -= sizes.extract(memory).mapped();
+  return cudaFreeHost(memory);
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
+  (kind == cudaMemcpyHostToDevice ? shim_card.uploaded : shim_card.downloaded) += bytes;
+  return std::memcpy(to, from, bytes), cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int) {
+  static std::atomic<uintptr_t> last{0};
+  return *stream = reinterpret_cast<cudaStream_t>(last += 16), cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  ++shim_card.waits;
+  if (stream != cudaStreamPerThread && shim_card.on_wait) shim_card.on_wait(stream);
+  return cudaSuccess;
+}
