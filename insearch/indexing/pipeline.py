@@ -167,4 +167,4 @@ def _events_of(
         yield Keyframe(0, 0, None, as_picture(source.decoded.frames, options.max_side))
         yield Shot(0, 0, 0, None, None, "", None)
     else:
-        yield from read_frames(source.decoded.frames, options)
+        yield from read_frames(source.decoded.frames, options, decoding)

@@ -71,11 +71,8 @@ def read_media(
     """
     from insearch.media.takes import by_detection, by_table
 
-    def relay(frames: Iterator[Frame]) -> Iterator[Frame]:
-        return stages.enter_context(ahead(frames, _share_of_part)) if decoding.staged else frames
-
     media = _open(path, options, decoding)
-    with contextlib.closing(media), contextlib.ExitStack() as stages:
+    with contextlib.closing(media), _stages(decoding) as relay:
         if isinstance(media, Image.Image):
             with reading(path), _room_for(media, decoding):
                 yield from _read_pages(media, options)
@@ -112,11 +109,14 @@ def read_keyframes(
                     progress(media.fraction())
 
 
-def read_frames(frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions) -> Iterator[Event]:
+def read_frames(
+    frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions, decoding: Decoding = PLAIN
+) -> Iterator[Event]:
     """The same for (seconds, RGB array) pairs in order of time. The arrays are copied, so a buffer may be reused."""
     from insearch.media.takes import by_detection
 
-    return by_detection(numbered(with_ends(_checked(frames, options))), options)
+    with _stages(decoding) as relay:
+        yield from by_detection(numbered(with_ends(_checked(frames, options))), options, relay)
 
 
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
@@ -150,6 +150,13 @@ def _room_for(image: Image.Image, decoding: Decoding) -> contextlib.AbstractCont
     if decoding.photo_pixels is None or (image.format == "JPEG" and not image.info.get("progressive")):
         return contextlib.nullcontext()
     return decoding.photo_pixels.holding(image.width * image.height)
+
+
+@contextlib.contextmanager
+def _stages(decoding: Decoding) -> Iterator[Callable[[Iterator[Frame]], Iterator[Frame]]]:
+    """A relay, whose threads end with the context."""
+    with contextlib.ExitStack() as threads:
+        yield (lambda frames: threads.enter_context(ahead(frames, _share_of_part))) if decoding.staged else iter
 
 
 def _share_of_part(frame: Frame) -> float:
