@@ -168,7 +168,7 @@ def test_readers_wait_for_a_slow_commit_but_extraction_runs_a_commit_ahead(monke
 def test_a_repeated_keyframe_takes_the_features_and_keeps_its_time(tmp_path):
     still, changed = street(1, scenes.SIZE), street(1, scenes.SIZE)
     place(changed, emblem(0), (250, 150), 30)
-    footage.write(tmp_path / "still.mp4", map(np.asarray, [still] * 30 + [changed] * 20), qp="0")
+    footage.write(tmp_path / "still.mp4", map(np.asarray, [still] * 30 + [changed] * 20), crf="0")
     spans = [Span(f"shot{k}", 10 * k, 10 * k + 9) for k in range(5)]
     channel = Means()
     found = [new for _, new in extracted([Source(str(tmp_path / "still.mp4"), "", spans=spans)], channel, CARD)]
