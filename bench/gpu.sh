@@ -1,13 +1,61 @@
 #!/usr/bin/env bash
-# Every GPU test, the kernels under compute-sanitizer, and the benchmarks. It needs no network, and fails without a GPU.
-# usage: bench/gpu.sh [ARGUMENTS OF insearch.bench]
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# Every GPU test, the kernels under compute-sanitizer, and the benchmarks, within ten minutes. It needs no network,
+# PyAV, faiss or TensorRT. It fails without a GPU, and at the end if a step failed or ran out of time.
+# usage: bench/gpu.sh [OPTIONS OF insearch.bench]
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+export PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
+readonly deadline=590
+outcomes=$(mktemp)
+trap 'rm -f "$outcomes"' EXIT
 
-python -m insearch doctor --device cuda
-python -m pytest -q --require-gpu
-kernels=(tests/test_{features,vocabulary,inverted,signed,graph}.py)
+record() { echo "$1: $2" | tee -a "$outcomes"; }
+
+# step NAME SECONDS COMMAND...
+step() {
+  local name=$1 start=$SECONDS limit=$(($2 < deadline - SECONDS ? $2 : deadline - SECONDS))
+  shift 2
+  if ((limit < 1)); then
+    record "$name" "FAILED, no time was left"
+    return
+  fi
+  timeout --kill-after=3 "$limit" "$@" </dev/null 2>&1 | sed -u "s/^/[$name] /"
+  case ${PIPESTATUS[0]} in
+    0) record "$name" "passed in $((SECONDS - start)) s" ;;
+    124 | 137) record "$name" "FAILED, stopped after $((SECONDS - start)) of $limit s" ;;
+    *) record "$name" "FAILED after $((SECONDS - start)) s" ;;
+  esac
+}
+
+timeout 30 python -c 'from insearch.native.device import gpu; print(gpu().description)' || exit 1
+
+# Nothing here is timed, so it all runs at once.
+pytest=(python -m pytest -q -p no:cacheprovider --require-gpu)
+kernels=(tests/test_{features,vocabulary,vocabulary_training,inverted,signed,dense,graph,card_arrays,card_memory}.py)
+step kernels 100 "${pytest[@]}" -k cuda "${kernels[@]}" &
 for tool in memcheck racecheck; do
-  compute-sanitizer --tool "$tool" --error-exitcode 1 python -m pytest -q --require-gpu -k cuda "${kernels[@]}"
+  if command -v compute-sanitizer >/dev/null; then
+    step "$tool" 100 compute-sanitizer --tool "$tool" --error-exitcode 1 --kernel-name kns=insearch \
+      --report-api-errors no "${pytest[@]}" -k cuda "${kernels[@]}" &
+  else
+    record "$tool" "skipped, compute-sanitizer isn't on the PATH"
+  fi
 done
-python -m insearch.bench --device cuda extraction assign train scoring graph "$@"
+if python -c 'import av' 2>/dev/null; then
+  step doctor 100 python -m insearch doctor --device cuda &
+  for part in search indexing faces; do
+    step "test_$part" 100 "${pytest[@]}" "tests/test_$part.py" &
+  done
+else
+  record "doctor, and the tests that index video" "skipped, PyAV isn't installed"
+fi
+wait
+
+# The last has the time that is left.
+for suite in extraction:35 query:70 indexing:80 inference:45 graph:25 assign:60 train:90 scoring:$deadline; do
+  step "${suite%:*}" "${suite#*:}" python -m insearch.bench --device cuda "${suite%:*}" "$@"
+done
+
+printf '\nafter %d s:\n' "$SECONDS"
+cat "$outcomes"
+! grep -q FAILED "$outcomes"

@@ -11,6 +11,9 @@ namespace insearch {
 // Readies the first visible card and returns its name and memory. Throws DeviceError with the reason if it can't run.
 std::string open_card();
 
+// Segments that stay on the card take up to this share of the memory that would be free without them.
+void set_resident_share(double share);
+
 // The stream that this thread names to DLPack, for the array's library to put behind the work that writes the array.
 // It isn't the thread's default stream, which torch refuses.
 uintptr_t handover_stream();

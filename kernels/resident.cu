@@ -1,15 +1,16 @@
 #include <atomic>
 #include <mutex>
 
+#include "card.h"
 #include "resident.cuh"
 
 namespace insearch {
 namespace {
 
 constexpr size_t kAlignment = 256;
-constexpr double kResidentShare = 0.75;
 
 std::atomic<size_t> resident_bytes{0};
+std::atomic<double> resident_share{0};
 
 // Where each array starts, and where the last ends.
 std::vector<size_t> offsets_of(const std::vector<HostBytes>& arrays) {
@@ -43,6 +44,8 @@ struct CountedCopy : CardCopy {
 
 }  // namespace
 
+void set_resident_share(double share) { resident_share = share; }
+
 CardCopy::CardCopy(const std::vector<HostBytes>& arrays) : offsets_(offsets_of(arrays)), memory_(offsets_.back()) {
   for (size_t i = 0; i < arrays.size(); ++i) memory_.upload(arrays[i].data, arrays[i].size, offsets_[i]);
 }
@@ -52,7 +55,7 @@ std::shared_ptr<const CardCopy> resident(std::shared_ptr<const CardCopy>& kept, 
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const size_t bytes = offsets_of(arrays).back(), held = resident_bytes;
-  if (kept || held + bytes > kResidentShare * (held + free_bytes())) return kept;
+  if (kept || held + bytes > resident_share * (held + free_bytes())) return kept;
   inspect();
   try {
     return kept = std::make_shared<CountedCopy>(arrays, bytes);

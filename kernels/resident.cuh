@@ -32,8 +32,8 @@ class CardCopy {
   DeviceArray<char> memory_;
 };
 
-// The copy in `kept`, which is made now if it is missing and fits; otherwise null. All such copies together take up to
-// three quarters of the memory that would be free without them. Any thread and stream may use the result.
+// The copy in `kept`, which is made now if it is missing and fits the resident share; otherwise null. Any thread and
+// stream may use the result.
 // `inspect` runs before a copy is made, and may throw.
 std::shared_ptr<const CardCopy> resident(
     std::shared_ptr<const CardCopy>& kept, const std::vector<HostBytes>& arrays,

@@ -1,4 +1,4 @@
-"""What stays on the card, what is streamed, and what happens when its memory runs out: under the shim, with a limit."""
+"""What stays on the card, what is streamed, and what happens when its memory runs out."""
 
 import gc
 
@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from test_dense import add_file, writer  # noqa: F401
 
-from insearch import DeviceError, InvertedIndex, KnnGraph, Probes, SignedIndex, Vocabulary
+from insearch import DeviceError, InputError, InvertedIndex, KnnGraph, Probes, SignedIndex, Vocabulary
 from insearch.channels.corpus import Corpus
 from insearch.channels.dense import DenseReader
 from insearch.native.dense import DenseSegment, DenseTable
-from insearch.native.device import CPU
+from insearch.native.device import CPU, resident_share
 from insearch.native.features import Extractor, FeatureOptions
 from insearch.native.signed import SignedGroup, Signer, selective_kernel
 from insearch.store.reader import reading
@@ -80,6 +80,29 @@ def test_vectors_stay_as_far_as_they_fit(shim, room, resident):
     shim.leave(room)
     np.testing.assert_array_equal(table.products(queries), wanted.products(queries))
     assert table.resident == resident
+
+
+def test_with_no_share_everything_is_streamed(device):
+    if device is CPU:
+        pytest.skip("it needs a card")
+    random, probes = np.random.default_rng(0), some_probes(30)
+    part, queries = (random.integers(-127, 128, (90, 40), np.int8), random.random(90, np.float32)), np.ones((2, 40))
+    groups = [SignedGroup(signed_segments(one)) for one in (CPU, device)]
+    tables = [DenseTable([DenseSegment(*part, one)] * 2, one) for one in (CPU, device)]
+    device.module.set_resident_share(0)
+    try:
+        assert groups[1].resident == tables[1].resident == 0
+    finally:
+        device.module.set_resident_share(resident_share())
+    np.testing.assert_allclose(*(group.score(probes) for group in groups), rtol=1e-5)
+    np.testing.assert_array_equal(*(table.products(queries) for table in tables))
+
+
+@pytest.mark.parametrize("text", ["half", "1.5", "nan"])
+def test_a_bad_share_is_named(monkeypatch, text):
+    monkeypatch.setenv("INSEARCH_GPU_SHARE", text)
+    with pytest.raises(InputError, match="INSEARCH_GPU_SHARE must be a number from 0 to 1"):
+        resident_share()
 
 
 def test_a_new_reader_uploads_only_new_vectors(shim, writer):  # noqa: F811

@@ -67,7 +67,15 @@ def _run(name: str, settings: Settings) -> list[Row]:
 
     suite = importlib.import_module(f"insearch.bench.{name}")
     with threadpool_limits(threads()):
-        return list(suite.run(settings))
+        return list(map(_announced, suite.run(settings)))
+
+
+def _announced(row: Row) -> Row:
+    """The table waits for the whole suite, which may take minutes or be stopped."""
+    if row.seconds is not None:
+        rate = f", {row.items / row.seconds:,.0f} a second" if row.items > 1 and row.seconds else ""
+        tell(f"  {row.work}: {row.method}: {row.seconds:.3g} s{rate}")
+    return row
 
 
 def _hardware(device: Device) -> dict[str, Any]:

@@ -77,11 +77,11 @@ class Postings(Generic[C]):
 
     def scores(self, probes: Mapping[int, Probes]) -> np.ndarray:
         """The selective match kernel for every row, with the probes of its generation."""
-        scores = np.zeros(len(self), np.float32)
-        for generation, (group, first) in self._groups.items():
-            if generation in probes:
-                scores[first : first + len(group)] = group.score(probes[generation])
-        return scores
+        scores = [
+            group.score(probes[generation]) if generation in probes else np.zeros(len(group), np.float32)
+            for generation, (group, _) in self._groups.items()
+        ]
+        return scores[0] if len(scores) == 1 else np.concatenate([np.empty(0, np.float32), *scores])
 
     def owners(self, rows: np.ndarray) -> Iterator[tuple[Part, np.ndarray]]:
         """Each segment that has some of `rows`, and which they are."""

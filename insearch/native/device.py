@@ -1,5 +1,6 @@
 """The choice between the CPU and a GPU, and the number of threads."""
 
+import contextlib
 import functools
 import importlib
 import logging
@@ -11,6 +12,8 @@ from types import ModuleType
 from insearch.errors import DeviceError, InputError
 
 log = logging.getLogger(__name__)
+
+RESIDENT_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,18 @@ def gpu(module_name: str = "_cuda") -> Device:
         raise DeviceError("this build has no CUDA module; install again with nvcc on the PATH") from error
     device = Device("cuda", module.open_card(), module)
     module.set_threads(threads())
+    module.set_resident_share(resident_share())
     _modules.append(module)
     return device
+
+
+def resident_share() -> float:
+    """Of a card's free memory, what the segments that stay on it may take."""
+    text = os.environ.get("INSEARCH_GPU_SHARE", RESIDENT_SHARE)
+    with contextlib.suppress(ValueError):
+        if 0 <= (share := float(text)) <= 1:
+            return share
+    raise InputError(f"INSEARCH_GPU_SHARE must be a number from 0 to 1, not {text!r}")
 
 
 def check_name(device: str) -> None:
