@@ -4,7 +4,7 @@ import importlib
 import logging
 from typing import TYPE_CHECKING, Any
 
-from insearch.errors import DeviceError, InputError, InsearchError, MediaError, ModelError, StoreError
+from insearch.errors import DeviceError, InputError, InsearchError, MediaError, ModelError, NotFoundError, StoreError
 
 if TYPE_CHECKING:
     from insearch.index import Index
@@ -15,13 +15,15 @@ if TYPE_CHECKING:
     from insearch.native.inverted import InvertedIndex
     from insearch.native.signed import Probes, SignedIndex
     from insearch.native.vocabulary import Vocabulary
+    from insearch.saved import Search
     from insearch.search.example import Example
     from insearch.search.query import Query
     from insearch.search.ranking import Hit
 
 __all__ = [
     "Decoded", "DeviceError", "Example", "Hit", "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph",
-    "MediaError", "ModelError", "Probes", "Query", "Report", "SignedIndex", "StoreError", "Vocabulary", "set_threads",
+    "MediaError", "ModelError", "NotFoundError", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError",
+    "Vocabulary", "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
@@ -35,6 +37,7 @@ _HOMES = {
     "Probes": "native.signed",
     "Query": "search.query",
     "Report": "indexing.indexer",
+    "Search": "saved",
     "SignedIndex": "native.signed",
     "Vocabulary": "native.vocabulary",
     "set_threads": "native.device",

@@ -29,6 +29,10 @@ class MediaError(InputError):
         return f"{self.file}: {self.reason}"
 
 
+class NotFoundError(InputError):
+    """A file, a shot or a saved search isn't in the index."""
+
+
 class NoFeaturesError(InputError):
     """An example is too plain or too small to search with."""
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from insearch.channels.base import Channel, Evidence
+from insearch.channels.base import KINDS, Channel, Evidence, Target
+from insearch.channels.faces import FacesChannel
 from insearch.channels.marks import Marks
+from insearch.collection import Collection
 from insearch.errors import InputError, ModelError
 from insearch.formats.trec import DEPTH, Judgements
 from insearch.media.picture import FilePath
@@ -21,6 +23,9 @@ from insearch.native.device import choose
 from insearch.presets import VISUAL, Configuration
 from insearch.progress import Progress, silent
 from insearch.roster import Roster
+from insearch.saved import SavedSearches
+from insearch.search.comparison import Comparison, bounds_of, in_pixels, keyframes_of
+from insearch.search.example import ExampleLike, one_target
 from insearch.search.feedback import play_user, read_marks
 from insearch.search.fusion import fuse
 from insearch.search.query import Examples, Preparer, Query
@@ -43,6 +48,7 @@ class Index:
         """Use `Index.open`."""
         self.folder, self._configuration, self._sections = folder, configuration, configuration.sections()
         self._roster, self._device = Roster(channels, self._sections, device), device
+        self.collection, self.saved = Collection(folder), SavedSearches(folder)
 
     @classmethod
     def open(
@@ -255,6 +261,33 @@ class Index:
                 for key, phrases in query.phrases.items():
                     answers[key, "speech"] = speech.search(reader, phrases, files, any_of=key == "keywords")
             return best_hits(reader, answers, fuse(answers, self._sections["fusion"], top, marks), top)
+
+    def faces(self, picture: ExampleLike) -> list[list[int]]:
+        """The boxes of the faces in a picture or a moment of video, from left to right."""
+        boxes = self._faces(one_target(picture, self._sections["media"].max_side))
+        return sorted(boxes.round().astype(int).tolist())
+
+    def _faces(self, target: Target) -> np.ndarray:
+        if not isinstance(channel := self._roster.visual.get("faces"), FacesChannel):
+            raise InputError("finding faces needs the faces channel; add it with: index MEDIA --channels faces")
+        return channel.locate(target.whole)
+
+    def compare(
+        self, example: ExampleLike, shot: str, kind: str = "object", prepared: Query | None = None
+    ) -> list[Comparison]:
+        """What each channel matches between an example and a shot. `prepared` is `prepare` of that example alone."""
+        if kind not in KINDS:
+            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+        target = one_target(example, self._sections["media"].max_side)
+        features = {name: its for (_, name), its in (prepared or self._prepare({kind: example})).features.items()}
+        bounds = bounds_of(target, self._faces(target) if "faces" in features else np.empty((0, 4)))
+        with reading(self.folder) as reader:
+            commit, keyframes = reader.settings()["commit"], keyframes_of(reader, shot)
+            found = {
+                name: self._roster.visual[name].pair(reader.shelf(name), commit, its, np.array(list(keyframes)))
+                for name, its in features.items()
+            }
+        return [in_pixels(name, pairs, bounds, keyframes[pairs.keyframe]) for name, pairs in found.items() if pairs]
 
     def thumbnail(self, hit: Hit) -> bytes | None:
         """A small JPEG of the keyframe that matched, or None if its file has been replaced since the search."""

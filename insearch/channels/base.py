@@ -11,7 +11,7 @@ from insearch.channels.marks import Marks
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.progress import Progress
-from insearch.store.shelf import Shelf
+from insearch.store.shelf import KEYFRAME, Shelf
 
 KINDS = ("object", "person", "place")
 
@@ -87,6 +87,17 @@ class Evidence:
     """For rows, vectors whose cosines say how alike they look where the target may be; zero where that is unknown."""
 
 
+class Pairs(NamedTuple):
+    """Where one keyframe shows an example's target. `box` and `stored` are fractions of the keyframe's longer side."""
+
+    keyframe: int
+    box: np.ndarray
+    example: np.ndarray = np.empty((0, 2))
+    """Points of the example, as fractions of the sides of its target's bounds."""
+    stored: np.ndarray = np.empty((0, 2))
+    """The point that each matches."""
+
+
 class Channel(abc.ABC):
     """One kind of evidence. `extract` and `prepare` may run on any thread; the rest run inside a transaction."""
 
@@ -142,3 +153,12 @@ class Channel(abc.ABC):
         The stored features of the shots that `marks` calls right join the query. What is opened from the shelf may be
         kept for as long as `commit` stays the same.
         """
+
+    def pair(self, shelf: Shelf, commit: str, query: list[Any], keyframes: np.ndarray) -> Pairs | None:
+        """What matches one example, in the best of the keyframes with these ids. By default, only a box."""
+        evidence = self.search(shelf, commit, query, None, Marks())
+        if not len(rows := np.flatnonzero(np.isin(evidence.documents[:, KEYFRAME], keyframes))):
+            return None
+        row = rows[[evidence.odds[rows].argmax()]]
+        box = evidence.explain(row).boxes[0]
+        return None if np.isnan(box[0]) else Pairs(int(evidence.documents[row[0], KEYFRAME]), box)

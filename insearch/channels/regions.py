@@ -179,3 +179,10 @@ class RegionMatcher:
             weights, nearest, support = (one[slots[own], columns] for one in self._matches[:3])
             boxes[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
         return Findings(similarity >= self._options.certainty, boxes, {"similarity": similarity})
+
+    def nearest(self, row: int) -> tuple[View, np.ndarray, np.ndarray]:
+        """For a row of the shortlist: its best view, and the position and support of each of its tokens' matches."""
+        slot = self.slots[row]
+        number = self._by_view[slot].argmax()
+        columns = slice(*self._starts[number : number + 2].tolist())
+        return self._views[number], self._matches.nearest[slot, columns], self._matches.support[slot, columns]

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from insearch.channels.base import Channel, Evidence, Target
+from insearch.channels.base import Channel, Evidence, Pairs, Target
 from insearch.channels.dense import DenseWriter
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.marks import Marks
+from insearch.channels.pairs import token_pairs
 from insearch.channels.regions import RegionOptions, TokenCorpus, search_regions
 from insearch.channels.token_codebook import TokenCodebook, as_bytes
 from insearch.channels.views import View, following
@@ -110,10 +111,17 @@ class SceneChannel(Channel):
         return views
 
     def search(self, shelf: Shelf, commit: str, query: list[View], files: np.ndarray | None, marks: Marks) -> Evidence:
+        corpus = self._corpus(shelf, commit)
+        return search_regions(corpus, self._options, query, corpus.allowed(files), marks)
+
+    def pair(self, shelf: Shelf, commit: str, query: list[View], keyframes: np.ndarray) -> Pairs | None:
+        return token_pairs(self._corpus(shelf, commit), self._options, query, keyframes)
+
+    def _corpus(self, shelf: Shelf, commit: str) -> TokenCorpus:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, TokenCorpus(shelf, self._runtime.device))
-        return search_regions(opened[1], self._options, query, opened[1].allowed(files), marks)
+        return opened[1]
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, TokenCodebook, self._options.vocabulary, self._runtime.device)

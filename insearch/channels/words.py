@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from insearch.channels.base import Channel, Evidence, Target
+from insearch.channels.base import Channel, Evidence, Pairs, Target
 from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.marks import Marks
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
+from insearch.channels.pairs import word_pairs
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
@@ -72,10 +73,17 @@ class WordsChannel(Channel):
         return views
 
     def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, marks: Marks) -> Evidence:
+        corpus = self._corpus(shelf, commit)
+        return Matcher(corpus, self._options, corpus.allowed(files)).run(query, marks)
+
+    def pair(self, shelf: Shelf, commit: str, query: list[Views], keyframes: np.ndarray) -> Pairs | None:
+        return word_pairs(self._corpus(shelf, commit), self._options, query[0], keyframes)
+
+    def _corpus(self, shelf: Shelf, commit: str) -> Corpus:
         opened = self._opened
         if opened is None or opened[0] != commit:
             self._opened = opened = (commit, Corpus(shelf, self._device))
-        return Matcher(opened[1], self._options, opened[1].allowed(files)).run(query, marks)
+        return opened[1]
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, Codebook, self._options.vocabulary, self._device)

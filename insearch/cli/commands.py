@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -169,6 +170,33 @@ def search(
         show_json({"hits": [hit.to_json() for hit in hits]})
     else:
         reports.show_hits(hits)
+
+
+@app.command()
+@index_option
+@option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
+@option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", show_default=True, help="0: a free one.")
+@option("--add-from", multiple=True, type=PATH, metavar="DIR", help="A folder whose media may be added; repeat it.")
+@option("--token", envvar="INSEARCH_TOKEN", show_envvar=True, help="The secret that every caller must give.")
+@option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Another name by which the server is reached.")
+@channels_option
+@device_option
+@threads_option
+@set_option
+def serve(host: str, port: int, add_from: Sequence[Path], token: str | None, hosts: list[str], **opening: Any) -> None:
+    """Search by eye in a web page, and serve the HTTP API."""
+    try:
+        from insearch import server
+    except ModuleNotFoundError as error:
+        raise InputError(f"serving needs {error.name}; get it with: pip install 'insearch[serve]'") from error
+
+    def ready(address: str) -> None:
+        show(address)
+        sys.stdout.flush()
+        tell("open that address in a browser; Ctrl-C stops the server")
+
+    opened = _open(create=bool(add_from), **opening)
+    server.serve(opened, host, port, add_from=add_from, token=token, hosts=hosts, ready=ready)
 
 
 @app.command()

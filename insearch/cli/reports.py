@@ -56,7 +56,7 @@ def show_hits(hits: Sequence["Hit"]) -> None:
             "" if hit.time is None else f"{clock(hit.start)}-{clock(hit.end)}",
             ",".join(map(str, hit.box or ())),
             _short(hit.file),
-            next((kind["speech"]["text"] for kind in hit.evidence.values() if "speech" in kind), ""),
+            hit.said,
         )
         for rank, hit in enumerate(hits, 1)
     ]

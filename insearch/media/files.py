@@ -61,7 +61,7 @@ def find_media(root: Path, marker: str | None = None, only: Sequence[Path] | Non
                 yield Problem(path, "not a regular file")
             elif _identity(status) not in visited:
                 visited.add(_identity(status))
-                for entry in reversed(_entries(os.path.realpath(path), marker)):
+                for entry in reversed(entries_of(os.path.realpath(path), marker)):
                     stack.append((entry.path, prefix + entry.name, f"{prefix}{entry.name}/"))
         except OSError as error:
             dangling = isinstance(error, FileNotFoundError) and Path(path).is_symlink()
@@ -87,7 +87,7 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _entries(folder: str, marker: str | None) -> list[os.DirEntry[str]]:
+def entries_of(folder: str, marker: str | None) -> list[os.DirEntry[str]]:
     """What is worth a look in a folder, sorted."""
     entries = []
     with os.scandir(folder) as listing:

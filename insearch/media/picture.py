@@ -96,6 +96,13 @@ def read_mask(path: FilePath) -> np.ndarray:
     return orientation.apply(grey > grey.max() // 2)
 
 
+def encode(picture: Picture, format: str) -> bytes:
+    """As "JPEG" to look at, or as "PNG" to keep."""
+    out = io.BytesIO()
+    Image.fromarray(picture.pixels).save(out, format, quality=88, compress_level=1)
+    return out.getvalue()
+
+
 def fit(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
     """`size`, shrunk if its longer side is over `max_side`."""
     if max_side is None or max(size) <= max_side:

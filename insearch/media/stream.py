@@ -17,7 +17,7 @@ from insearch.media.events import Damage, Event, Keyframe, Shot
 from insearch.media.flow import Budget, ahead
 from insearch.media.frame import Frame, PicturePixels, Pixels, is_blank, numbered, thumbnail
 from insearch.media.options import MediaOptions
-from insearch.media.picture import FilePath, as_picture, decode, describe, reading
+from insearch.media.picture import FilePath, Picture, as_picture, decode, describe, reading
 from insearch.media.shot_table import Span
 from insearch.media.shots import mark_boundaries, takes
 from insearch.media.timeline import with_ends
@@ -107,6 +107,16 @@ def read_keyframes(
                 yield Keyframe(0, number, time, pixels.picture())
                 if progress:
                     progress(media.fraction())
+
+
+def read_page(path: FilePath, number: int, max_side: int | None) -> Picture:
+    """A photo, or one page of a file that has several."""
+    with reading(path), contextlib.closing(open_media(path, max_side)) as image:
+        if not isinstance(image, Image.Image) or number >= len(pages := _pages(image)):
+            raise MediaError(path, f"it has no page {number}")
+        if image.format == "TIFF":
+            image.seek(pages[number])
+        return decode(image, max_side)[0]
 
 
 def read_frames(

@@ -52,8 +52,11 @@ def _decoded(packet: Any, origin: float) -> list[Cue]:
     return [Cue(start, start if shown.end_display_time == _UNTIL_NEXT else end, text)]
 
 
-def read_sound(path: str) -> Iterator[tuple[float, np.ndarray]]:
-    """The main sound track in short pieces: when each begins, and its mono float32 samples at `SAMPLE_RATE`."""
+def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator[tuple[float, np.ndarray]]:
+    """The main sound track in short pieces: when each begins, and its mono float32 samples at `rate`.
+
+    With `start`, they begin at about that time. Only a file whose timestamps rise can be entered so.
+    """
     import av
 
     with _opened(path) as container:
@@ -63,10 +66,12 @@ def read_sound(path: str) -> Iterator[tuple[float, np.ndarray]]:
         stream = next((one for one in streams if one.disposition & av.stream.Disposition.default), streams[0])
         if stream.codec_context is None:
             raise MediaError(path, "there is no decoder for its sound")
+        if start > 0:
+            container.seek(round((start + origin_of(container)) * 1e6))
         form, resampler = None, av.AudioResampler()
         for time, _, frame in timeline(_stamped_sound(container, stream)):
             if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):  # as at an advert break
-                resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
+                resampler = av.AudioResampler("flt", "mono", rate)
             frame.pts = None
             for piece in resampler.resample(frame):
                 yield time, piece.to_ndarray()[0]

@@ -121,7 +121,7 @@ class Video:
         """The frames in order, from the one on screen at `start` or some before it."""
         if start > 0:
             # A seek may land late, or on frames that lack their references.
-            for margin in (0, 1, 4, 16, 64, 256) if self._can_seek() else ():
+            for margin in (0, 1, 4, 16, 64, 256) if self.can_seek() else ():
                 if margin < start and self._seek(start - margin):
                     frames = timeline(self._stamped(from_key_frame=True))
                     if (first := next(frames, None)) is not None and first[0] <= start:
@@ -155,7 +155,7 @@ class Video:
             return (hours * 60 + minutes) * 60 + seconds - self._origin
         return (container.duration or 0) / 1e6 - self._origin if len(container.streams) == 1 else 0.0
 
-    def _can_seek(self) -> bool:
+    def can_seek(self) -> bool:
         """Whether timestamps lead to the right place. In recordings that were joined, they start again."""
         import av
 

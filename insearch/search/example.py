@@ -129,6 +129,13 @@ def as_examples(given: ExampleLike | Sequence[ExampleLike]) -> list[Example]:
     ]
 
 
+def one_target(given: ExampleLike, max_side: int) -> Target:
+    examples = as_examples(given)
+    if len(examples) != 1 or examples[0].end is not None:
+        raise InputError("give one picture or one moment of a video, not several or a stretch")
+    return examples[0].read(max_side)[0]
+
+
 def _seconds(moment: str) -> float:
     return sum(float(part) * 60**place for place, part in enumerate(reversed(moment.rstrip("s").split(":"))))
 

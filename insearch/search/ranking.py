@@ -34,6 +34,11 @@ class Hit:
     keyframe: int = field(repr=False, compare=False)
     """For `Index.thumbnail`."""
 
+    @property
+    def said(self) -> str:
+        """The spoken words that matched, if any."""
+        return next((str(kind["speech"].get("text", "")) for kind in self.evidence.values() if "speech" in kind), "")
+
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "keyframe"}
 

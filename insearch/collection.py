@@ -1,0 +1,157 @@
+"""Looking through what an index holds: its files and shots, and their pictures."""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from insearch.errors import MediaError, NotFoundError
+from insearch.media.files import fingerprint
+from insearch.media.picture import Picture
+from insearch.native.checks import whole_number
+from insearch.store.catalogue import format_of
+from insearch.store.reader import encode_name, reading
+
+MOST_ROWS = 1 << 62
+
+_FILES = """
+SELECT f.name, f.path, coalesce(last.number + 1, 0), last.end, k.id, coalesce(k.width, 0), coalesce(k.height, 0)
+FROM (SELECT * FROM files WHERE state = 'live' AND {} ORDER BY name LIMIT ? OFFSET ?) f
+LEFT JOIN shots last ON last.file = f.id AND last.number = (SELECT max(number) FROM shots WHERE file = f.id)
+LEFT JOIN keyframes k ON k.id = (SELECT id FROM keyframes WHERE file = f.id ORDER BY shot LIMIT 1)
+ORDER BY f.name"""
+_SHOTS = """
+SELECT s.name, f.name, s.number, s.first_frame, s.last_frame, s.start, s.end, k.time, k.id
+FROM files f JOIN shots s ON s.file = f.id
+LEFT JOIN keyframes k ON k.id = (SELECT min(id) FROM keyframes WHERE file = f.id AND shot = s.number)
+WHERE f.state = 'live' AND {} ORDER BY s.number"""
+_SAID = """
+SELECT c.text FROM files f JOIN transcripts t ON t.file = f.id JOIN cues c ON c.transcript = t.id
+JOIN cue_shots p ON p.cue = c.id AND p.shot = ? WHERE f.name = ? AND f.state = 'live' ORDER BY t.id, c.start"""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """Its percent-encoded path under the folder that was indexed. No other file of the index has it."""
+    path: str
+    shots: int
+    duration: float | None
+    """Where its last shot ends, in seconds; None for a photo."""
+    keyframe: int | None
+    """Its first, for `Collection.thumbnail`; None if it is blank."""
+    size: list[int]
+
+
+@dataclass(frozen=True)
+class Shot:
+    shot: str
+    file_name: str
+    number: int
+    """Its place among the shots of its file."""
+    first_frame: int
+    last_frame: int
+    start: float | None
+    end: float | None
+    time: float | None
+    """Of its first keyframe."""
+    keyframe: int | None
+
+
+class Collection:
+    """`Index.collection`. Files are known by `File.name` and shots by their ids; others raise `NotFoundError`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def files(self, matching: str = "", offset: int = 0, limit: int = MOST_ROWS) -> list[File]:
+        """In order of name, those whose name holds `matching`."""
+        values = encode_name(matching), *_window(offset, limit)
+        with reading(self._folder) as reader:
+            return list(map(_file, reader.db.execute(_FILES.format("instr(lower(name), lower(?))"), values)))
+
+    def count(self, matching: str = "") -> int:
+        query = "SELECT count(*) FROM files WHERE state = 'live' AND instr(lower(name), lower(?))"
+        with reading(self._folder) as reader:
+            return int(reader.db.execute(query, (encode_name(matching),)).fetchone()[0])
+
+    def file(self, name: str) -> File:
+        with reading(self._folder) as reader:
+            return _file(_one(reader.db.execute(_FILES.format("name = ?"), (name, 1, 0)), "file", name))
+
+    def shots(self, name: str, offset: int = 0, limit: int = MOST_ROWS) -> list[Shot]:
+        """Those of a file, from the one whose number is `offset`."""
+        limit, offset = _window(offset, limit)
+        with reading(self._folder) as reader:
+            _one(reader.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)), "file", name)
+            query = _SHOTS.format("f.name = ? AND s.number BETWEEN ? AND ?")
+            return [Shot(*row) for row in reader.db.execute(query, (name, offset, offset + limit - 1))]
+
+    def shot(self, id: str) -> Shot:
+        with reading(self._folder) as reader:
+            return Shot(*_one(reader.db.execute(_SHOTS.format("s.name = ?"), (id,)), "shot", id))
+
+    def around(self, id: str, count: int = 3) -> list[Shot]:
+        """A shot, among up to `count` neighbours on each side."""
+        shot = self.shot(id)
+        first = max(shot.number - whole_number("count", count, 0), 0)
+        return self.shots(shot.file_name, first, shot.number + count + 1 - first)
+
+    def said(self, id: str) -> list[str]:
+        """The text that is spoken in a shot, cue by cue."""
+        shot = self.shot(id)
+        with reading(self._folder) as reader:
+            rows = reader.db.execute(_SAID, (shot.number, shot.file_name)) if format_of(reader.db) >= 2 else ()
+            return [text for (text,) in rows]
+
+    def thumbnail(self, keyframe: int) -> bytes:
+        """A small JPEG, which needs no media."""
+        with reading(self._folder) as reader:
+            if (jpeg := reader.thumbnail(keyframe)) is None:
+                raise NotFoundError(f"the index has no keyframe {keyframe}")
+            return jpeg
+
+    def media(self, name: str) -> Path:
+        """Where a file is. Raises `MediaError` unless what lies there is what was indexed."""
+        query = "SELECT path, size, fingerprint FROM files WHERE name = ? AND state = 'live'"
+        with reading(self._folder) as reader:
+            stored, size, content = _one(reader.db.execute(query, (name,)), "file", name)
+        path = os.fsdecode(stored)
+        if size is None:
+            raise MediaError(path, "it was indexed from arrays, so there is no file to show")
+        if not os.path.isfile(path):  # noqa: PTH113 - never raises
+            raise MediaError(path, "it isn't there now; put it back, or index the folder that it has moved to")
+        if (Path(path).stat().st_size, fingerprint(path)) != (size, content):
+            raise MediaError(path, "it has changed since it was indexed, or can't be read; index it again")
+        return Path(path)
+
+    def frame(self, name: str, time: float | None = None, page: int = 0, max_side: int | None = None) -> Picture:
+        """What a video shows at `time` seconds, or a photo, or a `page` of a file that has several."""
+        from insearch.media.stream import read_page
+        from insearch.media.video import frames_at
+
+        if self.file(name).duration is None:
+            return read_page(self.media(name), whole_number("page", page, 0), max_side)
+        return frames_at(self.media(name), time or 0, max_side=max_side)[0][1]
+
+    def clip(self, name: str, start: float, end: float) -> bytes:
+        """A stretch of a video as an MP4 that any browser plays, whatever the file's own codecs."""
+        from insearch.media.preview import clip
+
+        return clip(self.media(name), start, end)
+
+
+def _window(offset: int, limit: int) -> tuple[int, int]:
+    return whole_number("limit", limit, 0, MOST_ROWS), whole_number("offset", offset, 0, MOST_ROWS - 1)
+
+
+def _file(row: tuple) -> File:
+    name, path, shots, duration, keyframe, *size = row
+    return File(name, os.fsdecode(path), shots, duration, keyframe, size)
+
+
+def _one(rows: Iterable[sqlite3.Row], noun: str, name: str) -> tuple:
+    for row in rows:
+        return tuple(row)
+    raise NotFoundError(f"the index has no {noun} {name}; it may have been removed")

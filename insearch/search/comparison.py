@@ -1,0 +1,47 @@
+"""Why a shot matches an example: the places in both that each channel takes for the same."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from insearch.channels.base import Pairs, Target
+from insearch.errors import NotFoundError
+from insearch.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What one channel matched. All places are in pixels of the pictures as displayed."""
+
+    channel: str
+    keyframe: int
+    """The one of the shot that matches best, for `Collection.thumbnail`."""
+    time: float | None
+    size: list[int]
+    example_box: list[float]
+    box: list[float]
+    points: list[list[float]]
+    """x and y in the example, then x and y in the keyframe; best first. Faces are compared whole, and have none."""
+
+
+def keyframes_of(reader: Reader, shot: str) -> dict[int, tuple[float | None, int, int]]:
+    """The time, width and height of each, by its id."""
+    if (key := reader.shot_keys([shot]).get(shot)) is None:
+        raise NotFoundError(f"the index has no shot {shot}; it may have been removed")
+    rows = reader.db.execute("SELECT id, time, width, height FROM keyframes WHERE file = ? AND shot = ?", key)
+    return {row[0]: row[1:] for row in rows}
+
+
+def bounds_of(target: Target, faces: np.ndarray) -> np.ndarray:
+    """The box of the largest of `faces` that lies on the target, or else the target's own."""
+    if len(faces := faces[target.contains((faces[:, :2] + faces[:, 2:]) / 2)]):
+        return faces[(faces[:, 2] - faces[:, 0]).argmax()]
+    return np.array(target.box or (0, 0, *target.whole.size), float)
+
+
+def in_pixels(channel: str, pairs: Pairs, bounds: np.ndarray, keyframe: tuple[float | None, int, int]) -> Comparison:
+    time, size = keyframe[0], list(keyframe[1:])
+    points = np.hstack([bounds[:2] + pairs.example * (bounds[2:] - bounds[:2]), pairs.stored * max(size)])
+    box = (pairs.box * max(size)).clip(0, size * 2)
+    places = (values.astype(float).round(1).tolist() for values in (bounds, box, points))
+    return Comparison(channel, pairs.keyframe, time, size, *places)

@@ -1,0 +1,54 @@
+"""How much the server takes on, and how it refuses more."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from starlette.exceptions import HTTPException
+
+T = TypeVar("T")
+
+PICTURE_BYTES = 64 << 20
+JSON_BYTES = 8 << 20
+BODY_SECONDS = 60
+"""The longest pause within a request's body."""
+MOST_HITS = 10_000
+QUEUE = 64
+"""The requests that may wait in a lane."""
+MOST_REQUESTS = 512
+"""In progress, of all kinds."""
+
+
+class Places:
+    """A count of what is in progress. Past `most`, the answer is 503 at once."""
+
+    def __init__(self, most: int, what: str) -> None:
+        self._free, self._refusal = threading.Semaphore(most), f"the server has {most} {what} in hand; try again soon"
+
+    @contextlib.contextmanager
+    def one(self) -> Iterator[None]:
+        if not self._free.acquire(blocking=False):
+            raise HTTPException(503, self._refusal, {"Retry-After": "1"})
+        try:
+            yield
+        finally:
+            self._free.release()
+
+
+class Lane(Places):
+    """A few threads for one kind of work, so that slow kinds don't hold up quick ones and memory has a bound."""
+
+    def __init__(self, workers: int, queue: int, what: str) -> None:
+        super().__init__(workers + queue, what)
+        self._threads = ThreadPoolExecutor(workers, "insearch-serve")
+
+    async def run(self, work: Callable[[], T]) -> T:
+        with self.one():
+            return await self.run_admitted(work)
+
+    async def run_admitted(self, work: Callable[[], T]) -> T:
+        """For a caller who holds a place."""
+        return await asyncio.wrap_future(self._threads.submit(work))

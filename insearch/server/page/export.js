@@ -1,0 +1,39 @@
+// Saving the hits on screen as a file.
+
+import { send, url } from "./api.js";
+import { ask, h } from "./dom.js";
+import { marked, state } from "./state.js";
+
+const FORMATS = {
+  csv: ["CSV", "for a spreadsheet"],
+  edl: ["EDL", "the shots in a row, for a video editor"],
+  json: ["JSON", "with all the evidence"],
+  trec: ["TREC run", "for scoring"],
+};
+
+const option = (name, value, label, note, attributes) =>
+  h("label.option", {}, h("input", { type: "radio", name, value, required: true, ...attributes }), h("b", {}, label), h("span.quiet", {}, note));
+
+export async function exportHits() {
+  const { marks, name } = state.search;
+  const all = state.results.hits.filter((hit) => marks.get(hit.shot) !== false);
+  const sets = {
+    right: ["Marked right", all.filter((hit) => marks.get(hit.shot))],
+    sure: ["Confident or marked right", all.filter((hit) => hit.confident || marks.get(hit.shot))],
+    all: ["All but those marked wrong", all],
+  };
+  const first = sets.sure[1].length ? "sure" : "all";
+  const content = h(".options", {},
+    h("fieldset", {}, h("legend", {}, "Which hits"), Object.entries(sets).map(([value, [label, hits]]) =>
+      option("hits", value, label, hits.length.toLocaleString("en"), { checked: value === first, disabled: !hits.length }))),
+    h("fieldset", {}, h("legend", {}, "Format"), Object.entries(FORMATS).map(([value, text]) =>
+      option("format", value, ...text, { checked: value === "csv" }))));
+  if (!(await ask("Export", content, { export: "Export" }))) return;
+  const [which, format] = [...content.querySelectorAll(":checked")].map((input) => input.value);
+  const title = name || "insearch";
+  const hits = sets[which][1].map((hit) => (format === "json" || format === "csv" ? hit : { ...hit, evidence: {} }));
+  const response = await send("POST", url(`export/${format}`), { hits, title, right: marked(true), wrong: marked(false) });
+  const href = URL.createObjectURL(await response.blob());
+  h("a", { href, download: `${title}.${format === "trec" ? "txt" : format}` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}

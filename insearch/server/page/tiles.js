@@ -1,0 +1,50 @@
+// The thumbnails of hits and shots, and a video's timeline.
+
+import { thumbnail } from "./api.js";
+import { baseName, boxStyle, clock, fitted, h, iconButton, percent } from "./dom.js";
+import { state } from "./state.js";
+
+export const saidIn = (hit) => Object.values(hit.evidence).find((kind) => kind.speech)?.speech.text;
+
+/** A blank shot has no keyframe, and one that has been removed no longer gives its thumbnail. */
+export function small(keyframe) {
+  const src = thumbnail(keyframe);
+  const none = () => h(".no-picture", {}, "No picture");
+  return src ? h("img", { loading: "lazy", decoding: "async", alt: "", src, onerror: ({ target }) => target.replaceWith(none()) }) : none();
+}
+
+export const hitBox = (hit) => hit.box && h(hit.confident ? ".box.sure" : ".box.unsure", { style: boxStyle(hit.box, hit.size) });
+
+export function hitTile(hit, rank) {
+  const when = hit.time === null ? "" : clock(hit.time);
+  const label = `${rank}. ${baseName(hit.file)} ${when}, ${hit.confident ? "confident" : "not confident"}`;
+  const marks = ["right", "wrong"].map((verdict, at) =>
+    iconButton(verdict, at ? "Wrong (N)" : "Right (Y)", null, { "data-verdict": verdict, tabindex: -1 }));
+  const tile = h("article.tile", { tabindex: -1, "aria-label": label, "data-shot": hit.shot },
+    h(".stage", {}, fitted(hit.size, small(hit.keyframe), hitBox(hit)), when && h("span.badge", {}, when)),
+    h(".caption", {}, h("span.rank", {}, rank), h("span.name", { title: hit.file }, baseName(hit.file)), marks),
+    saidIn(hit) && h("q", { title: saidIn(hit) }, saidIn(hit)));
+  tile.classList.toggle("confident", hit.confident);
+  return tile;
+}
+
+/** Brings an element with `data-shot`, and its buttons with `data-verdict`, into line with the shot's mark. */
+export function showMark(element) {
+  const verdict = { true: "right", false: "wrong" }[state.search.marks.get(element.dataset.shot)] ?? "";
+  if (element.dataset.mark === verdict) return;
+  element.dataset.mark = verdict;
+  for (const button of element.querySelectorAll("[data-verdict]")) button.setAttribute("aria-pressed", button.dataset.verdict === verdict);
+}
+
+/** Where `hits` fall in a video. `onpick` is given the hit that was clicked. */
+export function timeline(duration, hits, onpick) {
+  const spans = hits.toReversed().map((hit) => {
+    const style = { left: percent(hit.start, duration), width: percent(hit.end - hit.start, duration) };
+    const title = `${clock(hit.start)} to ${clock(hit.end)}${hit.confident ? ", confident" : ""}`;
+    const onclick = (event) => (event.stopPropagation(), onpick(hit));
+    const span = h(hit.confident ? "button.sure" : "button.unsure", { style, title, tabindex: -1, "data-shot": hit.shot, onclick });
+    showMark(span);
+    return span;
+  });
+  return h(".timeline", {}, h("span", {}, clock(0)), h(".track", {}, spans), h("span", {}, clock(duration)));
+}

@@ -1,0 +1,176 @@
+// The dialog that shows a hit or a file: its picture or video, its place in the file, and why it matched.
+
+import { call, frameUrl, get, thumbnail } from "./api.js";
+import { baseName, clock, count, dialog, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence } from "./dom.js";
+import { Player } from "./player.js";
+import { addPicture } from "./query.js";
+import { canSearch, change, mark, run, state, toggleMark } from "./state.js";
+import { hitBox, showMark, small, timeline } from "./tiles.js";
+import { explain } from "./why.js";
+
+const BOX_SECONDS = 0.6; // a box belongs to one frame, so it shows only near it
+const SHOTS_AT_ONCE = 200;
+
+/** `onclose` is given the place of the hit that was looked at last. */
+export function viewHits(hits, at, onclose) {
+  const viewer = new Viewer(hits);
+  viewer.dialog.addEventListener("close", () => onclose(viewer.at));
+  viewer.showHit(at);
+}
+
+export const viewFile = (file) => new Viewer([]).showFile(file);
+
+class Viewer {
+  constructor(hits) {
+    this.hits = hits;
+    this.parts = { head: h("header"), stage: h(".stage"), note: h("p.warning"), line: h("div"), actions: h(".row"), strip: h("div"), side: h("aside") };
+    const { head, stage, note, line, actions, strip, side } = this.parts;
+    const body = h(".body", { tabindex: -1, autofocus: true }, h(".watch", {}, stage, note, line, actions, strip), side);
+    this.dialog = dialog("viewer", "Viewer", head, (this.body = body));
+    this.dialog.addEventListener("close", () => this.showing.abort());
+    this.dialog.addEventListener("keydown", (event) => this.press(event), true);
+  }
+
+  /** Empties the dialog for another subject, and returns the signal that ends this one. */
+  reset(path, subtitle, ...controls) {
+    this.showing?.abort();
+    this.showing = new AbortController();
+    this.player = this.shot = null;
+    for (const part of Object.values(this.parts)) fill(part);
+    fill(this.parts.head, h(".title", {}, h("h2", { title: path }, baseName(path)), h("span.quiet", {}, subtitle)), controls,
+      iconButton("wrong", "Close (Esc)", () => this.dialog.close()));
+    this.body.focus();
+    return this.showing.signal;
+  }
+
+  async showHit(at) {
+    const hit = (this.hit = this.hits[(this.at = at)]);
+    const span = hit.start === null ? "" : `${clock(hit.start)} to ${clock(hit.end)} · `;
+    const signal = this.reset(hit.file, `${span}hit ${at + 1} of ${this.hits.length}`, this.verdicts(hit),
+      iconButton("back", "Previous hit (←)", () => this.step(-1), { disabled: !at }),
+      iconButton("next", "Next hit (→)", () => this.step(1), { disabled: at === this.hits.length - 1 }));
+    fill(this.parts.stage, fitted(hit.size, small(hit.keyframe), hitBox(hit)));
+    try {
+      const { shot, file, neighbours, said } = await get("shot", { id: hit.shot }, signal);
+      this.show(file, { ...shot, keyframe: hit.keyframe }, hit.time, hit);
+      if (neighbours.length > 1) fill(this.parts.strip, h("h3", {}, "Neighbouring shots"), h(".shots", {}, neighbours.map((one) => this.shotButton(one))));
+      fill(this.parts.side, explain(hit, shot, signal), said.length > 0 && [h("h3", {}, "Said in this shot"), h("p.said", {}, said.join(" "))]);
+    } catch (error) {
+      if (!signal.aborted) fill(this.parts.side, failure("This shot can't be shown", error, () => this.showHit(at)));
+    }
+  }
+
+  async showFile(file) {
+    const signal = this.reset(file.path, file.duration === null ? file.size.join(" × ") : `${clock(file.duration)} · ${count(file.shots, "shot")}`);
+    const list = h(".shots.all");
+    const more = h("button.more", { onclick: () => addShots() }, "More shots");
+    const addShots = async () => {
+      more.hidden = true;
+      const shots = await get("shots", { name: file.name, offset: list.children.length, limit: SHOTS_AT_ONCE }, signal);
+      list.append(...shots.map((shot) => this.shotButton(shot)));
+      more.hidden = list.children.length >= file.shots;
+      return shots;
+    };
+    try {
+      const [first] = await addShots();
+      this.show(file, first, 0, null);
+      this.body.classList.toggle("alone", file.shots < 2);
+      fill(this.parts.side, h("h3", {}, file.duration === null ? "Pages" : "Shots"), list, more);
+    } catch (error) {
+      if (!signal.aborted) fill(this.parts.side, failure("This file can't be shown", error));
+    }
+  }
+
+  show(file, shot, time, hit) {
+    const { stage, line, actions } = this.parts;
+    const box = hit && hitBox(hit);
+    Object.assign(this, { file, shot, moment: time });
+    const only = () => (change({ within: file.path }), (location.hash = "search"), this.dialog.close(), canSearch() && run());
+    fill(actions,
+      h(hit ? "button" : "button.primary", { onclick: () => this.take() }, icon("frame"), `Search with this ${file.duration === null ? "picture" : "frame"}`, key("F")),
+      hit && file.duration !== null && h("button.plain", { onclick: () => (this.player?.video.pause(), this.player?.seek(time)) }, "Back to the match"),
+      file.shots > 1 && h("button.plain", { onclick: only }, "Search only in this file"));
+    if (file.duration === null) return this.showStill(shot, hit?.size ?? file.size, box);
+    this.player = new Player(file, time, this.showing.signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box));
+    const { video } = this.player;
+    if (hit) video.poster = thumbnail(hit.keyframe) ?? "";
+    fill(stage, fitted(hit?.size ?? file.size, video, box));
+    fill(line, timeline(file.duration, this.hits.filter((one) => one.file === hit.file), (one) => this.showHit(this.hits.indexOf(one))));
+    const [track, playhead] = [line.querySelector(".track"), h(".playhead", { style: { left: percent(time, file.duration) } })];
+    track.append(playhead);
+    track.addEventListener("click", ({ clientX }) => this.player?.seek(((clientX - track.getBoundingClientRect().left) / track.clientWidth) * file.duration));
+    video.addEventListener("timeupdate", () => {
+      const now = video.currentTime;
+      playhead.style.left = percent(now, file.duration);
+      box?.classList.toggle("away", Math.abs(now - time) > BOX_SECONDS || now >= shot.end);
+      for (const button of this.dialog.querySelectorAll(".shots button")) button.setAttribute("aria-current", button.shot.start <= now && now < button.shot.end);
+    });
+  }
+
+  /** The thumbnail stands in until the picture has come. */
+  showStill(shot, size, box) {
+    const { signal } = this.showing;
+    const src = frameUrl(shot);
+    const onerror = () => get(src.slice("api/".length)).catch((error) => signal.aborted || this.showWithoutMedia(error, shot, size, box));
+    const onload = ({ target }) => target.parentNode?.style.setProperty("--aspect", target.naturalWidth / target.naturalHeight);
+    this.shot = shot;
+    fill(this.parts.stage, fitted(size, small(shot.keyframe), h("img", { src, alt: "", onerror, onload }), box));
+  }
+
+  showWithoutMedia(error, shot, size, box) {
+    this.player = null;
+    fill(this.parts.stage, fitted(size, small(shot.keyframe), box));
+    fill(this.parts.note, icon("warning"), `Only the thumbnail can be shown. ${sentence(error.message)}`);
+  }
+
+  shotButton(shot) {
+    const onclick = () => {
+      if (this.player) return this.player.seek(shot.start), this.player.play();
+      const box = this.hit?.shot === shot.shot && hitBox(this.hit);
+      return shot.start === null ? this.showStill(shot, this.file.size, box) : fill(this.parts.stage, fitted(this.file.size, small(shot.keyframe), box));
+    };
+    const label = shot.start === null ? `Page ${shot.number + 1}` : clock(shot.start);
+    const button = h("button", { onclick, "aria-current": String(shot.shot === this.hit?.shot) }, small(shot.keyframe), h("span.badge", {}, label));
+    return Object.assign(button, { shot });
+  }
+
+  verdicts(hit) {
+    const button = (verdict, text, name) =>
+      h("button", { "data-verdict": verdict, onclick: () => (toggleMark(hit.shot, verdict === "right"), showMark(this.marks)) }, icon(verdict), text, key(name));
+    this.marks = h(".row", { "data-shot": hit.shot }, button("right", "Right", "Y"), button("wrong", "Wrong", "N"));
+    showMark(this.marks);
+    return this.marks;
+  }
+
+  step(by) {
+    if (this.hits[this.at + by]) this.showHit(this.at + by);
+  }
+
+  async take() {
+    if (!this.shot || this.taking) return;
+    this.player?.video.pause();
+    const { start, number } = this.shot;
+    const moment = start === null ? { page: number } : { time: this.player?.time ?? this.moment };
+    this.taking = true;
+    const picture = await call("POST", "pictures/take", { name: this.file.name, ...moment }).finally(() => (this.taking = false));
+    if (await addPicture(picture)) this.dialog.close();
+  }
+
+  press(event) {
+    const judge = (verdict) => (mark([this.hit.shot], verdict), showMark(this.marks), verdict !== null && this.step(1));
+    const nudge = (frames) => {
+      const { start, end, first_frame: first, last_frame: last } = this.shot;
+      this.player.video.pause();
+      this.player.seek(this.player.time + (frames * (end - start)) / (last - first + 1));
+    };
+    const action = {
+      f: () => this.take(),
+      ...(this.player && { ",": () => nudge(-1), ".": () => nudge(1) }),
+      ...(this.player && !event.target.matches("button, video") && { " ": () => this.player.toggle() }),
+      ...(this.hit && { arrowleft: () => this.step(-1), arrowright: () => this.step(1), y: () => judge(true), n: () => judge(false), u: () => judge(null) }),
+    }[event.key.toLowerCase()];
+    if (!action || isTyping(event)) return;
+    event.preventDefault();
+    action();
+  }
+}

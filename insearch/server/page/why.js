@@ -1,0 +1,98 @@
+// Why a hit matched: the evidence in words, and the example beside the hit with their matched points joined.
+
+import { call, frameUrl, pictureUrl, thumbnail } from "./api.js";
+import { choice, count, fill, h, sentence, svg } from "./dom.js";
+import { KINDS, asExample, state } from "./state.js";
+
+const TRIED = 4; // examples of a kind that are compared unasked
+const MOST_LINES = 30;
+const [PANE, GAP] = [300, 16];
+const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words" };
+const share = (value) => `${Math.round(100 * Math.max(value, 0))}%`;
+
+const REASONS = {
+  words: ({ inliers, expanded }) => (inliers ? `${count(inliers, "point")} in the same layout${expanded ? ", by way of another hit" : ""}` : "no layout in common"),
+  scene: ({ similarity }) => `${share(similarity)} alike`,
+  faces: ({ cosine }) => `${share(cosine)} alike`,
+  speech: ({ text }) => `“${text}”`,
+};
+
+export function explain(hit, shot, signal) {
+  const verdict = state.results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
+  const kinds = Object.entries(hit.evidence).map(([kind, channels]) => {
+    const examples = state.results.examples.filter((one) => one.kind === kind);
+    return h("section", {},
+      h("h3", {}, `Why it matched the ${kind in KINDS ? kind : "words"}`),
+      examples.length > 0 && comparisons(kind, examples, shot, signal),
+      h("dl.reasons", {}, reasons(channels)));
+  });
+  return [h(hit.confident ? "p.verdict.sure" : "p.verdict.unsure", {}, verdict, h("span.quiet", {}, `score ${hit.score.toFixed(2)}`)), kinds];
+}
+
+function reasons(channels) {
+  const row = (name, text, isSure) => [h("dt", {}, name), h(isSure ? "dd.sure" : "dd", {}, text)];
+  const lifted = { graph: "shots that look like it", neighbours: "the shots before and after" };
+  const lifts = Object.keys(lifted).filter((name) => channels.fused?.[name] > 0.5).map((name) => lifted[name]);
+  return [
+    Object.keys(REASONS).filter((name) => channels[name]).map((name) => row(CHANNELS[name], REASONS[name](channels[name]), channels[name].confident)),
+    lifts.length > 0 && row("Lifted by", lifts.join(", and ")),
+  ];
+}
+
+/** Shows the example that has the most in common with the shot, and lets the user go to the others. */
+function comparisons(kind, examples, shot, signal) {
+  const [figure, controls] = [h(".comparison", {}, h(".placeholder")), h(".row")];
+  const answers = [];
+  const compare = (at) => (answers[at] ??= call("POST", "compare", { kind, example: asExample(examples[at]), shot: shot.shot }, signal));
+  const fail = (error) => signal.aborted || fill(figure, h("p.quiet", {}, sentence(error.message)));
+
+  async function show(at) {
+    const found = await compare(at);
+    const draw = (channel) => fill(figure, sideBySide(examples[at], shot, found.find((one) => one.channel === channel)));
+    if (found.length) draw(found[0].channel);
+    else fill(figure, h("p.quiet", {}, "Nothing in this example matches the shot point for point."));
+    const numbers = Object.fromEntries(examples.map((_, number) => [number, `${KINDS[kind]} ${number + 1}`]));
+    fill(controls,
+      found.length > 1 && choice("Evidence", Object.fromEntries(found.map(({ channel }) => [channel, CHANNELS[channel]])), found[0].channel, draw),
+      examples.length > 1 && choice("Example", numbers, String(at), (number) => show(Number(number)).catch(fail)));
+  }
+
+  async function showBest() {
+    const worth = [];
+    for (const at of examples.slice(0, TRIED).keys()) {
+      const found = await compare(at).catch(() => []);
+      worth.push(found.reduce((sum, one) => sum + 1 + one.points.length * (one.channel === "words" ? 10 : 1), 0));
+    }
+    await show(worth.indexOf(Math.max(...worth)));
+  }
+
+  showBest().catch(fail);
+  return [figure, controls];
+}
+
+/** One picture, zoomed to a box, in a square pane. `place` takes its pixels to the figure's units. */
+function pane(left, size, box, sources, style) {
+  const side = Math.min(1.3 * Math.max(box[2] - box[0], box[3] - box[1], 8), Math.max(...size));
+  const corner = size.map((whole, axis) =>
+    side > whole ? (whole - side) / 2 : Math.min(Math.max((box[axis] + box[axis + 2] - side) / 2, 0), whole - side));
+  const onerror = ({ target }) => target.remove();
+  const element = svg("svg", { x: left, width: PANE, height: PANE, viewBox: [...corner, side, side].join(" ") },
+    sources.map((href) => svg("image", { href, width: size[0], height: size[1], preserveAspectRatio: "none", onerror })),
+    svg(`rect.${style}`, { x: box[0], y: box[1], width: box[2] - box[0], height: box[3] - box[1] }));
+  return { element, place: (x, y) => [left + ((x - corner[0]) * PANE) / side, ((y - corner[1]) * PANE) / side] };
+}
+
+function sideBySide(example, shot, { example_box: bounds, box, size, time, keyframe, points }) {
+  const here = pane(0, example.size, bounds, [pictureUrl(example.picture)], "target");
+  const there = pane(PANE + GAP, size, box, [thumbnail(keyframe), frameUrl(shot, time)], "found");
+  const pairs = points.map(([x, y, u, v], at) => {
+    const [[x1, y1], [x2, y2]] = [here.place(x, y), there.place(u, v)];
+    return svg("g.pair", { style: { "--hue": Math.round((300 * y1) / PANE) + 30 } },
+      at < MOST_LINES && svg("line", { x1, y1, x2, y2 }), svg("circle", { cx: x1, cy: y1, r: 2.5 }), svg("circle", { cx: x2, cy: y2, r: 2.5 }));
+  });
+  const label = `The example beside the hit${points.length ? `, with ${count(points.length, "matched point")}` : ""}`;
+  return [
+    svg("svg", { viewBox: `0 0 ${2 * PANE + GAP} ${PANE}`, role: "img", "aria-label": label }, here.element, there.element, pairs),
+    h(".sides.quiet", {}, h("span", {}, "Your example"), h("span", {}, "This shot")),
+  ];
+}

@@ -1,0 +1,73 @@
+"""The pictures that examples are made of: uploads and taken frames, which are passing, and those of saved searches."""
+
+import contextlib
+import hashlib
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+
+from insearch.errors import InputError, MediaError, NotFoundError, StoreError
+from insearch.media.picture import read_picture
+from insearch.saved import keep_picture
+from insearch.search.example import Example
+from insearch.server import schemas
+
+MOST_BYTES = 1 << 30
+MOST_FILES = 4096
+"""Beyond either, the pictures that were used longest ago go."""
+
+
+class Pictures:
+    """Each is known by the SHA-256 of its bytes."""
+
+    def __init__(self, saved: Path) -> None:
+        self._saved, self._temporary = saved, tempfile.TemporaryDirectory(prefix="insearch-")
+        self._folder = Path(self._temporary.name)
+        self._sizes: OrderedDict[str, int] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def add(self, data: bytes) -> schemas.Picture:
+        """Raises `InputError`, and keeps nothing, unless `data` is a picture."""
+        id = hashlib.sha256(data).hexdigest()
+        try:
+            self._folder.mkdir(0o700, exist_ok=True)  # the system clears old temporary folders
+            size = read_picture(keep_picture(self._folder, data), 64).size
+        except MediaError as error:
+            (self._folder / id).unlink(missing_ok=True)
+            raise InputError(f"the upload can't be used: {error.reason}") from error
+        except OSError as error:
+            raise StoreError(f"can't keep the upload in {self._folder}: {error.strerror}") from error
+        with self._lock:
+            self._sizes[id] = len(data)
+            self._sizes.move_to_end(id)
+            while len(self._sizes) > MOST_FILES or sum(self._sizes.values()) > MOST_BYTES:
+                (self._folder / self._sizes.popitem(last=False)[0]).unlink(missing_ok=True)
+        return schemas.Picture(id=id, size=list(size))
+
+    def path(self, id: str) -> Path:
+        with self._lock, contextlib.suppress(KeyError):
+            self._sizes.move_to_end(id)
+        for path in (self._folder / id, self._saved / id):
+            if path.exists():
+                return path
+        raise NotFoundError(f"the server no longer has the picture {id[:12]}; add it again")
+
+    def example(self, given: schemas.Example) -> Example:
+        return Example(self.path(given.picture), given.box, given.mask and self.path(given.mask))
+
+    @contextlib.contextmanager
+    def named(self, examples: list[tuple[str, schemas.Example]]) -> Iterator[None]:
+        """Errors call the examples by these names, and not by the paths that only the server knows."""
+        try:
+            yield
+        except InputError as error:
+            message = str(error)
+            for name, example in examples:
+                for folder in (self._folder, self._saved):
+                    message = message.replace(str(folder / example.picture), name)
+                    message = message.replace(str(folder / (example.mask or "none")), f"of {name}")
+            if message == str(error):
+                raise
+            raise InputError(message) from error

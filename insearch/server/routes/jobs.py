@@ -1,0 +1,77 @@
+"""Adding and removing media."""
+
+import os
+from pathlib import Path
+
+from fastapi import APIRouter, HTTPException, Response
+
+from insearch.errors import InputError, NotFoundError
+from insearch.media.files import entries_of, lies_under
+from insearch.server import schemas
+from insearch.server.jobs import Job
+from insearch.server.replies import reply
+from insearch.server.service import Service, Serving
+from insearch.store.catalogue import CATALOGUE
+
+router = APIRouter(tags=["jobs"])
+
+MOST_ENTRIES = 1000
+
+
+@router.get("/folder", response_model=schemas.Listing)
+async def list_folder(path: schemas.AnyPath, service: Serving) -> Response:
+    """The first folders and media in a folder that may be added from."""
+
+    def work() -> Response:
+        try:
+            found = entries_of(_permitted(service, path), CATALOGUE)
+        except OSError as error:
+            raise InputError(f"can't list {path}: {error.strerror}") from error
+        found = [entry for entry in found if not entry.is_symlink() or lies_under(entry.path, service.folders)]
+        found.sort(key=lambda entry: not entry.is_dir())
+        entries = [{"path": entry.path, "is_folder": entry.is_dir()} for entry in found[:MOST_ENTRIES]]
+        return reply({"entries": entries, "total": len(found)})
+
+    return await service.lookups.run(work)
+
+
+@router.post("/jobs", status_code=202, response_model=Job)
+async def start_job(request: schemas.JobRequest, service: Serving) -> Response:
+    """Add media, or take them out of the index. Each file can be found as soon as it is committed."""
+
+    def work() -> Job:
+        if request.action == "add":
+            return service.jobs.submit("add", [_permitted(service, path) for path in request.paths])
+        return service.jobs.submit("remove", list(map(service.searcher.path_of, request.paths)))
+
+    return reply(await service.lookups.run(work), 202)
+
+
+@router.get("/jobs", response_model=list[Job])
+async def list_jobs(service: Serving) -> Response:
+    """The latest first."""
+    return reply(service.jobs.all())
+
+
+@router.get("/jobs/{id}", response_model=Job)
+async def get_job(id: str, service: Serving) -> Response:
+    """Its state and progress."""
+    return reply(service.jobs.get(id))
+
+
+@router.delete("/jobs/{id}", status_code=202, response_model=Job)
+async def cancel_job(id: str, service: Serving) -> Response:
+    """A job that runs stops soon, and what it has committed stays."""
+    service.jobs.cancel(id)
+    return reply(service.jobs.get(id))
+
+
+def _permitted(service: Service, path: str) -> str:
+    """The answer for a path outside doesn't tell whether it exists."""
+    if not service.folders:
+        raise HTTPException(403, "this server adds no media; start it with --add-from DIR")
+    if not Path(path).is_absolute() or not lies_under(path, service.folders):
+        raise HTTPException(403, f"{path:.200} isn't an absolute path under {' or '.join(map(str, service.folders))}")
+    if not os.path.exists(path):  # noqa: PTH110 - never raises
+        raise NotFoundError(f"{path:.200}: no such file or folder")
+    return path

@@ -1,0 +1,151 @@
+"""What requests and answers look like. The library checks what they mean."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat
+
+from insearch.collection import File, Shot
+from insearch.search.feedback import MOST_MARKS
+from insearch.search.query import MOST_EXAMPLES
+from insearch.server.limits import MOST_HITS
+
+Name = Annotated[str, Field(min_length=1, max_length=16384, pattern=r"^[^\x00]*$")]
+ShotId = Annotated[str, Field(max_length=16384, pattern=r"^\S+$")]
+Shots = Annotated[list[ShotId], Field(max_length=MOST_MARKS)]
+PictureId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+Seconds = Annotated[float, Field(ge=0, le=1e8)]
+Number = Annotated[int, Field(ge=0, lt=1 << 53)]
+Kind = Literal["object", "person", "place"]
+
+
+def _checked_path(text: str) -> str:
+    if b"\0" in os.fsencode(text):
+        raise ValueError("a path can't hold a null character")
+    return text
+
+
+AnyPath = Annotated[str, AfterValidator(_checked_path)]
+"""It may hold the escapes of bytes that aren't UTF-8."""
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Error(BaseModel):
+    detail: str
+
+
+class Example(Body):
+    """The target is the box, or what is white in the mask, or where both overlap, or else the whole picture."""
+
+    picture: PictureId
+    box: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat] | None = Field(None, description="x1, y1, x2, y2")
+    mask: PictureId | None = Field(None, description="A picture of the same size.")
+
+
+Examples = Annotated[list[Example], Field(max_length=MOST_EXAMPLES)]
+
+
+class Query(Body):
+    """Examples of one kind are views of one thing. Several kinds mean all of them in one shot."""
+
+    object: Examples = []
+    person: Examples = []
+    place: Examples = []
+    text: list[Name] = Field([], max_length=64, description="Spoken words. With examples, they are a bonus.")
+    within: AnyPath | None = Field(None, description="An indexed file's name, or the path of a file or folder.")
+    right: Shots = Field([], description="Shots that show the target. They lead, and refine the search.")
+    wrong: Shots = Field([], description="Shots that don't. They are dropped.")
+
+
+class SearchRequest(Query):
+    top: int = Field(100, ge=1, le=MOST_HITS)
+
+
+class Hit(BaseModel):
+    shot: ShotId
+    file: str
+    start: Seconds | None
+    end: Seconds | None
+    time: Seconds | None
+    box: Annotated[list[Number], Field(min_length=4, max_length=4)] | None
+    size: Annotated[list[Number], Field(min_length=2, max_length=2)]
+    score: FiniteFloat
+    confident: bool
+    evidence: dict[str, dict[str, dict[str, Any]]]
+    keyframe: int = Field(-1, description="For /api/thumbnails; -1 if the shot is blank.")
+
+
+class Results(BaseModel):
+    hits: list[Hit]
+    warnings: list[str]
+
+
+class ComparisonRequest(Body):
+    example: Example
+    kind: Kind = "object"
+    shot: ShotId
+
+
+class ExportRequest(BaseModel):
+    """Hits as a search gave them, in the order wanted."""
+
+    hits: list[Hit] = Field(max_length=MOST_HITS)
+    title: Name = Field("insearch", description="The EDL's title, and the run's topic.")
+    right: Shots = []
+    wrong: Shots = []
+
+
+class Moment(Body):
+    name: Name = Field(description="An indexed file's.")
+    time: Seconds | None = None
+    page: Number = 0
+
+
+class Picture(BaseModel):
+    id: PictureId
+    size: list[int] = Field(description="Width and height as displayed.")
+
+
+class Files(BaseModel):
+    total: int
+    files: list[File]
+
+
+class Surroundings(BaseModel):
+    shot: Shot
+    file: File
+    neighbours: list[Shot] = Field(description="In order, with the shot itself.")
+    said: list[str]
+
+
+class Playback(BaseModel):
+    direct: bool = Field(description="Browsers play /api/video as it is. Otherwise join clips.")
+
+
+class SearchToSave(Query):
+    name: Annotated[Name, Field(max_length=200)]
+
+
+class SavedSearch(SearchToSave):
+    id: int
+    changed: float = Field(description="Seconds since 1970.")
+
+
+class JobRequest(Body):
+    action: Literal["add", "remove"]
+    paths: list[AnyPath] = Field(
+        min_length=1, max_length=10_000, description="Files or folders. To remove, a file's name works too."
+    )
+
+
+class Entry(BaseModel):
+    path: str
+    is_folder: bool
+
+
+class Listing(BaseModel):
+    entries: list[Entry]
+    total: int

@@ -1,0 +1,99 @@
+"""Searches for the API. The examples' features are kept, so that a refinement doesn't run the models again."""
+
+import contextlib
+import contextvars
+import dataclasses
+import logging
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from insearch.channels.base import KINDS
+from insearch.errors import NotFoundError
+from insearch.index import Index
+from insearch.search.comparison import Comparison
+from insearch.search.query import Query
+from insearch.server import schemas
+from insearch.server.pictures import Pictures
+from insearch.store.reader import reading
+
+MOST_QUERIES = 64
+MOST_BYTES = 256 << 20
+
+_heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("warnings", default=None)
+
+
+class _Listener(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if (heard := _heard.get()) is not None:
+            heard.append(record.getMessage())
+
+
+logging.getLogger("insearch").addHandler(_Listener(logging.WARNING))
+
+
+@contextlib.contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Those that the library logs on this thread."""
+    heard: list[str] = []
+    before = _heard.set(heard)
+    try:
+        yield heard
+    finally:
+        _heard.reset(before)
+
+
+def labelled(query: schemas.Query) -> list[tuple[str, schemas.Example]]:
+    return [(f"{kind} {number}", one) for kind in KINDS for number, one in enumerate(getattr(query, kind), 1)]
+
+
+class Searcher:
+    def __init__(self, index: Index, pictures: Pictures) -> None:
+        self._index, self._pictures = index, pictures
+        self._kept: OrderedDict[str, tuple[Query, list[str], int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def search(self, request: schemas.SearchRequest) -> dict[str, Any]:
+        query, warned = self._prepared(request)
+        within = self.path_of(request.within) if request.within else None
+        with _warnings() as heard:
+            hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
+        return {"hits": list(map(vars, hits)), "warnings": list(dict.fromkeys(warned + heard))}
+
+    def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
+        query, _ = self._prepared(schemas.Query.model_validate({request.kind: [request.example]}))
+        return self._index.compare(self._pictures.example(request.example), request.shot, request.kind, query)
+
+    def path_of(self, name_or_path: str) -> str:
+        try:
+            return self._index.collection.file(name_or_path).path if name_or_path.isascii() else name_or_path
+        except NotFoundError:
+            return name_or_path
+
+    def _prepared(self, request: schemas.Query) -> tuple[Query, list[str]]:
+        """What is prepared depends on the channels that the index has, and on how many files lack each."""
+        with reading(self._index.folder) as reader:
+            key = f"{reader.settings()['channels']} {reader.gaps()} {request.model_dump_json(include={*KINDS, 'text'})}"
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key][:2]
+        examples: dict[str, Any] = {kind: list(map(self._pictures.example, getattr(request, kind))) for kind in KINDS}
+        with self._pictures.named(labelled(request)), _warnings() as heard:
+            query = self._index.prepare(**examples, text=request.text)
+        with self._lock:
+            self._kept[key] = query, heard, _bytes_of(list(query.features.values())) + len(key)
+            while len(self._kept) > MOST_QUERIES or sum(size for *_, size in self._kept.values()) > MOST_BYTES:
+                self._kept.popitem(last=False)
+        return query, heard
+
+
+def _bytes_of(features: Any) -> int:
+    if dataclasses.is_dataclass(features):
+        features = list(vars(features).values())
+    if isinstance(features, list | tuple):
+        return sum(map(_bytes_of, features))
+    return features.nbytes if isinstance(features, np.ndarray) else 0

@@ -1,0 +1,34 @@
+"""What the routes of one app share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from insearch.index import Index
+from insearch.native.device import threads
+from insearch.server.guard import Token
+from insearch.server.jobs import Jobs
+from insearch.server.limits import QUEUE, Lane
+from insearch.server.pictures import Pictures
+from insearch.server.searching import Searcher
+
+
+class Service:
+    def __init__(self, index: Index, folders: Sequence[Path], token: Token | None) -> None:
+        self.index, self.folders, self.token = index, folders, token
+        self.pictures = Pictures(index.saved.pictures)
+        self.searcher = Searcher(index, self.pictures)
+        self.jobs = Jobs(index, folders)
+        workers = min(max(threads(), 2), 8)
+        self.searches = Lane(workers, QUEUE, "searches")
+        self.media = Lane(workers, QUEUE, "pictures and clips")
+        self.lookups = Lane(4, 4 * QUEUE, "look-ups")
+
+
+async def _of(request: Request) -> Service:
+    return request.app.state.service
+
+
+Serving = Annotated[Service, Depends(_of)]
