@@ -1,3 +1,5 @@
+import html
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -92,3 +94,22 @@ def dinov2():
         fetch(SMALL)
     except ModelError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """A few photos and a subtitled film, with `words` and `speech`. Tests that change the index take a copy of it."""
+    root = tmp_path_factory.mktemp("archive")
+    media = root / "media"
+    boxes = scenes.photos(media, [1, 2, 3, 5])
+    (media / "3.jpg").rename(media / scenes.ODD_NAME)
+    write_video(media / "film.mp4", scenes.film([20, 21, 22], with_emblem=[21]))
+    (media / "film.vtt").write_text(f"WEBVTT\n\n00:01.200 --> 00:01.800\n{html.escape(scenes.ODD_WORDS)}\n")
+    box = scenes.example(root / "example.png")
+    index = Index.open(root / "index", create=True, channels=["words", "speech"])
+    index.add(media)
+
+    def copy():
+        return Index.open(shutil.copytree(index.folder, tmp_path_factory.mktemp("copy") / "index"))
+
+    return SimpleNamespace(media=media, index=index, copy=copy, boxes=boxes, picture=root / "example.png", box=box)

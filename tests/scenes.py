@@ -9,6 +9,9 @@ from insearch.drawing import emblem, place, street
 SIZE = (400, 300)
 # By photo: the emblem's centre, side, rotation and foreshortening.
 PLANTED = {2: ((130, 170), 150, 0, 1), 5: ((280, 150), 110, 100, 1), 9: ((200, 160), 170, -15, 0.75)}
+# What a page, a spreadsheet or a list of lines might take for its own syntax.
+ODD_NAME = '=1+1 <img src=x onerror=alert(1)> "é" #?%\n002  AX.jpg'
+ODD_WORDS = "=SUM(A1) kettle <img src=x onerror=alert(2)>"
 
 
 def photos(folder, numbers):

@@ -16,6 +16,9 @@ const toolbar = h(".toolbar", {}, summary, tally, refine, orders, h("button", { 
 const content = h(".content");
 
 let order = "rank";
+const NEAREST = 4;
+/** The files whose groups go beyond their confident hits and their NEAREST shots. */
+const unfolded = new Set();
 /** The hits as they are shown, each with its tile, and the place of the one that the keys act on. */
 let [shown, current] = [[], 0];
 
@@ -27,7 +30,7 @@ export function setUpResults() {
     if (at >= 0 && verdict) select(at), toggleMark(shown[at].hit.shot, verdict === "right");
     else if (at >= 0) open(at);
   });
-  on("results", show);
+  on("results", () => (unfolded.clear(), show()));
   on("info", () => state.status === "idle" && show());
   on("marks", showMarks);
 }
@@ -80,10 +83,18 @@ function byFile(ranked) {
   const files = Map.groupBy(ranked, ({ hit }) => (hit.start === null && !hit.shot.includes("#") ? null : hit.file));
   return [...files].map(([file, entries]) => {
     const hits = entries.map(({ hit }) => hit);
+    const listed = entries.filter(({ hit }, at) => hit.confident || at < NEAREST || unfolded.has(file) || state.search.marks.has(hit.shot));
+    const unfold = () => {
+      const [{ scrollTop }, at] = [content, shown.indexOf(listed.at(-1))];
+      unfolded.add(file);
+      group(order);
+      content.scrollTop = scrollTop;
+      select(at);
+    };
     const line = h(".timeline");
     line.load = async () => {
       const { duration } = (await get("shot", { id: hits[0].shot, around: 0 })).file;
-      line.replaceWith(timeline(duration, hits, (hit) => open(shown.findIndex((one) => one.hit === hit))));
+      line.replaceWith(timeline(duration, hits, (hit) => viewHits(hits, hits.indexOf(hit), () => {})));
     };
     if (hits[0].start !== null) nearScreen.observe(line);
     const figures = `${hits.filter((hit) => hit.confident).length} confident among ${count(hits.length, "shot")}`;
@@ -91,7 +102,8 @@ function byFile(ranked) {
     return h("section", {},
       h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), only),
       hits[0].start !== null && line,
-      grid(entries));
+      grid(listed),
+      listed.length < hits.length && h("button.plain", { onclick: unfold }, `Show ${hits.length - listed.length} more, not confident`));
   });
 }
 

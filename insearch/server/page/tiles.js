@@ -36,10 +36,10 @@ export function showMark(element) {
   for (const button of element.querySelectorAll("[data-verdict]")) button.setAttribute("aria-pressed", button.dataset.verdict === verdict);
 }
 
-/** Where `hits` fall in a video. `onpick` is given the hit that was clicked. */
+/** Where `hits` fall in a video. One that isn't confident is as tall as its score. `onpick` is given the hit that was clicked. */
 export function timeline(duration, hits, onpick) {
   const spans = hits.toReversed().map((hit) => {
-    const style = { left: percent(hit.start, duration), width: percent(hit.end - hit.start, duration) };
+    const style = { left: percent(hit.start, duration), width: percent(hit.end - hit.start, duration), "--score": hit.score };
     const title = `${clock(hit.start)} to ${clock(hit.end)}${hit.confident ? ", confident" : ""}`;
     const onclick = (event) => (event.stopPropagation(), onpick(hit));
     const span = h(hit.confident ? "button.sure" : "button.unsure", { style, title, tabindex: -1, "data-shot": hit.shot, onclick });

@@ -6,7 +6,7 @@ import { KINDS, asExample, state } from "./state.js";
 
 const TRIED = 4; // examples of a kind that are compared unasked
 const MOST_LINES = 30;
-const [PANE, GAP] = [300, 16];
+const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // of a pane, and between two
 const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words" };
 const share = (value) => `${Math.round(100 * Math.max(value, 0))}%`;
 
@@ -21,7 +21,7 @@ export function explain(hit, shot, signal) {
   const verdict = state.results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
   const kinds = Object.entries(hit.evidence).map(([kind, channels]) => {
     const examples = state.results.examples.filter((one) => one.kind === kind);
-    return h("section", {},
+    return h(hit.confident ? "section" : "section.unsure", {},
       h("h3", {}, `Why it matched the ${kind in KINDS ? kind : "words"}`),
       examples.length > 0 && comparisons(kind, examples, shot, signal),
       h("dl.reasons", {}, reasons(channels)));
@@ -70,29 +70,33 @@ function comparisons(kind, examples, shot, signal) {
   return [figure, controls];
 }
 
-/** One picture, zoomed to a box, in a square pane. `place` takes its pixels to the figure's units. */
+/** One picture, zoomed to a box, in its pane. `place` takes its pixels to the figure's units. */
 function pane(left, size, box, sources, style) {
-  const side = Math.min(1.3 * Math.max(box[2] - box[0], box[3] - box[1], 8), Math.max(...size));
-  const corner = size.map((whole, axis) =>
-    side > whole ? (whole - side) / 2 : Math.min(Math.max((box[axis] + box[axis + 2] - side) / 2, 0), whole - side));
+  const fitting = (width, height) => Math.min(WIDTH / width, HEIGHT / height);
+  const zoom = Math.max(fitting(box[2] - box[0] + 8, box[3] - box[1] + 8) / 1.25, fitting(...size));
+  const sides = [WIDTH / zoom, HEIGHT / zoom];
+  const corner = sides.map((side, axis) => {
+    const room = size[axis] - side;
+    return room < 0 ? room / 2 : Math.min(Math.max((box[axis] + box[axis + 2] - side) / 2, 0), room);
+  });
   const onerror = ({ target }) => target.remove();
-  const element = svg("svg", { x: left, width: PANE, height: PANE, viewBox: [...corner, side, side].join(" ") },
+  const element = svg("svg", { x: left, width: WIDTH, height: HEIGHT, viewBox: [...corner, ...sides].join(" ") },
     sources.map((href) => svg("image", { href, width: size[0], height: size[1], preserveAspectRatio: "none", onerror })),
     svg(`rect.${style}`, { x: box[0], y: box[1], width: box[2] - box[0], height: box[3] - box[1] }));
-  return { element, place: (x, y) => [left + ((x - corner[0]) * PANE) / side, ((y - corner[1]) * PANE) / side] };
+  return { element, place: (x, y) => [left + (x - corner[0]) * zoom, (y - corner[1]) * zoom] };
 }
 
 function sideBySide(example, shot, { example_box: bounds, box, size, time, keyframe, points }) {
   const here = pane(0, example.size, bounds, [pictureUrl(example.picture)], "target");
-  const there = pane(PANE + GAP, size, box, [thumbnail(keyframe), frameUrl(shot, time)], "found");
+  const there = pane(WIDTH + GAP, size, box, [thumbnail(keyframe), frameUrl(shot, time)], "found");
   const pairs = points.map(([x, y, u, v], at) => {
     const [[x1, y1], [x2, y2]] = [here.place(x, y), there.place(u, v)];
-    return svg("g.pair", { style: { "--hue": Math.round((300 * y1) / PANE) + 30 } },
+    return svg("g.pair", { style: { "--hue": Math.round((300 * y1) / HEIGHT) + 30 } },
       at < MOST_LINES && svg("line", { x1, y1, x2, y2 }), svg("circle", { cx: x1, cy: y1, r: 2.5 }), svg("circle", { cx: x2, cy: y2, r: 2.5 }));
   });
   const label = `The example beside the hit${points.length ? `, with ${count(points.length, "matched point")}` : ""}`;
   return [
-    svg("svg", { viewBox: `0 0 ${2 * PANE + GAP} ${PANE}`, role: "img", "aria-label": label }, here.element, there.element, pairs),
+    svg("svg", { viewBox: `0 0 ${2 * WIDTH + GAP} ${HEIGHT}`, role: "img", "aria-label": label }, here.element, there.element, pairs),
     h(".sides.quiet", {}, h("span", {}, "Your example"), h("span", {}, "This shot")),
   ];
 }

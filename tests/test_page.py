@@ -1,0 +1,212 @@
+"""The page in Chromium, used as an archivist would. The app is mounted under a path, and has a token."""
+
+import base64
+import csv
+import io
+import re
+import shutil
+from types import SimpleNamespace
+
+import footage
+import numpy as np
+import pytest
+import scenes
+import toy_faces
+from fastapi import FastAPI
+from PIL import Image
+from serving import running
+
+from insearch import Decoded, Index
+from insearch.server import create_app
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+
+TOKEN = "a-token+for/the&tests"
+SURE = ["2.jpg", "5.jpg", "film.mp4#25"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium isn't installed")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture(scope="module")
+def site(archive, tmp_path_factory):
+    root = tmp_path_factory.mktemp("site")
+    (inbox := root / "inbox").mkdir()
+    footage.write(inbox / "tape.avi", footage.stills(*[50] * 5), "mpeg4")
+    options = {"faces.model": str(toy_faces.pack(root / "toy"))}
+    people = Index.open(root / "people", create=True, channels=["faces"], options=options)
+    people.add([Decoded(name, toy_faces.picture((96, 96, getattr(toy_faces, name)))) for name in ("RED", "GREEN")])
+    outer, index = FastAPI(), archive.copy()
+    outer.mount("/archive", create_app(index, add_from=[inbox], token=TOKEN))
+    outer.mount("/people", create_app(people))
+    outer.mount("/empty", create_app(Index.open(root / "empty", create=True, channels=["words"])))
+    with running(outer) as client:
+        yield SimpleNamespace(address=str(client.base_url), index=index)
+
+
+@pytest.fixture
+def page(browser, site):
+    """It fails a test if a script fails, if markup in a name runs, or if anything is fetched from elsewhere."""
+    page, faults = browser.new_page(viewport={"width": 1200, "height": 800}, base_url=site.address), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda alert: (faults.append(alert.message), alert.dismiss()))
+    page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
+    page.on("request", lambda sent: sent.url.startswith((site.address, "blob:", "data:")) or faults.append(sent.url))
+    page.goto("/archive/#token=a-token%2Bfor%2Fthe%26tests")
+    expect(page.get_by_text("Show it what to find")).to_be_visible()
+    yield page
+    assert faults == [] and page.locator("img[src=x]").count() == 0
+    page.close()
+
+
+def give(page, path, how):
+    script = """([data, how]) => {
+        const carried = new DataTransfer();
+        carried.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], "given.png"));
+        const options = {bubbles: true, dataTransfer: carried, clipboardData: carried};
+        document.body.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, options));
+    }"""
+    page.evaluate(script, [base64.b64encode(path.read_bytes()).decode(), how])
+
+
+def drag(page, *points):
+    """Through pixels of the picture in the editor."""
+    where = page.locator(".editor .fitted").bounding_box()
+    for number, (x, y) in enumerate(np.array(points) * where["width"] / scenes.SIZE[0]):
+        page.mouse.move(where["x"] + x, where["y"] + y)
+        if not number:
+            page.mouse.down()
+    page.mouse.up()
+
+
+def searched(page, action):
+    """The request that an action leads to, once its results are shown."""
+    with page.expect_response("**/api/search") as answer:
+        action()
+    expect(page.locator("#results")).not_to_have_attribute("data-status", "loading")
+    return answer.value.request.post_data_json
+
+
+def shots(page, selector=".tile"):
+    return page.locator(f"#results {selector}").evaluate_all("(tiles) => tiles.map((tile) => tile.dataset.shot)")
+
+
+def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
+    give(page, archive.picture, "drop")
+    drag(page, archive.box[:2], (250, 200))
+    drag(page, (250, 200), archive.box[2:])
+    assert searched(page, page.locator(".editor .primary").click)["object"][0]["box"] == archive.box
+    assert sorted(shots(page, ".confident")) == SURE and page.locator(".confident .box").count() == 3
+    first, second, third = shots(page)[:3]
+    for key in "nyyu":
+        page.keyboard.press(key)
+    page.keyboard.press("ArrowLeft")
+    page.keyboard.press("u")
+    sent = searched(page, lambda: page.keyboard.press("r"))
+    assert (sent["wrong"], sent["right"]) == ([first], [second])
+    assert shots(page)[0] == second and first not in shots(page)
+
+    page.keyboard.press("s")
+    page.get_by_label("Name", exact=True).fill("<i>Emblem</i>")
+    page.keyboard.press("Enter")
+    expect(page.locator("#query h1")).to_have_text("<i>Emblem</i>")
+    with page.expect_response("**/marks"):
+        page.locator(f'.tile[data-shot="{third}"] [data-verdict=right]').click()
+    page.get_by_role("button", name="New", exact=True).click()
+    page.reload()
+    page.get_by_role("link", name="Saved").click()
+    assert searched(page, page.get_by_label("Open <i>Emblem</i>").click)["right"] == [second, third]
+
+    page.get_by_role("button", name="Export").click()
+    page.get_by_label(re.compile("^Marked right")).check()
+    with page.expect_download() as download:
+        page.keyboard.press("Enter")
+    rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
+    assert {row["shot"]: row["mark"] for row in rows} == {second: "right", third: "right"}
+
+
+def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
+    give(page, archive.picture, "paste")
+    page.get_by_role("button", name="Paint").click()
+    page.get_by_label("Brush size").fill("120")
+    drag(page, (150, 100), (250, 100), (250, 150), (150, 150), (150, 200), (250, 200))
+    (example,) = searched(page, page.locator(".editor .primary").click)["object"]
+    mask = np.asarray(Image.open(io.BytesIO(page.request.get(f"/archive/api/pictures/{example['mask']}").body())))
+    assert mask[150, 200].min() > 200 and mask[20, 20].max() < 50 and sorted(shots(page, ".confident")) == SURE
+    page.keyboard.press("g")
+    page.locator(".timeline .sure").click()
+    expect(page.locator(".viewer .shots button")).to_have_count(3)
+    expect(page.locator(".said")).to_have_text(scenes.ODD_WORDS)
+    expect(page.locator(".pair").nth(15)).to_be_attached()
+    page.wait_for_function("() => document.querySelector('video').played.length > 0")
+    assert 1 <= page.evaluate("document.querySelector('video').played.start(0)") < 2
+
+
+def test_a_video_that_browsers_lack_is_added_played_taken_from_and_removed(page, site):
+    page.get_by_role("link", name="Collection", exact=True).click()
+    expect(page.locator("#collection .name").first).to_have_text(scenes.ODD_NAME)
+    page.get_by_role("button", name="Add media").click()
+    page.get_by_label("Look in").click()
+    page.get_by_label("tape.avi").check()
+    page.get_by_role("button", name="Add", exact=True).click()
+    page.get_by_label("Open tape.avi").click()
+    page.locator(".shots button").nth(3).click()
+    page.wait_for_function("() => document.querySelector('video').currentTime > 8.2")  # across two clips
+    page.evaluate("() => { const video = document.querySelector('video'); video.pause(); video.currentTime = 4.01; }")
+    page.wait_for_function("() => !document.querySelector('video').seeking")
+    page.keyboard.press("f")
+    page.locator(".editor").get_by_role("button", name="Place").click()
+    searched(page, page.locator(".editor .primary").click)
+    assert shots(page)[0] == "tape.avi#100"
+    page.get_by_role("link", name="Collection", exact=True).click()
+    page.get_by_label("Remove tape.avi").click()
+    page.get_by_role("button", name="Remove", exact=True).click()
+    expect(page.get_by_label("Open tape.avi")).to_have_count(0)
+    assert site.index.info()["files"] == 5
+
+
+def test_a_click_on_a_face_searches_for_that_person(page, tmp_path):
+    Image.fromarray(toy_faces.picture((64, 96, toy_faces.RED), (160, 96, toy_faces.GREEN))).save(tmp_path / "two.png")
+    page.goto("/people/")
+    expect(page.get_by_text("Show it what to find")).to_be_visible()
+    page.locator("input[type=file]").set_input_files(tmp_path / "two.png")
+    page.get_by_label("Face 2").click()
+    assert searched(page, page.locator(".editor .primary").click)["person"][0]["box"] == [132, 68, 188, 124]
+    assert shots(page)[0] == "GREEN"
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    expect(page.locator(".viewer .warning")).to_contain_text("Only the thumbnail")
+
+
+def test_empty_and_failed_states_say_what_to_do(archive, page, tmp_path):
+    page.set_viewport_size({"width": 380, "height": 700})
+    for words, shown in (("kettle", scenes.ODD_WORDS), ("zebra", "Nothing was found")):
+        page.get_by_label("Spoken words").fill(words)
+        searched(page, lambda: page.keyboard.press("Enter"))
+        expect(page.locator("#results")).to_contain_text(shown)
+        assert page.evaluate("[...document.querySelectorAll('html, main')].every((one) => one.scrollWidth <= 380)")
+    give(page, archive.media / "film.vtt", "drop")
+    expect(page.locator("#toast")).to_contain_text("not a picture")
+    Image.new("RGB", (99, 99)).save(tmp_path / "blank.png")
+    give(page, tmp_path / "blank.png", "drop")
+    searched(page, page.locator(".editor .primary").click)
+    expect(page.get_by_role("alert")).to_contain_text("Object 1 has no features")
+    page.context.set_offline(True)
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("alert")).to_contain_text("doesn't answer")
+    page.context.set_offline(False)
+    page.context.clear_cookies()
+    page.reload()
+    for token, shown in (("wrong", "That isn't the token"), (TOKEN, "What to find")):
+        page.get_by_label("Token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("heading", name=shown)).to_be_visible()
+    page.goto("/empty/")
+    expect(page.get_by_text("The collection is empty")).to_be_visible()
