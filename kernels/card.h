@@ -14,6 +14,9 @@ std::string open_card();
 // Segments that stay on the card take up to this share of the memory that would be free without them.
 void set_resident_share(double share);
 
+// With what the pool holds for reuse.
+size_t free_bytes();
+
 // The stream that this thread names to DLPack, for the array's library to put behind the work that writes the array.
 // It isn't the thread's default stream, which torch refuses.
 uintptr_t handover_stream();

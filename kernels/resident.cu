@@ -20,18 +20,6 @@ std::vector<size_t> offsets_of(const std::vector<HostBytes>& arrays) {
   return offsets;
 }
 
-// With what the pool holds for reuse.
-size_t free_bytes() {
-  size_t unclaimed = 0, total = 0;
-  uint64_t reserved = 0, used = 0;
-  cudaMemPool_t pool;
-  check(cudaMemGetInfo(&unclaimed, &total));
-  check(cudaDeviceGetDefaultMemPool(&pool, 0));
-  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
-  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
-  return unclaimed + (reserved > used ? reserved - used : 0);
-}
-
 struct CountedCopy : CardCopy {
   CountedCopy(const std::vector<HostBytes>& arrays, size_t bytes) : CardCopy(arrays), bytes(bytes) {
     synchronize();

@@ -45,6 +45,17 @@ std::string open_card() {
   return std::string(card.name) + ", " + std::to_string(card.totalGlobalMem >> 30) + " GiB";
 }
 
+size_t free_bytes() {
+  size_t unclaimed = 0, total = 0;
+  uint64_t reserved = 0, used = 0;
+  cudaMemPool_t pool;
+  check(cudaMemGetInfo(&unclaimed, &total));
+  check(cudaDeviceGetDefaultMemPool(&pool, 0));
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
+  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+  return unclaimed + (reserved > used ? reserved - used : 0);
+}
+
 uintptr_t handover_stream() {
   int current = 0;
   check(cudaGetDevice(&current));

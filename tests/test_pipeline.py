@@ -25,6 +25,7 @@ from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
 from insearch.media.shot_table import Span
 from insearch.models.runtime import Runtime
+from insearch.native.features import Extractor, FeatureOptions
 
 CARD = Pace(batch=4, at_once=12, on_card=True)
 WAIT = 20
@@ -86,6 +87,29 @@ def test_a_busy_card_gets_batches_and_the_cpu_one_picture_a_call(use_threads):
 def test_a_shortage_of_memory_is_met_by_all_threads_together(room, caplog):
     assert held_up(Means(room), 24) == list(range(24))
     assert "ran out of memory" in caplog.text and len(caplog.records) <= 3
+
+
+def test_batches_are_sized_from_the_free_memory(shim):
+    sizes = []
+    for room in (0, 10 << 20, 20 << 20, 1 << 30):
+        shim.leave(room)
+        sizes.append(Pace.of(shim.device, 100).at_once)
+    assert sizes == [1, 10, 21, 96]
+
+
+def test_the_extractor_gives_the_same_on_a_nearly_full_card(shim):
+    class Local:
+        def extract(self, pictures):
+            return [found.descriptors.tobytes() for found in extractor.extract([one.pixels for one in pictures])]
+
+    extractor = Extractor(FeatureOptions(count=20, enlarge_below=0), shim.device)
+    sources = [Source(str(k), str(k), decoded=Decoded(str(k), footage.scene(k, 64, 48))) for k in range(6)]
+    wanted = dict(extracted(sources, Local(), Pace(1, 1, False)))
+    shim.leave(200_000)  # for one picture, and not for two
+    assert dict(extracted(sources, Local(), CARD)) == wanted
+    shim.leave(20_000)
+    with pytest.raises(DeviceError, match=r"not even one keyframe .* 64x48.* out of memory"):
+        extracted(sources, Local(), CARD)
 
 
 def test_another_fault_of_the_card_is_not_tried_again():

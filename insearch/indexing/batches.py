@@ -46,7 +46,7 @@ class Pace:
     @classmethod
     def of(cls, device: str | Device, max_side: int) -> Self:
         if (kernels := choose(device)) is not CPU:
-            fitting = kernels.module.free_memory() // 2 // (CARD_BYTES_PER_PIXEL * max_side**2)
+            fitting = kernels.module.free_bytes() // 2 // (CARD_BYTES_PER_PIXEL * max_side**2)
             return cls(CARD_BATCH, min(max(fitting, 1), MOST_ON_CARD), True)
         if device == "auto" and has_card():  # for the networks alone
             return cls(CARD_BATCH, MOST_ON_CARD, True)

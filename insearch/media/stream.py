@@ -21,7 +21,7 @@ from insearch.media.picture import FilePath, Picture, as_picture, decode, descri
 from insearch.media.shot_table import Span
 from insearch.media.shots import mark_boundaries, takes
 from insearch.media.timeline import with_ends
-from insearch.media.video import MOST_CORES, Animation, Video, open_media
+from insearch.media.video import CORES, MOST_CORES, Animation, Video, open_media
 
 __all__ = [
     "Damage",
@@ -47,7 +47,7 @@ _FRAMES_PER_REPORT = 25
 class Decoding:
     """The hardware for one file. It changes the speed and nothing else."""
 
-    cores: int = 4
+    cores: int = CORES
     staged: bool = False
     """Decoding, finding boundaries and choosing keyframes each get a thread, and `progress` is called on the first."""
     on_card: bool = False
@@ -132,7 +132,7 @@ def read_frames(
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
     """The shots between a video's cuts and gradual transitions. Damage is logged as a warning."""
     with reading(path):
-        media = open_media(path, options.max_side, quick=True, cores=MOST_CORES)
+        media = open_media(path, options.max_side, quick=True, cores=2 * MOST_CORES)
     with contextlib.closing(media):
         if isinstance(media, Image.Image):
             raise MediaError(path, "a still picture has no shots to find; give a video")

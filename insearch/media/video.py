@@ -31,6 +31,8 @@ _MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tell
 _ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
 _READ_ATTEMPTS = 100
 _PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # a card's layouts of the same samples
+_SMALL_FRAME = 500_000  # pixels under which handing frames between threads adds a third to their decoding
+CORES = 8
 MOST_CORES = 16
 """That FFmpeg's decoders are meant for."""
 
@@ -72,7 +74,7 @@ class Video:
     """
 
     def __init__(
-        self, path: FilePath, max_side: int | None, quick: bool = False, cores: int = 4, on_card: bool = False
+        self, path: FilePath, max_side: int | None, quick: bool = False, cores: int = CORES, on_card: bool = False
     ) -> None:
         self.path, self._max_side, self._quick, self._cores, self._on_card = path, max_side, quick, cores, on_card
         self._bytes = Path(path).stat().st_size
@@ -85,7 +87,8 @@ class Video:
             self._opened = opened.pop_all()
         codec = self._stream.codec_context
         codec.thread_type = "AUTO"
-        codec.thread_count = 1 if threads() == 1 or self._on_card else min(threads() + 1, self._cores, MOST_CORES)
+        cores = self._cores // 2 if codec.width * codec.height < _SMALL_FRAME else self._cores
+        codec.thread_count = 1 if threads() == 1 or self._on_card else max(min(threads() + 1, cores, MOST_CORES), 1)
         codec.options = {"max_pixels": str(MAX_PIXELS), "skip_loop_filter": "all" if self._quick else "default"}
         # The container's aspect ratio overrules the codec's, but only the codec's can change along the way.
         aspect = self._stream.sample_aspect_ratio
@@ -270,7 +273,7 @@ class Animation:
 
 
 def open_media(
-    path: FilePath, max_side: int | None, quick: bool = False, cores: int = 4
+    path: FilePath, max_side: int | None, quick: bool = False, cores: int = CORES
 ) -> Video | Animation | Image.Image:
     """Whichever the file holds, for the caller to close."""
     image = None if Path(path).suffix.lower() in _MOTION_JPEG else open_image(path)

@@ -60,6 +60,7 @@ std::unique_ptr<graph::Graph> graph_in_place(const CardArray& vectors, int64_t k
 const Binding binding([](py::module_& module) {
   module.def("open_card", open_card, py::call_guard<py::gil_scoped_release>());
   module.def("set_resident_share", set_resident_share);
+  module.def("free_bytes", free_bytes, py::call_guard<py::gil_scoped_release>());
   py::class_<CardArray>(module, "CardArray", py::module_local()).def(py::init(&borrow));
   module.def("graph_in_place", graph_in_place);
 });
