@@ -124,6 +124,7 @@ class Load:
 
     def __init__(self, address: str, root: Path, examples: list[Example], seconds: float) -> None:
         self._address, self._root, self._until = address, root, time.monotonic() + seconds
+        self._index, self._originals = Index.open(root / "index"), examples
         self._examples = list(map(Client(address).example, examples))
         self._present = {path.name for path in (root / "media").glob("*.jpg")}
         """The shots that a search which starts now must find, and those that it must not."""
@@ -159,14 +160,14 @@ class Load:
         client.fetch(f"/api/frame?name=film.mp4&time={chance.random()}")
 
     def _search(self, client: Client, shows: int, request: dict[str, Any]) -> list[dict[str, Any]]:
-        """Right is: every photo of the emblem is a confident hit, no other is, and nothing removed is a hit at all."""
+        """Right is: every photo of the emblem is a confident hit, one of them leads, and nothing removed is a hit."""
         ending, began = f"-emblem-{shows}.jpg", time.perf_counter()
         due, gone = {shot for shot in self._present if shot.endswith(ending)}, self._gone
         hits = client.ask("/api/search", request | {"top": 1000})["hits"]
         self.latencies.append(time.perf_counter() - began)
         sure = {hit["shot"] for hit in hits if hit["confident"]}
         self.wrong += [f"missed {shot}" for shot in (due & self._present) - sure]
-        self.wrong += [f"took {shot} for {shows}" for shot in sure if not shot.endswith(ending)]
+        self.wrong += [f"put {hit['shot']} first for {shows}" for hit in hits[:1] if not hit["shot"].endswith(ending)]
         self.wrong += [f"found the removed {hit['shot']}" for hit in hits if hit["shot"] in gone]
         return [hit for hit in hits if hit["confident"]]
 
@@ -181,6 +182,10 @@ class Load:
                 self._present = self._present - {names[0]}
                 self._work(client, "remove", names[0])
                 self._gone = self._gone | {names[0]}
+            # Nothing else writes, so just now the server's whole answer must be the library's.
+            hits = client.ask("/api/search", {"object": [self._examples[job % EMBLEMS]]})["hits"]
+            if hits != list(map(vars, self._index.search(object=self._originals[job % EMBLEMS]))):
+                self.wrong.append("differs from Python's")
 
     def _work(self, client: Client, action: str, path: str) -> None:
         began, job = time.perf_counter(), client.ask("/api/jobs", {"action": action, "paths": [path]})

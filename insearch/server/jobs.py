@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from insearch.errors import InsearchError, NotFoundError
 from insearch.index import Index
+from insearch.native.device import CPU
 from insearch.server.limits import QUEUE
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,7 @@ class Jobs:
     def _work(self, job: Job | None) -> None:
         while job is not None:
             outcome = self._outcome(job)
+            CPU.module.return_free_memory()
             with self._lock:
                 self._ended.append(dataclasses.replace(self._waiting.pop(0), **outcome))
                 job = self._waiting[0] if self._waiting else None

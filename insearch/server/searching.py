@@ -4,7 +4,9 @@ import contextlib
 import contextvars
 import dataclasses
 import logging
+import math
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +24,7 @@ from insearch.store.reader import reading
 
 MOST_QUERIES = 64
 MOST_BYTES = 256 << 20
+COVERAGE_SECONDS = 2
 
 _heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("warnings", default=None)
 
@@ -55,6 +58,7 @@ class Searcher:
         self._index, self._pictures = index, pictures
         self._kept: OrderedDict[str, tuple[Query, list[str], int]] = OrderedDict()
         self._lock = threading.Lock()
+        self._covered = (-math.inf, "")
 
     def search(self, request: schemas.SearchRequest) -> dict[str, Any]:
         query, warned = self._prepared(request)
@@ -74,9 +78,7 @@ class Searcher:
             return name_or_path
 
     def _prepared(self, request: schemas.Query) -> tuple[Query, list[str]]:
-        """What is prepared depends on the channels that the index has, and on how many files lack each."""
-        with reading(self._index.folder) as reader:
-            key = f"{reader.settings()['channels']} {reader.gaps()} {request.model_dump_json(include={*KINDS, 'text'})}"
+        key = f"{self._coverage()} {request.model_dump_json(include={*KINDS, 'text'})}"
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
@@ -89,6 +91,15 @@ class Searcher:
             while len(self._kept) > MOST_QUERIES or sum(size for *_, size in self._kept.values()) > MOST_BYTES:
                 self._kept.popitem(last=False)
         return query, heard
+
+    def _coverage(self) -> str:
+        """What is prepared depends on the index's channels and on how many files lack each. That seldom changes."""
+        read_at, coverage = self._covered
+        if time.monotonic() > read_at + COVERAGE_SECONDS:
+            with reading(self._index.folder) as reader:
+                coverage = f"{reader.settings()['channels']} {reader.gaps()}"
+            self._covered = time.monotonic(), coverage
+        return coverage
 
 
 def _bytes_of(features: Any) -> int:
