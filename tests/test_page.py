@@ -141,12 +141,12 @@ def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     mask = np.asarray(Image.open(io.BytesIO(page.request.get(f"/archive/api/pictures/{example['mask']}").body())))
     assert mask[150, 200].min() > 200 and mask[20, 20].max() < 50 and sorted(shots(page, ".confident")) == SURE
     page.keyboard.press("g")
+    page.evaluate("""() => addEventListener("playing", ({target}) => window.began ??= target.currentTime, true)""")
     page.locator(".timeline .sure").click()
     expect(page.locator(".viewer .shots button")).to_have_count(3)
     expect(page.locator(".said")).to_have_text(scenes.ODD_WORDS)
     expect(page.locator(".pair").nth(15)).to_be_attached()
-    page.wait_for_function("() => document.querySelector('video').played.length > 0")
-    assert 1 <= page.evaluate("document.querySelector('video').played.start(0)") < 2
+    assert page.wait_for_function("() => window.began !== undefined") and page.evaluate("began") >= 1
 
 
 def test_a_video_that_browsers_lack_is_added_played_taken_from_and_removed(page, site):

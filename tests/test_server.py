@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import httpx
 import pytest
@@ -259,7 +260,7 @@ def test_searches_past_the_queue_are_refused_while_the_rest_is_served(archive, m
         assert sorted(one.result().status_code for one in sent) == [200] * 5 + [503] * 3
 
 
-def test_the_uploads_used_longest_ago_make_room(archive, client, monkeypatch):
+def test_the_uploads_used_longest_ago_make_room(archive, monkeypatch):
     monkeypatch.setattr(pictures, "MOST_FILES", 2)
     with running(create_app(archive.index)) as client:
         ids = [upload(client, archive.media / f"{number}.jpg") for number in (1, 2, 1, 5)]
@@ -279,3 +280,18 @@ def test_the_command_prints_its_address_and_stops_on_ctrl_c(archive, tmp_path):
         finally:
             process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0 and "Traceback" not in process.stderr.read()
+
+
+def test_the_manuals_examples_run(archive, tmp_path, monkeypatch):
+    for name, target in {
+        "archive": archive.copy().folder,
+        "media": archive.media,
+        "example.png": archive.picture,
+    }.items():
+        (tmp_path / name).symlink_to(target)
+    manual, names = (Path(__file__).parents[1] / "docs/serve.md").read_text(), {}
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
+    assert names["points"] and names["hits"][0].shot == names["best"].shot
+    with running(names["app"]) as client:
+        assert ok(client.get("archive/api/saved", headers={"Host": "example.org"}))[0]["name"] == "The emblem"

@@ -53,6 +53,7 @@ def create_app(
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         yield
         service.jobs.close()
+        service.pictures.close()
 
     app = FastAPI(
         title="insearch",

@@ -48,7 +48,7 @@ class Token:
     @staticmethod
     def cookie_name(request: HTTPConnection) -> str:
         """A host's ports share their cookies."""
-        return f"insearch-{request.url.port or 0}"
+        return "insearch" + "".join(f"-{port}" for port in re.findall(r":(\d+)$", request.headers["host"]))
 
     def admits(self, request: HTTPConnection) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")

@@ -46,6 +46,9 @@ class Pictures:
                 (self._folder / self._sizes.popitem(last=False)[0]).unlink(missing_ok=True)
         return schemas.Picture(id=id, size=list(size))
 
+    def close(self) -> None:
+        self._temporary.cleanup()
+
     def path(self, id: str) -> Path:
         with self._lock, contextlib.suppress(KeyError):
             self._sizes.move_to_end(id)

@@ -30,7 +30,11 @@ export function setUpResults() {
     if (at >= 0 && verdict) select(at), toggleMark(shown[at].hit.shot, verdict === "right");
     else if (at >= 0) open(at);
   });
-  on("results", () => (unfolded.clear(), show()));
+  on("results", () => {
+    unfolded.clear();
+    show();
+    if (state.status !== "idle") $("results").scrollIntoView(); // in a narrow window they lie below the examples
+  });
   on("info", () => state.status === "idle" && show());
   on("marks", showMarks);
 }

@@ -8,12 +8,11 @@ const TRIED = 4; // examples of a kind that are compared unasked
 const MOST_LINES = 30;
 const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // of a pane, and between two
 const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words" };
-const share = (value) => `${Math.round(100 * Math.max(value, 0))}%`;
 
 const REASONS = {
   words: ({ inliers, expanded }) => (inliers ? `${count(inliers, "point")} in the same layout${expanded ? ", by way of another hit" : ""}` : "no layout in common"),
-  scene: ({ similarity }) => `${share(similarity)} alike`,
-  faces: ({ cosine }) => `${share(cosine)} alike`,
+  scene: ({ similarity }) => `similarity ${similarity.toFixed(2)}`,
+  faces: ({ cosine }) => `similarity ${cosine.toFixed(2)}`,
   speech: ({ text }) => `“${text}”`,
 };
 

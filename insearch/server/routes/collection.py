@@ -26,7 +26,7 @@ async def open_session(request: Request, response: Response, service: Serving) -
     """Trade the token for a cookie, which a browser sends for pictures and video too."""
     if token := service.token:
         name, path = token.cookie_name(request), request.scope.get("root_path") or "/"
-        secure = request.url.scheme == "https"
+        secure = request.scope["scheme"] == "https"
         response.set_cookie(name, token.cookie, path=path, secure=secure, httponly=True, samesite="strict")
 
 
