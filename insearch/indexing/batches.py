@@ -5,7 +5,6 @@ cost no delay when it isn't. While one thread's batch is on the card, the others
 """
 
 import collections
-import io
 import logging
 import threading
 from collections.abc import Mapping, Sequence
@@ -13,13 +12,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from PIL import Image
-
 from insearch.channels.base import Channel
 from insearch.errors import DeviceError
 from insearch.indexing.stopwatch import Stopwatch
 from insearch.media.flow import Budget
-from insearch.media.picture import Picture
+from insearch.media.picture import Picture, fit
 from insearch.models.card_session import OUT_OF_MEMORY, has_card
 from insearch.native.device import CPU, Device, choose, threads
 
@@ -133,7 +130,10 @@ class Extractors:
 
 
 def _thumbnail(picture: Picture) -> bytes:
-    small, jpeg = Image.fromarray(picture.pixels), io.BytesIO()
-    small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, reducing_gap=1)
-    small.save(jpeg, "JPEG", quality=THUMBNAIL_QUALITY)
-    return jpeg.getvalue()
+    """By OpenCV, since Pillow would hold the interpreter's lock for a third of it."""
+    import cv2
+
+    height, width, _ = picture.pixels.shape
+    small = cv2.resize(picture.pixels, fit((width, height), THUMBNAIL_SIDE), interpolation=cv2.INTER_AREA)
+    quality = (cv2.IMWRITE_JPEG_QUALITY, THUMBNAIL_QUALITY)
+    return cv2.imencode(".jpg", cv2.cvtColor(small, cv2.COLOR_RGB2BGR), quality)[1].tobytes()

@@ -4,6 +4,7 @@ Points are complex numbers here, so a similarity transform is `scale * point + s
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ SIDE = 112
 TEMPLATE = np.array(
     [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
 )
+_TEMPLATE_MIDDLE = TEMPLATE.mean()
 
 
 def as_complex(points: np.ndarray) -> np.ndarray:
@@ -18,16 +20,20 @@ def as_complex(points: np.ndarray) -> np.ndarray:
 
 
 def as_points(values: np.ndarray) -> np.ndarray:
-    return np.stack([values.real, values.imag], axis=-1)
+    return np.array(values, complex, order="C")[..., None].view(float)
 
 
-def similarity(landmarks: np.ndarray) -> tuple[complex, complex]:
-    """The scale and shift from the template to the picture: the inverse of the least-squares fit of `landmarks`."""
+def similarity(landmarks: np.ndarray) -> tuple[Any, Any]:
+    """The scale and shift from the template to the picture, for each face of `landmarks` (..., 5, 2).
+
+    They are the inverse of the least-squares fit of the landmarks.
+    """
     points = as_complex(landmarks)
-    centred = points - points.mean()
-    spread, agreement = np.vdot(centred, centred).real, np.vdot(centred, TEMPLATE)
-    scale = complex(spread / agreement if abs(agreement) > 1e-3 else 1)
-    return scale, complex(points.mean() - TEMPLATE.mean() * scale)
+    middle = points.sum(-1) / len(TEMPLATE)
+    centred = points - middle[..., None]
+    spread, agreement = np.vecdot(centred, centred).real, np.vecdot(centred, TEMPLATE)
+    scale = np.divide(spread, agreement, out=np.ones_like(agreement), where=abs(agreement) > 1e-3)[()]
+    return scale, middle - _TEMPLATE_MIDDLE * scale
 
 
 def align(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -50,33 +50,69 @@ class Faces(NamedTuple):
         return Faces(*(column[rows] for column in self))
 
     def moved(self, scale: float | np.ndarray, shift: float | np.ndarray = 0) -> "Faces":
-        """Each point times `scale`, plus `shift`."""
+        """Each point times `scale`, plus `shift`. Those of shape (n, 1, 2) give each face its own."""
         boxes = (self.boxes.reshape(-1, 2, 2) * scale + shift).reshape(-1, 4)
         return Faces(boxes, self.landmarks * scale + shift, self.scores)
 
     def distinct(self) -> "Faces":
         """One detection of each face, best first: greedy non-maximum suppression."""
-        if len(self.scores) < 2:
-            return self
-        waiting, kept = np.argsort(-self.scores, kind="stable"), []
-        while len(waiting):
-            kept.append(waiting[0])
-            waiting = waiting[1:][~same_face(self.boxes[waiting[1:]], self.boxes[waiting[0]])]
-        return self.take(np.array(kept, int))
+        return Sightings(np.zeros(len(self.scores), int), self).distinct().faces
 
-    def consensus(self) -> "Faces":
-        """The best detection, at the mean place of the anchors that see the same face almost as surely."""
-        best = self.scores.argmax()
-        agreed = same_face(self.boxes, self.boxes[best]) & (self.scores > self.scores[best] - 0.15)
-        weights = (agreed * self.scores**4)[None]
-        weights /= weights.sum()
-        return Faces(
-            weights @ self.boxes, (weights @ self.landmarks.reshape(-1, 10)).reshape(1, 5, 2), self.scores[[best]]
+
+class Sightings(NamedTuple):
+    """The detections of a batch of pictures."""
+
+    pictures: np.ndarray
+    """Each one's place in the batch."""
+    faces: Faces
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([np.empty(0, int), *(p.pictures for p in parts)]), Faces.join([p.faces for p in parts])
         )
+
+    def take(self, rows: np.ndarray | slice) -> "Sightings":
+        return Sightings(self.pictures[rows], self.faces.take(rows))
+
+    def ordered(self) -> "Sightings":
+        """By picture, and then best first."""
+        return self.take(np.lexsort((-self.faces.scores, self.pictures)))
+
+    def split(self, count: int) -> list[Faces]:
+        """Ordered sightings, for each of `count` pictures."""
+        starts = np.searchsorted(self.pictures, np.arange(count + 1)).tolist()
+        return [self.faces.take(slice(start, end)) for start, end in itertools.pairwise(starts)]
+
+    def distinct(self) -> "Sightings":
+        """One detection of each face, ordered: greedy non-maximum suppression, in all the pictures at once."""
+        waiting, kept = self.ordered(), []
+        while len(waiting.pictures):
+            firsts, own = waiting._bests()
+            kept.append(waiting.take(firsts))
+            other = ~same_face(waiting.faces.boxes, waiting.faces.boxes[own])
+            other[firsts] = False
+            waiting = waiting.take(other)
+        return Sightings.join(kept).ordered()
+
+    def consensus(self) -> "Sightings":
+        """Of ordered sightings, each picture's best, at the mean place of the anchors that see it almost as surely."""
+        (boxes, landmarks, scores), (firsts, own) = self.faces, self._bests()
+        weights = (same_face(boxes, boxes[own]) & (scores > scores[own] - 0.15)) * scores**4
+        totals = np.add.reduceat(weights, firsts)
+        boxes = np.add.reduceat(boxes * weights[:, None], firsts) / totals[:, None]
+        landmarks = np.add.reduceat(landmarks * weights[:, None, None], firsts) / totals[:, None, None]
+        return Sightings(self.pictures[firsts], Faces(boxes, landmarks, scores[firsts]))
+
+    def _bests(self) -> tuple[np.ndarray, np.ndarray]:
+        """In ordered sightings, each picture's first row, and that row for each of its own."""
+        own = np.searchsorted(self.pictures, self.pictures)
+        return np.flatnonzero(own == np.arange(len(own))), own
 
 
 def intersections(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    return _areas_between(np.maximum(boxes[:, :2], box[:2]), np.minimum(boxes[:, 2:], box[2:]))
+    """`box` is one for all, or one for each."""
+    return _areas_between(np.maximum(boxes[:, :2], box[..., :2]), np.minimum(boxes[:, 2:], box[..., 2:]))
 
 
 def same_face(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
@@ -110,19 +146,21 @@ class Detector(abc.ABC):
 
     def __call__(self, pictures: Pictures, least_score: float) -> list[Faces]:
         """For uint8 RGB pictures of one shape, what each anchor with that score sees. Many see the same face."""
+        return self.sightings(pictures, least_score).split(len(pictures))
+
+    def sightings(self, pictures: Pictures, least_score: float) -> Sightings:
+        """The same, ordered in one table."""
         (height, width, _), step = pictures[0].shape, self.strides[-1]
         batch = np.zeros((len(pictures), 3, height + -height % step, width + -width % step), np.float32)
         for planes, picture in zip(batch, pictures, strict=True):
             planes[:: -1 if self.bgr else 1, :height, :width] = picture.transpose(2, 0, 1)
-        items, faces = self._decode(self._levels(batch), batch.shape[2:], least_score)
-        sound = np.isfinite(faces.sides + faces.landmarks.sum(axis=(1, 2))) & (faces.sides >= 1)
-        order = np.lexsort((-faces.scores, items))
-        order = order[sound[order]]
-        starts = np.searchsorted(items[order], np.arange(len(pictures) + 1))
-        return [faces.take(order[start:end][:MOST_CANDIDATES]) for start, end in itertools.pairwise(starts)]
+        seen = self._decode(self._levels(batch), batch.shape[2:], least_score)
+        sides = seen.faces.sides
+        seen = seen.take(np.isfinite(sides + seen.faces.landmarks.sum(axis=(1, 2))) & (sides >= 1)).ordered()
+        ranks = np.arange(len(seen.pictures)) - np.searchsorted(seen.pictures, seen.pictures)
+        return seen.take(ranks < MOST_CANDIDATES)
 
-    def _decode(self, levels: Iterator[Level], shape: Sequence[int], least_score: float) -> tuple[np.ndarray, Faces]:
-        """The anchors of the whole batch at once, each with the number of its picture."""
+    def _decode(self, levels: Iterator[Level], shape: Sequence[int], least_score: float) -> Sightings:
         parts = []
         for stride, scores, boxes, landmarks in levels:
             rows, columns = shape[0] // stride, shape[1] // stride
@@ -133,7 +171,7 @@ class Detector(abc.ABC):
         cells = np.array([x, y, x, y]).T
         corners = (self._corners(boxes) + cells) * strides[:, None]
         points = (landmarks.reshape(-1, 5, 2) + cells[:, None, :2]) * strides[:, None, None]
-        return items, Faces(corners, points, scores.astype(float))
+        return Sightings(items, Faces(corners, points, scores.astype(float)))
 
     @abc.abstractmethod
     def _levels(self, batch: np.ndarray) -> Iterator[Level]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from insearch.models.face_alignment import as_complex, as_points, cut_out, similarity
-from insearch.models.face_detection import Detector, Faces
+from insearch.models.face_detection import Detector, Faces, Sightings
 
 OVERVIEW_SIDE = 128
 OVERVIEW_MARGIN = 32
@@ -31,69 +31,62 @@ def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces
 
 
 def find_faces_in_each(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> list[Faces]:
-    """The pictures share each pass of the network."""
-    passes = zip(_detect(detector, pictures), _overviews(detector, pictures), strict=True)
-    proposals = [Faces.join(both).distinct() for both in passes]
-    seen = _looks(detector, pictures, [some.take(some.sides >= min_side) for some in proposals], 1)
-    leaning = [np.abs(_angles(faces)) > LEANING for faces in seen]
-    turned = _looks(detector, pictures, list(map(Faces.take, seen, leaning)), OVERTURN)
-    found = []
-    for pixels, first, again, second in zip(pictures, seen, leaning, turned, strict=True):
-        faces = Faces.join([first.take(~again), second])
-        inside = ((faces.centres >= 0) & (faces.centres < pixels.shape[1::-1])).all(axis=1)
-        found.append(faces.take(inside & (faces.scores >= detector.likely)).distinct())
-    return found
+    """The pictures share each pass of the network, and the arithmetic between them."""
+    sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)
+    proposals = Sightings.join([_detect(detector, pictures), _overviews(detector, pictures, sizes)]).distinct()
+    seen = _looks(detector, pictures, proposals.take(proposals.faces.sides >= min_side), 1)
+    leaning = np.abs(_angles(seen.faces)) > LEANING
+    seen = Sightings.join([seen.take(~leaning), _looks(detector, pictures, seen.take(leaning), OVERTURN)])
+    centres = seen.faces.centres
+    inside = ((centres >= 0) & (centres < sizes[seen.pictures])).all(axis=1)
+    return seen.take(inside & (seen.faces.scores >= detector.likely)).distinct().split(len(pictures))
 
 
-def _detect(detector: Detector, pictures: Sequence[np.ndarray]) -> list[Faces]:
+def _detect(detector: Detector, pictures: Sequence[np.ndarray]) -> Sightings:
     """A pass for each shape."""
-    groups = collections.defaultdict(list)
+    groups, found = collections.defaultdict(list), []
     for number, pixels in enumerate(pictures):
         groups[pixels.shape].append(number)
-    found: dict[int, Faces] = {}
     for group in groups.values():
-        found.update(zip(group, detector([pictures[number] for number in group], detector.faint), strict=True))
-    return [found[number] for number in range(len(pictures))]
+        places, faces = detector.sightings([pictures[number] for number in group], detector.faint)
+        found.append(Sightings(np.array(group)[places], faces))
+    return Sightings.join(found)
 
 
-def _overviews(detector: Detector, pictures: Sequence[np.ndarray]) -> list[Faces]:
+def _overviews(detector: Detector, pictures: Sequence[np.ndarray], sizes: np.ndarray) -> Sightings:
     import cv2
 
-    padded, moves = [], []
-    for pixels in pictures:
-        size = np.array(pixels.shape[1::-1])
-        small = np.maximum(np.rint(size * OVERVIEW_SIDE / size.max()), 1).astype(int)
-        resized = cv2.resize(pixels, small.tolist(), interpolation=cv2.INTER_AREA)
-        margin = OVERVIEW_MARGIN
+    small = np.maximum(np.rint(sizes * OVERVIEW_SIDE / sizes.max(axis=1, keepdims=True)), 1).astype(int)
+    margin, padded = OVERVIEW_MARGIN, []
+    for pixels, size in zip(pictures, small.tolist(), strict=True):
+        resized = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
         padded.append(cv2.copyMakeBorder(resized, margin, margin, margin, margin, cv2.BORDER_CONSTANT))
-        moves.append((size / small, -margin * size / small))
-    found = zip(_detect(detector, padded), moves, strict=True)
-    return [faces.take(faces.sides >= LEAST_IN_OVERVIEW).moved(*move) for faces, move in found]
+    seen = _detect(detector, padded)
+    places, faces = seen.take(seen.faces.sides >= LEAST_IN_OVERVIEW)
+    scales = (sizes / small)[places, None]
+    return Sightings(places, faces.moved(scales, -margin * scales))
 
 
 def _angles(faces: Faces) -> np.ndarray:
-    return np.angle([similarity(landmarks)[0] for landmarks in faces.landmarks])
+    return np.angle(similarity(faces.landmarks)[0])
 
 
-def _looks(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sequence[Faces], turn: float) -> list[Faces]:
+def _looks(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, turn: float) -> Sightings:
     """What the detector sees in a cut-out of each proposal, which is turned back by `turn` times its lean."""
-    every = Faces.join(proposals)
-    owners = [number for number, some in enumerate(proposals) for _ in some.scores]
-    scales = np.exp(1j * turn * _angles(every)) * every.sides / LOOK_FACE
-    shifts = as_complex(every.centres) - scales * LOOK_SIDE / 2 * (1 + 1j)
-    looks = list(zip(owners, scales, shifts, strict=True))
-    found: list[list[Faces]] = [[] for _ in pictures]
-    for batch in (looks[at : at + LOOK_BATCH] for at in range(0, len(looks), LOOK_BATCH)):
-        cuts = [cut_out(pictures[owner], scale, shift, LOOK_SIDE) for owner, scale, shift in batch]
-        for seen, (owner, scale, shift) in zip(detector(cuts, detector.faint), batch, strict=True):
-            central = np.linalg.norm(seen.centres - LOOK_SIDE / 2, axis=1) < LOOK_FACE / 2
-            if len((seen := seen.take(central & (seen.sides > LOOK_FACE / 2))).scores):
-                found[owner].append(_in_picture(seen.consensus(), scale, shift))
-    return list(map(Faces.join, found))
+    batches = (proposals.take(slice(at, at + LOOK_BATCH)) for at in range(0, len(proposals.pictures), LOOK_BATCH))
+    return Sightings.join([_look(detector, pictures, batch, turn) for batch in batches])
 
 
-def _in_picture(face: Faces, scale: complex, shift: complex) -> Faces:
-    centre = as_points(as_complex(face.centres) * scale + shift)
-    half = (face.boxes[:, 2:] - face.boxes[:, :2]) * abs(scale) / 2
-    landmarks = as_points(as_complex(face.landmarks) * scale + shift)
-    return Faces(np.hstack([centre - half, centre + half]), landmarks, face.scores)
+def _look(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, turn: float) -> Sightings:
+    scales = np.exp(1j * turn * _angles(proposals.faces)) * proposals.faces.sides / LOOK_FACE
+    shifts = as_complex(proposals.faces.centres) - scales * LOOK_SIDE / 2 * (1 + 1j)
+    ways = zip(proposals.pictures, scales.tolist(), shifts.tolist(), strict=True)
+    seen = detector.sightings([cut_out(pictures[at], a, b, LOOK_SIDE) for at, a, b in ways], detector.faint)
+    central = np.linalg.norm(seen.faces.centres - LOOK_SIDE / 2, axis=1) < LOOK_FACE / 2
+    cuts, faces = seen.take(central & (seen.faces.sides > LOOK_FACE / 2)).consensus()
+    scales, shifts = scales[cuts], shifts[cuts]
+    centres = as_points(as_complex(faces.centres) * scales + shifts)
+    halves = (faces.boxes[:, 2:] - faces.boxes[:, :2]) * abs(scales)[:, None] / 2
+    landmarks = as_points(as_complex(faces.landmarks) * scales[:, None] + shifts[:, None])
+    boxes = np.hstack([centres - halves, centres + halves])
+    return Sightings(proposals.pictures[cuts], Faces(boxes, landmarks, faces.scores))
