@@ -128,3 +128,13 @@ def test_an_error_in_progress_stops_the_training():
 def test_bad_arguments(arguments, message):
     with pytest.raises(InputError, match=message):
         Vocabulary.train(**{"descriptors": points(10), "words": 2, "device": CPU, **arguments})
+
+
+@pytest.mark.parametrize("mode", ["r+", "c"])
+def test_training_leaves_a_mapped_array_as_it_was_written(tmp_path, mode):
+    descriptors = np.random.default_rng(0).integers(1, 256, (2000, 32), np.uint8)
+    np.zeros_like(descriptors).tofile(tmp_path / "raw")
+    mapped = np.memmap(tmp_path / "raw", np.uint8, mode, shape=descriptors.shape)
+    mapped[:] = descriptors
+    ours, wanted = (Vocabulary.train(one, 16, iterations=2, device="cpu") for one in (mapped, descriptors))
+    assert np.array_equal(mapped, descriptors) and np.array_equal(ours.centroids, wanted.centroids)

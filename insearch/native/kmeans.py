@@ -62,7 +62,9 @@ class KMeans:
         return np.sort(self._random.choice(len(self._descriptors), count, replace=False, shuffle=False))
 
     def _rows(self, indices: np.ndarray) -> np.ndarray:
-        return vectors.native("descriptors", self._descriptors[indices])
+        rows = self._descriptors[indices]
+        vectors.release_pages(self._descriptors)
+        return vectors.native("descriptors", rows)
 
     def _assign(self, counts: np.ndarray) -> int:
         forest = Forest(grow(self.centroids, self._encoder, int(self._random.integers(2**63))), self._device)

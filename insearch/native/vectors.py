@@ -1,6 +1,8 @@
 """Checks on descriptors and centroids, and their conversion, a chunk at a time, to what the kernels read."""
 
+import contextlib
 import math
+import mmap
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -53,6 +55,16 @@ def chunks(name: str, array: Rows) -> Iterator[tuple[slice, Rows]]:
     for start in range(0, len(array), step):
         rows = slice(start, start + step)
         yield rows, native(name, array[rows])
+        release_pages(array)
+
+
+def release_pages(array: object) -> None:
+    """If `array` is part of a `np.memmap`, leave its pages to the system's cache, so that they don't count as ours."""
+    while isinstance(array, np.ndarray):
+        if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.mode != "c":
+            with contextlib.suppress(OSError):  # locked pages stay
+                array.base.madvise(mmap.MADV_DONTNEED)
+        array = array.base
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
