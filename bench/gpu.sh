@@ -51,9 +51,10 @@ else
 fi
 wait
 
-# The last has the time that is left.
-for suite in extraction:35 query:70 indexing:80 inference:45 graph:25 assign:60 train:90 scoring:$deadline; do
-  step "${suite%:*}" "${suite#*:}" python -m insearch.bench --device cuda "${suite%:*}" "$@"
+# assign and train share their descriptors. The last has the time that is left.
+for suite in extraction:35 query:70 indexing:80 inference:45 graph:25 assign,train:170 scoring:$deadline; do
+  IFS=, read -ra names <<<"${suite%:*}"
+  step "${suite%:*}" "${suite#*:}" python -m insearch.bench --device cuda "${names[@]}" "$@"
 done
 
 printf '\nafter %d s:\n' "$SECONDS"

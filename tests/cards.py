@@ -41,6 +41,12 @@ def watching(device):
         card.limit, card.on_wait = UNLIMITED, OnWait()
 
 
+def on_card(capsule, card=0):
+    """A DLPack capsule of host memory, relabelled."""
+    (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, card
+    return capsule
+
+
 class FakeDevice(contextlib.nullcontext):
     def __init__(self, id):
         super().__init__()
@@ -58,10 +64,7 @@ class FakeArray:
     def __dlpack__(self, *, stream):
         assert type(stream) is int and stream > 2  # what torch takes too
         self._cupy.behind.setdefault(stream, set()).update(range(len(self._cupy.queue)))
-        capsule = self._values.__dlpack__()
-        device = (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)
-        device[:] = 2, self.device.id
-        return capsule
+        return on_card(self._values.__dlpack__(), self.device.id)
 
     def __len__(self):
         return len(self._values)

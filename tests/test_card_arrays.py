@@ -14,6 +14,7 @@ from insearch.native import vectors
 from insearch.native.checks import numeric
 from insearch.native.device import CPU, gpu
 from insearch.native.features import Extractor, FeatureOptions
+from insearch.native.libraries import Torch
 from insearch.native.signed import selective_kernel
 
 RANDOM = np.random.default_rng(0)
@@ -76,11 +77,16 @@ def cupy_library():
 
 
 @pytest.fixture(params=["fake-shim", "fake-cpu", "torch-cpu", "torch-shim", "torch-cuda", "cupy-cuda"])
-def caller(request):
+def caller(request, monkeypatch):
     """A library with `put` and `get` for its arrays, and the device that they are given to."""
     name, place = request.param.split("-")
     device = {"cpu": lambda: CPU, "shim": lambda: request.getfixturevalue("shim").device}.get(place)
     device = device() if device else real_card(request)
+    if request.param == "torch-shim":  # tensors on the CPU, which claim to be on the card
+        tensor = pytest.importorskip("torch").Tensor
+        export = tensor.__dlpack__
+        monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: cards.on_card(export(self)))
+        monkeypatch.setattr(Torch, "card", property(lambda _: 0, lambda *_: None))
     if name == "fake":
         library = contextlib.nullcontext((request.getfixturevalue("cupy").asarray, cards.FakeArray.get))
     else:
