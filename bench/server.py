@@ -10,6 +10,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import os
 import random
 import re
 import signal
@@ -23,6 +24,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does; idle BLAS threads would spin against it
 
 from insearch import Example, Index
 from insearch.drawing import emblem, place, street, write_video

@@ -40,6 +40,10 @@ def test_a_plain_thing_is_found_and_boxed(dinov2, tmp_path):
         assert hits[1].score > 5 * hits[2].score
         assert all(overlap(hit.box, planted[hit.shot][1]) > 0.5 for hit in hits[:2])
     assert set(hits[0].evidence["object"]) == {"words", "scene", "fused"}
+    compared = index.compare(example, "large")[-1]
+    points = np.array(compared.points)
+    assert compared.channel == "scene" and len(points) > 5 and overlap(compared.box, planted["large"][1]) > 0.5
+    assert np.median(abs((points[:, :2] - (150, 100)) * 150 / 110 + (40, 120) - points[:, 2:])) < 20
 
 
 @pytest.fixture(scope="module")
