@@ -11,32 +11,29 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from insearch.channels.base import KINDS, Channel, Evidence, Target
-from insearch.channels.faces import FacesChannel
-from insearch.channels.marks import Marks
+from insearch.channels.base import KINDS, Scope, Target
 from insearch.collection import Collection
-from insearch.errors import InputError, ModelError
+from insearch.errors import InputError
 from insearch.formats.trec import DEPTH, Judgements
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
-from insearch.presets import VISUAL, Configuration
+from insearch.presets import Configuration
 from insearch.progress import Progress, silent
 from insearch.roster import Roster
 from insearch.saved import SavedSearches
 from insearch.search.comparison import Comparison, bounds_of, in_pixels, keyframes_of
 from insearch.search.example import ExampleLike, one_target
 from insearch.search.feedback import play_user, read_marks
-from insearch.search.fusion import fuse
 from insearch.search.query import Examples, Preparer, Query
-from insearch.search.ranking import Hit, best_hits
-from insearch.store.catalogue import create_folder, format_of, write_settings
+from insearch.search.ranking import Hit
+from insearch.search.searcher import Searcher
+from insearch.store.catalogue import create_folder, format_of
 from insearch.store.reader import Reader, absolute, reading
 
 if TYPE_CHECKING:
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
-    from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +44,7 @@ class Index:
     def __init__(self, folder: Path, configuration: Configuration, channels: Sequence[str], device: str) -> None:
         """Use `Index.open`."""
         self.folder, self._configuration, self._sections = folder, configuration, configuration.sections()
-        self._roster, self._device = Roster(channels, self._sections, device), device
+        self._roster, self._device = Roster(configuration, channels, device), device
         self.collection, self.saved = Collection(folder), SavedSearches(folder)
 
     @classmethod
@@ -105,22 +102,24 @@ class Index:
             raise InputError("transcribing needs the speech channel; name it among the channels")
         folders = None if only_under is None else [absolute(folder) for folder in only_under]
         with writing(self.folder) as writer:
-            channels, missing = self._load_channels(writer)
-            lacking = [
-                name for name in self._store_settings(writer, channels) if name in VISUAL and name not in channels
-            ]
+            shift = self._roster.begin(writer)
             plan = Plan(writer, table, folders)
             plan.add_all(media)
-            for name, channel in channels.items() if retrain else ():
-                plan.add_again(channel.retrain(writer.shelf(name)))
+            for name, channel in shift.running.items() if retrain else ():
+                if (again := channel.retrain(writer.shelf(name))) and shift.built:
+                    others = " and ".join(shift.built)
+                    raise InputError(f"retraining reads the media again, which would lose {others}; run every channel")
+                plan.add_again(again)
             pipeline = Pipeline(self._sections["media"], Pace.of(self._device, self._sections["media"].max_side))
-            report = Indexer(writer, pipeline, channels, lacking, progress).run(plan)
+            report = Indexer(writer, pipeline, shift.running, shift.lacking, progress).run(plan)
             if speech is not None:
                 paths = [*plan.sources, *plan.unchanged]
                 said = speech.update(writer, paths, transcribe=transcribe, progress=progress, only_under=folders)
+                writer.note_covered("speech", set(paths))
+                writer.commit()
                 report.channels.append("speech")
                 report.warnings = sorted(report.warnings + said.problems)
-        report.missing, report.seconds = missing, time.perf_counter() - began
+        report.missing, report.seconds = shift.missing, time.perf_counter() - began
         return report
 
     def remove(self, paths: FilePath | Iterable[FilePath]) -> list[str]:
@@ -140,37 +139,6 @@ class Index:
             writer.drop_unused_thumbnails()
             writer.commit()
         return removed
-
-    def _load_channels(self, reader: Reader) -> tuple[dict[str, Channel], dict[str, str]]:
-        """The channels whose models can be had, and why the others' can't."""
-        channels, missing = {}, {}
-        for name, channel in self._roster.visual.items():
-            try:
-                self._roster.load(name)
-            except ModelError as error:
-                missing[name] = str(error)
-            else:
-                self._roster.check(name, reader.settings().get("models", {}))
-                channels[name] = channel
-        if missing and not channels:
-            raise ModelError("; ".join(missing.values()))
-        for name, reason in missing.items():
-            log.warning("the %s channel is left out: %s; a later index of the same media adds it", name, reason)
-        return channels, missing
-
-    def _store_settings(self, writer: "Writer", running: Iterable[str]) -> Sequence[str]:
-        """Returns all the index's channels, of which another writer may have added some since it was opened."""
-        settings, ours = writer.settings(), self._configuration
-        stored = Configuration.stored(settings)
-        merged = stored.changed(None, ours.channels, ours.options)
-        if not writer.is_empty():
-            _warn_of_late_options(stored, merged)
-        for name in merged.channels:
-            if name in VISUAL and name not in stored.channels:
-                writer.add_channel(name)
-        models = settings.get("models", {}) | {name: self._roster.load(name) for name in running}
-        write_settings(writer.db, dataclasses.asdict(merged) | {"models": models})
-        return merged.channels
 
     def prepare(
         self,
@@ -237,30 +205,27 @@ class Index:
             raise InputError(f"the index in {self.folder} holds no media yet")
         return Preparer(
             self._roster.visual,
-            gaps | {name: files for name in VISUAL if name not in settings["channels"]},
+            self._roster.speech is not None,
+            self._roster.faces if self._sections["fusion"].hide_people else None,
+            settings["channels"],
+            gaps,
             files,
-            self._roster.speech is not None and "speech" in settings["channels"],
             lambda name: self._roster.check(name, settings.get("models", {})),
             self._sections["media"].max_side,
-            self._sections["fusion"].hide_people,
         ).prepare(given, lenient)
 
     def _answer(
         self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
     ) -> list[Hit]:
+        roster = self._roster
         with reading(self.folder) as reader:
-            commit, files = reader.settings()["commit"], None if within is None else _files_within(reader, within)
-            marks = read_marks(reader, right, wrong)
-            # Among several kinds, a wrong shot may well show some of them.
-            told = marks if len({kind for kind, _ in query.features}) == 1 else Marks(marks.right)
-            answers: dict[tuple[str, str], Evidence] = {
-                (kind, name): self._roster.visual[name].search(reader.shelf(name), commit, features, files, told)
-                for (kind, name), features in query.features.items()
-            }
-            if speech := self._roster.speech:
-                for key, phrases in query.phrases.items():
-                    answers[key, "speech"] = speech.search(reader, phrases, files, any_of=key == "keywords")
-            return best_hits(reader, answers, fuse(answers, self._sections["fusion"], top, marks), top)
+            scope = Scope(
+                reader.settings()["commit"],
+                None if within is None else _files_within(reader, within),
+                read_marks(reader, right, wrong),
+            )
+            searcher = Searcher(reader, roster.visual, roster.speech, roster.faces, self._sections["fusion"])
+            return searcher.hits(query, scope, top)
 
     def faces(self, picture: ExampleLike) -> list[list[int]]:
         """The boxes of the faces in a picture or a moment of video, from left to right."""
@@ -268,7 +233,7 @@ class Index:
         return sorted(boxes.round().astype(int).tolist())
 
     def _faces(self, target: Target) -> np.ndarray:
-        if not isinstance(channel := self._roster.visual.get("faces"), FacesChannel):
+        if (channel := self._roster.faces) is None:
             raise InputError("finding faces needs the faces channel; add it with: index MEDIA --channels faces")
         return channel.locate(target.whole)
 
@@ -290,7 +255,7 @@ class Index:
         return [in_pixels(name, pairs, bounds, keyframes[pairs.keyframe]) for name, pairs in found.items() if pairs]
 
     def thumbnail(self, hit: Hit) -> bytes | None:
-        """A small JPEG of the keyframe that matched, or None if its file has been replaced since the search."""
+        """A small JPEG of the keyframe that matched, or None if the shot is blank or its file has been replaced."""
         with reading(self.folder) as reader:
             return reader.thumbnail(hit.keyframe)
 
@@ -299,6 +264,7 @@ class Index:
         with reading(self.folder) as reader:
             gaps, speech = reader.gaps(), self._roster.speech if "speech" in reader.settings()["channels"] else None
             channels = {name: channel.describe(reader.shelf(name)) for name, channel in self._roster.visual.items()}
+            channels |= {"speech": speech.describe(reader)} if speech else {}
             for name in gaps.keys() & channels.keys():
                 channels[name]["files_without"] = gaps[name]
             warnings = reader.problems("warnings") + (speech.problems(reader) if speech else [])
@@ -307,21 +273,12 @@ class Index:
                 **reader.totals(),
                 "bytes": reader.bytes_on_disk(),
                 "preset": self._configuration.preset,
-                "channels": channels | ({"speech": speech.describe(reader)} if speech else {}),
+                "channels": channels,
                 "models": reader.settings().get("models", {}),
                 "options": self._configuration.values(),
                 "skipped": [one._asdict() for one in reader.problems("skipped")],
                 "warnings": [one._asdict() for one in sorted(warnings)],
             }
-
-
-def _warn_of_late_options(stored: Configuration, new: Configuration) -> None:
-    values = new.values()
-    for key, before in stored.values().items():
-        if values[key] != before and key.startswith("media."):
-            log.warning("%s=%s applies only to files that are read from now on", key, values[key])
-        elif values[key] != before and ".vocabulary." in key:
-            log.warning("%s=%s applies from the next training, which retrain brings about", key, values[key])
 
 
 def _files_within(reader: Reader, within: FilePath) -> np.ndarray:

@@ -1,24 +1,50 @@
-"""The channels of an open index, and the check that their models are those that built it."""
+"""The channels of an open index: which of them can run, and whether their models are those that built it."""
 
+import dataclasses
+import logging
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from insearch.channels.base import Channel
+from insearch.channels.faces import FacesChannel
 from insearch.channels.speech import Speech
 from insearch.errors import ModelError
 from insearch.models.runtime import Runtime
-from insearch.presets import VISUAL
+from insearch.presets import VISUAL, Configuration
+from insearch.store.catalogue import write_settings
+
+if TYPE_CHECKING:
+    from insearch.store.writer import Writer
+
+log = logging.getLogger(__name__)
 
 Models = Mapping[str, Mapping[str, str]]
 """By channel and role, what identifies each model."""
 
 
+class Shift(NamedTuple):
+    """The part that each of an index's visual channels has in one run of the indexer."""
+
+    running: dict[str, Channel]
+    missing: dict[str, str]
+    """Those that were wanted and whose models can't be had, each with the reason."""
+    lacking: list[str]
+    """All that the keyframes of this run won't get. `speech` is among them, since text is read afterwards."""
+    built: list[str]
+    """Those of `lacking` that some files do have."""
+
+
 class Roster:
-    def __init__(self, names: Sequence[str], sections: Mapping[str, Any], device: str) -> None:
+    """`visual` and `speech` are the channels that were chosen. `faces` is there, chosen or not, to locate people."""
+
+    def __init__(self, configuration: Configuration, chosen: Sequence[str], device: str) -> None:
+        self._configuration, sections = configuration, configuration.sections()
         runtime = Runtime(device, sections["inference"])
-        self.visual: dict[str, Channel] = {one: VISUAL[one](sections[one], runtime) for one in names if one in VISUAL}
-        self.speech = Speech(sections["speech"], runtime) if "speech" in names else None
+        self._all = {name: VISUAL[name](sections[name], runtime) for name in configuration.channels if name in VISUAL}
+        self.visual = {name: channel for name, channel in self._all.items() if name in chosen}
+        self.speech = Speech(sections["speech"], runtime) if "speech" in chosen else None
+        self.faces = next((channel for channel in self._all.values() if isinstance(channel, FacesChannel)), None)
         self._loaded: dict[str, dict[str, str]] = {}
         self._lock = threading.Lock()
 
@@ -26,7 +52,7 @@ class Roster:
         """The identities of a channel's models, loaded on first use. Raises `ModelError` if one is missing."""
         with self._lock:
             if name not in self._loaded:
-                self._loaded[name] = self.visual[name].load()
+                self._loaded[name] = self._all[name].load()
             return self._loaded[name]
 
     def check(self, name: str, recorded: Models) -> None:
@@ -38,3 +64,47 @@ class Roster:
                     f"the index's {name} channel was built with the {role} {theirs}, which can't be mixed with "
                     f"{ours.get(role)}; use that model, or another folder"
                 )
+
+    def begin(self, writer: "Writer") -> Shift:
+        """Load the models, and store the settings. Another writer may have added channels since these were read."""
+        settings, ours = writer.settings(), self._configuration
+        stored, models = Configuration.stored(settings), settings.get("models", {})
+        merged = stored.changed(None, ours.channels, ours.options)
+        renamed = {key for key, value in merged.options.items() if value != stored.options.get(key)}
+        running, missing = self._load_chosen(models, renamed)
+        if not writer.is_empty():
+            _warn_of_late_options(stored.values(), merged.values())
+        for name in merged.channels:
+            if name not in stored.channels:
+                writer.add_channel(name)
+        models |= {name: self.load(name) for name in running}
+        write_settings(writer.db, dataclasses.asdict(merged) | {"models": models})
+        lacking, gaps = [name for name in merged.channels if name not in running], writer.gaps()
+        built = [name for name in lacking if name in VISUAL and gaps.get(name, 0) < writer.count_files()]
+        return Shift(running, missing, lacking, built)
+
+    def _load_chosen(self, models: Models, changed: set[str]) -> tuple[dict[str, Channel], dict[str, str]]:
+        running, missing = {}, {}
+        for name, channel in self.visual.items():
+            try:
+                self.load(name)
+            except ModelError as error:
+                if name in models and f"{name}.model" in changed:  # stored, it would break a channel that works
+                    raise
+                missing[name] = str(error)
+            else:
+                self.check(name, models)
+                running[name] = channel
+        if missing and not running:
+            raise ModelError("; ".join(missing.values()))
+        for name, reason in missing.items():
+            log.warning("the %s channel is left out: %s; a later index of the same media adds it", name, reason)
+        return running, missing
+
+
+def _warn_of_late_options(before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    for key, value in before.items():
+        if after[key] != value and key.startswith("media."):
+            log.warning("%s=%s applies only to files that are read from now on", key, after[key])
+        elif after[key] != value and ".vocabulary." in key:
+            log.warning("%s=%s applies from the next training, which retrain brings about", key, after[key])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from insearch import Index, InputError
+from insearch.channels.base import Scope
 from insearch.channels.dense import unit
 from insearch.channels.face_matching import without_outliers
 from insearch.channels.face_odds import blend, log_ratios
@@ -37,7 +38,7 @@ class World:
 
     def search(self, query, files=None, marks=NO_MARKS, **options):
         """Each face's file, odds, and whether it is confident."""
-        evidence = channel(**options).search(self.writer.shelf("faces"), "", query, files, marks)
+        evidence = channel(**options).search(self.writer.shelf("faces"), query, Scope("", files, marks))
         return evidence.documents[:, 1], evidence.odds, evidence.explain(np.arange(len(evidence.odds))).confident
 
 

@@ -42,6 +42,7 @@ def test_a_right_shot_leads_to_what_the_example_does_not_show(request, tmp_path,
     ("arguments", "message"),
     [
         ({"right": "2.jpg"}, "list of up to"),
+        ({"right": None}, "list of up to"),
         ({"wrong": [3]}, "shot ids"),
         ({"right": ["2.jpg"], "wrong": ["2.jpg"]}, "both right and wrong"),
         ({"object": "2.jpg"}, "what prepare gave"),
@@ -50,6 +51,16 @@ def test_a_right_shot_leads_to_what_the_example_does_not_show(request, tmp_path,
 def test_bad_marks_are_named(collection, arguments, message):
     with pytest.raises(InputError, match=message):
         collection.index.search(collection.index.prepare(text="words"), **arguments)
+
+
+def test_a_right_shot_is_listed_though_no_channel_has_it_but_never_outside_the_scope(collection):
+    hits = collection.index.search(text="nothing", right=["7.jpg", "blank.png"])
+    assert [(hit.shot, hit.confident, hit.size) for hit in hits] == [
+        ("7.jpg", True, [400, 300]),
+        ("blank.png", True, [0, 0]),
+    ]
+    hits = collection.index.search(place=collection.root / "media" / "7.jpg", right=["7.jpg"], within="film.mp4")
+    assert {hit.shot.partition("#")[0] for hit in hits} == {"film.mp4"}
 
 
 def test_the_played_user_sees_only_sixty_labels():

@@ -109,3 +109,37 @@ def test_a_writer_keeps_a_channel_that_another_added_meanwhile(media, tmp_path):
     opened(early.folder, networks.backbone(tmp_path / "toy.onnx")).add(media / "0.jpg")
     early.add(media / "1.jpg")
     assert Index.open(early.folder).info()["channels"]["scene"]["files_without"] == 1
+
+
+def test_a_mistyped_model_leaves_a_working_index_as_it_is(media, tmp_path):
+    index = opened(tmp_path / "index", networks.backbone(tmp_path / "toy.onnx"))
+    index.add(media / "0.jpg")
+    with pytest.raises(ModelError, match=r"tyo\.onnx"):
+        opened(index.folder, tmp_path / "tyo.onnx").add(media)
+    assert Index.open(index.folder).info() == index.info()
+
+
+def test_retraining_never_costs_another_channel(media, tmp_path):
+    options = {"scene.model": str(networks.backbone(tmp_path / "toy.onnx")), "words.vocabulary.freeze": 100}
+    index = Index.open(tmp_path / "index", create=True, channels=["words", "scene"], options=options)
+    index.add(media / "0.jpg")
+    before = index.info()
+    with pytest.raises(InputError, match="would lose scene"):
+        Index.open(index.folder, channels=["words"]).add(retrain=True)
+    assert index.info() == before and index.add(retrain=True).files == 1
+
+
+def test_text_that_was_not_read_is_a_gap_too(media, tmp_path, caplog):
+    shutil.copy(media / "film.mp4", tmp_path)
+    (tmp_path / "film.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nGood evening\n")
+    index = Index.open(tmp_path / "index", create=True, channels=["words", "speech"])
+    index.add(media / "0.jpg")
+    narrow = Index.open(index.folder, channels=["words"])
+    narrow.add(tmp_path)
+    assert index.search(text="evening") == [] and "speech channel covers 1 of the 2 files" in caplog.text
+    with pytest.raises(InputError, match="chosen channels leave out"):
+        narrow.search(text="evening")
+    with pytest.raises(InputError, match="prepared with the speech channel"):
+        narrow.search(index.prepare(text="evening"))
+    index.add(tmp_path)
+    assert index.search(text="evening") and "files_without" not in index.info()["channels"]["speech"]

@@ -7,7 +7,7 @@ import pytest
 
 from insearch import InputError
 from insearch.channels import matching, regions
-from insearch.channels.base import Evidence
+from insearch.channels.base import Evidence, Findings
 from insearch.channels.marks import Marks
 from insearch.search import fusion, reranking
 from insearch.search.fusion import FusionOptions, fuse
@@ -15,18 +15,24 @@ from insearch.search.fusion import FusionOptions, fuse
 PLAIN = FusionOptions(graph=0, neighbours=0)
 
 
-def evidence(odds, files=None, vectors=None):
+def evidence(odds, files=None, vectors=None, sure=()):
     """Row i is shot i of one file, or the first shots of `files`."""
     numbers = np.arange(len(odds))
     files = np.ones(len(odds), int) if files is None else np.asarray(files)
     documents = np.column_stack([numbers, files, numbers - np.searchsorted(files, files)])
-    return Evidence(documents, np.asarray(odds, float), None, None if vectors is None else lambda rows: vectors[rows])
+
+    def explain(rows):
+        return Findings(np.isin(rows, sure), None, {})
+
+    return Evidence(
+        documents, np.asarray(odds, float), explain, None if vectors is None else lambda rows: vectors[rows]
+    )
 
 
-def looks(kind, words, scene, vectors=None):
+def looks(kind, words, scene, vectors=None, sure=()):
     vectors = np.eye(len(words)) if vectors is None else vectors
     return {
-        (kind, "words"): evidence(np.log(np.divide(words, matching.HALF_SCORE))),
+        (kind, "words"): evidence(np.log(np.divide(words, matching.HALF_SCORE)), sure=sure),
         (kind, "scene"): evidence(np.log(np.divide(scene, regions.HALF_SCORE)), vectors=vectors),
     }
 
@@ -52,6 +58,12 @@ def test_strong_evidence_is_not_outvoted_by_the_other_channels_noise(seed):
     words, scene = random.exponential(0.4, 200), random.uniform(0.01, 0.06, 200)
     scene[:4] = random.uniform(0.13, 0.3, 4)
     assert set(ranking(looks("place", words, scene))[:4]) == {0, 1, 2, 3}
+
+
+def test_a_small_verified_object_outranks_mere_likeness():
+    words, scene = [2, 0.1, 0.1], [0.02, 0.1, 0.03]
+    assert ranking(looks("object", words, scene)) == [1, 0, 2]
+    assert ranking(looks("object", words, scene, sure=[0])) == [0, 1, 2]
 
 
 def test_kinds_multiply_as_probabilities():

@@ -97,5 +97,9 @@ def test_people_do_not_decide_the_place(dinov2, tmp_path):
     media = {"place": np.roll(staged(1, 51), 9, 1), "person": staged(2, 50), "neither": staged(3, 52)}
     index.add([Decoded(name, pixels) for name, pixels in media.items()])
     assert confident(index.search(place=staged(1, 50))) == ["place"]
+    assert confident(Index.open(index.folder, channels=["words", "scene"]).search(place=staged(1, 50))) == ["place"]
+    index.add(Decoded("both", staged(1, 50)))
+    scores = {hit.shot: hit.score for hit in index.search(place=staged(1, 53), right=["both"])}
+    assert scores["person"] < 3 * scores["neither"]
     whole = Index.open(index.folder, options={"fusion.hide_people": False}).search(place=staged(1, 50))
-    assert "person" in confident(whole)
+    assert next(hit for hit in whole if hit.shot == "person").evidence["place"]["words"]["confident"]

@@ -18,11 +18,10 @@ import numpy as np
 from insearch.bench.extraction import Warp
 from insearch.bench.measure import Row, Settings, timed
 from insearch.bench.pictures import SIZE, drawn_picture
-from insearch.channels.base import Target
+from insearch.channels.base import Scope, Target
 from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import SEGMENT_FEATURES
-from insearch.channels.marks import NO_MARKS
 from insearch.channels.matching import Matcher, Sample
 from insearch.channels.words import WordsChannel, WordsOptions
 from insearch.media.picture import Picture
@@ -122,7 +121,7 @@ def run(settings: Settings) -> Iterator[Row]:
     for what, chosen in (("", dataclasses.replace(options, expansions=0)), (" and expanded", options)):
 
         def search(chosen: WordsOptions = chosen) -> np.ndarray:
-            return Matcher(corpus, chosen, corpus.live).run(views, NO_MARKS).odds
+            return Matcher(corpus, chosen, Scope("")).run(views).odds
 
         found = np.count_nonzero(np.argsort(-search())[:VIEWS] < VIEWS)
         quality = f"{found} of the best {VIEWS} are the {VIEWS} views"

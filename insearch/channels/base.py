@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from insearch.channels.marks import Marks
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.progress import Progress
@@ -46,16 +46,16 @@ class Target:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""
-        inside = np.ones(len(points), bool) if self.box is None else _within(points, np.array([self.box]))
+        inside = np.ones(len(points), bool) if self.box is None else within_boxes(points, np.array([self.box]))
         if self.hidden is not None:
-            inside &= ~_within(points, self.hidden)
+            inside &= ~within_boxes(points, self.hidden)
         if self.mask is not None:
             x, y = points[inside].astype(int).T
             inside[inside] = self.mask[y, x]
         return inside
 
 
-def _within(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def within_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     return np.any(((points[:, None] >= boxes[:, :2]) & (points[:, None] < boxes[:, 2:])).all(axis=2), axis=1)
 
 
@@ -82,7 +82,7 @@ class Evidence:
     odds: np.ndarray
     """The natural logarithm of the odds that the row shows the target. Minus infinity leaves the row out."""
     explain: Callable[[np.ndarray], Findings]
-    """Asked only about the rows that become hits, within the same transaction."""
+    """Asked only about some of the best rows, within the same transaction."""
     vectors: Callable[[np.ndarray], np.ndarray] | None = None
     """For rows, vectors whose cosines say how alike they look where the target may be; zero where that is unknown."""
 
@@ -96,6 +96,23 @@ class Pairs(NamedTuple):
     """Points of the example, as fractions of the sides of its target's bounds."""
     stored: np.ndarray = np.empty((0, 2))
     """The point that each matches."""
+
+
+def nobody(keyframe: int) -> np.ndarray:
+    return np.empty((0, 4))
+
+
+class Scope(NamedTuple):
+    """What a search knows besides its examples."""
+
+    commit: str
+    """What is opened from a shelf may be kept for as long as this stays the same."""
+    files: np.ndarray | None = None
+    """The ids of the only files that may be found."""
+    marks: Marks = NO_MARKS
+    """The stored features of the right shots join the query."""
+    hidden: Callable[[int], np.ndarray] = nobody
+    """By a keyframe's id, the boxes of what stands in front of the target, as fractions of the longer side."""
 
 
 class Channel(abc.ABC):
@@ -147,16 +164,12 @@ class Channel(abc.ABC):
         """
 
     @abc.abstractmethod
-    def search(self, shelf: Shelf, commit: str, query: list[Any], files: np.ndarray | None, marks: Marks) -> Evidence:
-        """The evidence for all that `prepare` gave for one kind, among `files` if given.
-
-        The stored features of the shots that `marks` calls right join the query. What is opened from the shelf may be
-        kept for as long as `commit` stays the same.
-        """
+    def search(self, shelf: Shelf, query: list[Any], scope: Scope) -> Evidence:
+        """The evidence for all that `prepare` gave for one kind."""
 
     def pair(self, shelf: Shelf, commit: str, query: list[Any], keyframes: np.ndarray) -> Pairs | None:
         """What matches one example, in the best of the keyframes with these ids. By default, only a box."""
-        evidence = self.search(shelf, commit, query, None, Marks())
+        evidence = self.search(shelf, query, Scope(commit))
         if not len(rows := np.flatnonzero(np.isin(evidence.documents[:, KEYFRAME], keyframes))):
             return None
         row = rows[[evidence.odds[rows].argmax()]]

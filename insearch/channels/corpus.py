@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from insearch.channels.base import within_boxes
 from insearch.channels.codebook import Codebook, Coder
 from insearch.channels.opened import opened
 from insearch.native.geometry import VERDICT, points_of, verify, within_outline
@@ -106,11 +107,11 @@ class Corpus(Postings[Codebook]):
             if generation in self._groups
         }
 
-    def query_from(self, row: int, outline: np.ndarray) -> tuple[Query, np.ndarray]:
-        """The stored features of a document that lie within an outline, as a query and as points."""
+    def query_from(self, row: int, outline: np.ndarray, hidden: np.ndarray) -> tuple[Query, np.ndarray]:
+        """The stored features of a document within an outline and in no `hidden` box, as a query and as points."""
         part = next(part for part in reversed(self._parts) if part.first_row <= row)
         words, signatures, positions = part.index.features(row - part.first_row)
-        kept = within_outline(outline, points := points_of(positions))
+        kept = within_outline(outline, points := points_of(positions)) & ~within_boxes(points, hidden)
         terms = self._terms(part.generation, words[kept, None], signatures[kept], positions[kept])
         return {part.generation: terms}, points[kept]
 

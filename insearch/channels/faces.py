@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Channel, Evidence, Findings, Target
+from insearch.channels.base import Channel, Evidence, Findings, Scope, Target
 from insearch.channels.dense import DenseWriter
 from insearch.channels.face_examples import ExampleOptions, ExampleReader
 from insearch.channels.face_gallery import Gallery
 from insearch.channels.face_matching import MatchingOptions, match
-from insearch.channels.marks import Marks
 from insearch.media.picture import Picture
 from insearch.models.face_alignment import align
 from insearch.models.face_detection import Faces
@@ -22,7 +21,7 @@ from insearch.models.face_models import FaceModels, load_face_models
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.progress import Progress
-from insearch.store.shelf import FILE, Shelf
+from insearch.store.shelf import FILE, KEYFRAME, Shelf
 
 
 @dataclass(frozen=True)
@@ -99,14 +98,22 @@ class FacesChannel(Channel):
     def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
         return [ExampleReader(self._models(), self._options).views(targets)]
 
-    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, marks: Marks) -> Evidence:
+    def stored_boxes(self, shelf: Shelf, commit: str, keyframe: int) -> np.ndarray:
+        """Those of a keyframe's faces, as fractions of its longer side. It needs no model."""
         gallery = self._gallery(shelf, commit)
+        rows = np.flatnonzero(gallery.documents[:, KEYFRAME] == keyframe)
+        return gallery.boxes(rows) if len(rows) else np.empty((0, 4))
+
+    def search(self, shelf: Shelf, query: list[Views], scope: Scope) -> Evidence:
+        gallery = self._gallery(shelf, scope.commit)
         if not gallery.live.any():
             return Evidence(
                 gallery.documents[:0], np.empty(0), lambda _: Findings(np.empty(0, bool), np.empty((0, 4)), {})
             )
-        allowed = gallery.live if files is None else gallery.live & np.isin(gallery.documents[:, FILE], files)
-        return match(gallery, query, self._options, allowed, marks)
+        allowed = (
+            gallery.live if scope.files is None else gallery.live & np.isin(gallery.documents[:, FILE], scope.files)
+        )
+        return match(gallery, query, self._options, allowed, scope.marks)
 
     def _models(self) -> FaceModels:
         with self._loading:

@@ -14,12 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Findings
+from insearch.channels.base import Evidence, Findings, Scope
 from insearch.channels.corpus import Corpus, Query, greatest
 from insearch.channels.marks import Marks, spread
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.geometry import UNITS, project
+from insearch.store.shelf import KEYFRAME
 
 VERIFIED = 12
 FEW_FEATURES = 30
@@ -108,23 +109,24 @@ class _Shape(NamedTuple):
 class Matcher:
     """The state of one search. Each row remembers its most certain verdict."""
 
-    def __init__(self, corpus: Corpus, options: MatchingOptions, allowed: np.ndarray) -> None:
-        self._corpus, self._options, self._allowed = corpus, options, allowed
+    def __init__(self, corpus: Corpus, options: MatchingOptions, scope: Scope) -> None:
+        self._corpus, self._options, self._scope = corpus, options, scope
+        self._allowed = corpus.allowed(scope.files)
         self._certainty, self._inliers = np.zeros(len(corpus), np.float32), np.zeros(len(corpus), np.int32)
         self._outlines = np.zeros((len(corpus), 4, 2), np.float32)
         self._expanded = np.zeros(len(corpus), bool)
         self._direct: tuple[np.ndarray, np.ndarray] = (self._certainty, self._outlines)
 
-    def run(self, examples: Sequence[Views], marks: Marks) -> Evidence:
+    def run(self, examples: Sequence[Views]) -> Evidence:
         totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
         self._direct = (self._certainty.copy(), self._outlines.copy())
-        right, best = self._seeds(totals, marks, examples[0].is_place)
+        right, best = self._seeds(totals, self._scope.marks, examples[0].is_place)
         for row in right:
             totals += self._expand(row, FRAME if examples[0].is_place else self._direct[1][row]) / len(right)
         for row in best:
             totals += _level_off(self._expand(row, self._direct[1][row]), EXPANSION_LIMIT) / len(best) ** 0.5
         with np.errstate(divide="ignore"):
-            return Evidence(self._corpus.documents, np.log(totals / HALF_SCORE), self._explain)
+            return Evidence(self._corpus.documents, np.log(totals * self._allowed / HALF_SCORE), self._explain)
 
     def _explain(self, rows: np.ndarray) -> Findings:
         outlines = self._outlines[rows] / UNITS
@@ -164,7 +166,8 @@ class Matcher:
 
     def _expand(self, row: int, outline: np.ndarray) -> np.ndarray:
         """The strengths for what lies within an outline in a hit."""
-        query, points = self._corpus.query_from(row, outline)
+        hidden = self._scope.hidden(int(self._corpus.documents[row, KEYFRAME]))
+        query, points = self._corpus.query_from(row, outline, hidden * UNITS)
         if len(points) < LOCATED:
             return np.zeros(len(self._corpus), np.float32)
         shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))

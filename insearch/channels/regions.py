@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Findings
+from insearch.channels.base import Evidence, Findings, Scope
 from insearch.channels.corpus import Postings, greatest
 from insearch.channels.dense import DenseReader, unit
 from insearch.channels.marks import NO_MARKS, Marks, spread
@@ -67,10 +67,11 @@ class TokenCorpus(Postings[TokenCodebook]):
         self._frame_order = np.argsort(self._frames.documents[:, KEYFRAME], kind="stable")
         self._frame_ids = self._frames.documents[self._frame_order, KEYFRAME]
 
-    def view(self, row: int, box: np.ndarray | None) -> View:
+    def view(self, row: int, box: np.ndarray | None, scope: Scope) -> View:
         part, _ = next(self.owners(np.array([row])))
         _, signatures, positions = part.index.gather(np.array([row - part.first_row]))
-        return stored_view(signatures, positions, box, part.generation)
+        hidden = scope.hidden(int(self.documents[row, KEYFRAME]))
+        return stored_view(signatures, positions, box, hidden, part.generation)
 
     def frames(self, rows: np.ndarray) -> np.ndarray:
         """The frame vectors of live rows, in the newest tokens' dimensions and whitened among themselves."""
@@ -83,16 +84,17 @@ class TokenCorpus(Postings[TokenCodebook]):
         return unit(vectors @ (axes / np.sqrt(variances + 0.3 * variances.mean() + 1e-9)))
 
 
-def search_regions(
-    corpus: TokenCorpus, options: RegionOptions, views: Sequence[View], allowed: np.ndarray, marks: Marks
-) -> Evidence:
+def search_regions(corpus: TokenCorpus, options: RegionOptions, views: Sequence[View], scope: Scope) -> Evidence:
     """What the examples locate in the shots that are marked right is searched for in a second pass."""
+    allowed, marks = corpus.allowed(scope.files), scope.marks
     first = RegionMatcher(corpus, options, views, allowed, marks)
     scores = first.scores
     if len(right := spread(marks.right_rows(corpus.documents, np.where(first.slots >= 0, scores, -np.inf)))):
         boxes = [None] * len(right) if views[0].is_place else list(first.explain(right).boxes)
-        stored = [corpus.view(row, box) for row, box in zip(right.tolist(), boxes, strict=True)]
-        scores = (1 - FEEDBACK) * scores + FEEDBACK * RegionMatcher(corpus, options, stored, allowed, NO_MARKS).scores
+        stored = [corpus.view(row, box, scope) for row, box in zip(right.tolist(), boxes, strict=True)]
+        if stored := [view for view in stored if len(view.tokens)]:
+            second = RegionMatcher(corpus, options, stored, allowed, NO_MARKS)
+            scores = (1 - FEEDBACK) * scores + FEEDBACK * second.scores
     with np.errstate(divide="ignore"):
         return Evidence(corpus.documents, np.log(scores * allowed / HALF_SCORE), first.explain, first.vectors)
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from insearch.channels.base import Channel, Evidence, Pairs, Target
+from insearch.channels.base import Channel, Evidence, Pairs, Scope, Target
 from insearch.channels.dense import DenseWriter
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.marks import Marks
 from insearch.channels.pairs import token_pairs
 from insearch.channels.regions import RegionOptions, TokenCorpus, search_regions
 from insearch.channels.token_codebook import TokenCodebook, as_bytes
@@ -110,9 +109,8 @@ class SceneChannel(Channel):
             raise NoFeaturesError(targets[0].plain())
         return views
 
-    def search(self, shelf: Shelf, commit: str, query: list[View], files: np.ndarray | None, marks: Marks) -> Evidence:
-        corpus = self._corpus(shelf, commit)
-        return search_regions(corpus, self._options, query, corpus.allowed(files), marks)
+    def search(self, shelf: Shelf, query: list[View], scope: Scope) -> Evidence:
+        return search_regions(self._corpus(shelf, scope.commit), self._options, query, scope)
 
     def pair(self, shelf: Shelf, commit: str, query: list[View], keyframes: np.ndarray) -> Pairs | None:
         return token_pairs(self._corpus(shelf, commit), self._options, query, keyframes)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from insearch.channels.base import within_boxes
 from insearch.native.geometry import UNITS, points_of
 from insearch.native.tokens import pitches_of
 
@@ -29,13 +30,18 @@ def following(points: np.ndarray) -> np.ndarray:
     return np.stack([numbers[y, x + 1], numbers[y + 1, x]], axis=1)
 
 
-def stored_view(signatures: np.ndarray, positions: np.ndarray, box: np.ndarray | None, generation: int) -> View:
-    """Of a keyframe's tokens within `box`, in fractions of its longer side; with None, of the place that it shows."""
+def stored_view(
+    signatures: np.ndarray, positions: np.ndarray, box: np.ndarray | None, hidden: np.ndarray, generation: int
+) -> View:
+    """Of a keyframe's tokens within `box`, or with None of the place that it shows, less those in `hidden` boxes.
+
+    Boxes are in fractions of the longer side.
+    """
     places, pitch = points_of(positions), float(pitches_of(positions[0]))
     points = np.stack([np.unique(axis, return_inverse=True)[1] for axis in places.T], axis=1).astype(np.float32) + 0.5
     bounds = np.array([0, 0, UNITS, UNITS]) if box is None else box * UNITS
     outside = np.maximum(bounds[:2] - places, places - bounds[2:]).max(axis=1)
-    kept = outside <= max(outside.min(), 0)
+    kept = (outside <= max(outside.min(), 0)) & ~within_boxes(places, hidden * UNITS)
     signs = np.unpackbits(signatures[kept].view(np.uint8), axis=1, bitorder="little").astype(np.float32) * 2 - 1
     vectors = signs / np.float32(signs.shape[1] ** 0.5)
     return View(vectors, points[kept], following(points[kept]), bounds / pitch, box is None, generation)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from insearch.channels.base import Channel, Evidence, Pairs, Target
+from insearch.channels.base import Channel, Evidence, Pairs, Scope, Target
 from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.marks import Marks
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
 from insearch.channels.pairs import word_pairs
 from insearch.errors import NoFeaturesError
@@ -72,9 +71,8 @@ class WordsChannel(Channel):
             raise NoFeaturesError(targets[0].plain())
         return views
 
-    def search(self, shelf: Shelf, commit: str, query: list[Views], files: np.ndarray | None, marks: Marks) -> Evidence:
-        corpus = self._corpus(shelf, commit)
-        return Matcher(corpus, self._options, corpus.allowed(files)).run(query, marks)
+    def search(self, shelf: Shelf, query: list[Views], scope: Scope) -> Evidence:
+        return Matcher(self._corpus(shelf, scope.commit), self._options, scope).run(query)
 
     def pair(self, shelf: Shelf, commit: str, query: list[Views], keyframes: np.ndarray) -> Pairs | None:
         return word_pairs(self._corpus(shelf, commit), self._options, query[0], keyframes)

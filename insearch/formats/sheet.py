@@ -50,9 +50,11 @@ def _figure(rank: int, hit: Hit, jpeg: bytes | None) -> str:
         box = f'<i style="left:{left:.1%};top:{top:.1%};width:{right - left:.1%};height:{bottom - top:.1%}"></i>'
     name = escape(Path(hit.file).name)
     span = f", shot {clock(hit.start)} to {clock(hit.end)}" if hit.time is not None else ""
+    source = base64.b64encode(jpeg or b"").decode()
+    picture = f'<img alt="{name}" src="data:image/jpeg;base64,{source}">' if jpeg else "<small>a blank shot</small>"
     return (
         f'<figure class="{"confident" if hit.confident else "near"}" title="{escape(hit.file)}">'
-        f'<div><img alt="{name}" src="data:image/jpeg;base64,{base64.b64encode(jpeg or b"").decode()}">{box}</div>'
+        f"<div>{picture}{box}</div>"
         f"<figcaption>{rank}. {name} {clock(hit.time)}"
         f"<small>score {hit.score:.3f}{span}</small></figcaption></figure>\n"
     )

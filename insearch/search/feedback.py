@@ -1,7 +1,7 @@
 """A user's marks on shots, and a user who is played from judgements."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -20,7 +20,12 @@ MARKED_IN_A_ROUND = 20
 def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str]) -> Marks:
     """From shot ids. One that the index doesn't have, as after its file was removed, is passed over with a warning."""
     for name, ids in (("right", right), ("wrong", wrong)):
-        if isinstance(ids, str) or len(ids) > MOST_MARKS or not all(isinstance(id, str) for id in ids):
+        if (
+            isinstance(ids, str)
+            or not isinstance(ids, Collection)
+            or len(ids) > MOST_MARKS
+            or not all(isinstance(id, str) for id in ids)
+        ):
             raise InputError(f"{name} must be a list of up to {MOST_MARKS} shot ids, not {ids!r:.80}")
     if both := set(right) & set(wrong):
         raise InputError(f"the shot {min(both)} is marked both right and wrong")

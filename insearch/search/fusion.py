@@ -56,6 +56,8 @@ class Judged(NamedTuple):
 class Fused(NamedTuple):
     """The shots that some part of a query put forward."""
 
+    shots: np.ndarray
+    """Their keys."""
     rows: dict[Part, np.ndarray]
     """Each shot's best row in each part's evidence, or -1."""
     kinds: dict[str, Judged]
@@ -81,6 +83,8 @@ def fuse(answers: Mapping[Part, Evidence], options: FusionOptions, top: int, mar
         against = wrong & (alone | (odds.get(("person", "faces"), 0) > SURELY))
         scene = answers.get((kind, "scene")), rows.get((kind, "scene"))
         kinds[kind] = _judge(kind, own, *scene, shots, right.astype(int) - against, options)
+        if kind == "object" and own.keys() == {"words", "scene"}:
+            kinds[kind] = _with_floor(kinds[kind], answers[kind, "words"], rows[kind, "words"])
     logs = -sum(np.logaddexp(0, -np.maximum(one.odds, ABSENT)) for one in kinds.values())
     scores = np.exp(logs)
     if spoken := [odds[part] >= 0 for part in answers if part not in leading]:
@@ -88,8 +92,8 @@ def fuse(answers: Mapping[Part, Evidence], options: FusionOptions, top: int, mar
         scores *= (1 + bonus) / (1 + bonus * scores)
     if len(marks.right):
         scores = (scores + right) / 2
-    listed = np.any([rows[part] >= 0 for part in leading], axis=0) & ~wrong
-    return Fused(rows, kinds, np.where(listed, scores, -1), right)
+    listed = np.any([right, *(rows[part] >= 0 for part in leading)], axis=0) & ~wrong
+    return Fused(shots, rows, kinds, np.where(listed, scores, -1), right)
 
 
 def _judge(
@@ -115,6 +119,14 @@ def _judge(
     if kind == "place" and options.neighbours:
         neighbours = lent(shots, np.where(labels != 0, SURELY * labels, result), options.neighbours)
     return Judged(result + neighbours, graph, neighbours)
+
+
+def _with_floor(judged: Judged, words: Evidence, rows: np.ndarray) -> Judged:
+    """A verified object has at least even odds, however small it is and whatever the graph makes of it."""
+    sure, odds = np.flatnonzero(rows >= 0), judged.odds.copy()
+    sure = sure[words.explain(rows[sure]).confident]
+    odds[sure] = SLOPE / 2 * np.logaddexp(odds[sure] * 2 / SLOPE, 0)
+    return judged._replace(odds=odds)
 
 
 def _leaders(odds: np.ndarray, top: int) -> np.ndarray:

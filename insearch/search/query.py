@@ -7,9 +7,9 @@ from typing import Any
 
 from insearch.channels.base import KINDS, Channel, Target
 from insearch.channels.faces import FacesChannel
+from insearch.channels.people import without_people
 from insearch.errors import InputError, ModelError, NoFeaturesError
 from insearch.search.example import ExampleLike, as_examples
-from insearch.search.people import without_people
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +33,17 @@ class Preparer:
 
     channels: Mapping[str, Channel]
     """Those that the search may use, built or not."""
+    speech: bool
+    """Whether it may use that."""
+    faces: FacesChannel | None
+    """For leaving people out of places, if that is wanted."""
+    stored: Sequence[str]
+    """All the index's channels."""
     gaps: Mapping[str, int]
     """By channel, how many of the `files` lack it."""
     files: int
-    has_speech: bool
     load: Callable[[str], None]
     max_side: int
-    hide_people: bool
 
     def prepare(self, given: Mapping[str, Any], lenient: bool) -> Query:
         """With `lenient`, an example with no features is left out with a warning if its kind has others."""
@@ -50,16 +54,18 @@ class Preparer:
         if (count := sum(map(len, examples.values()))) > MOST_EXAMPLES or not (count or phrases):
             wanted = f"text, or 1 to {MOST_EXAMPLES} examples of an object, person or place"
             raise InputError(f"a search takes {wanted}, not {count}")
-        if phrases and not self.has_speech:
+        if phrases and not (self.speech and "speech" in self.stored):
             if "text" in phrases or not examples:
-                raise InputError("the index has no speech channel; add it with: index MEDIA --channels speech")
-            log.info("the index has no speech channel, so keywords aren't used")
+                raise InputError(f"text needs the speech channel, {self._why_not('speech')}")
+            log.info("keywords need the speech channel, %s", self._why_not("speech"))
             phrases = {}
+        if phrases:
+            self._warn_of_gap("speech")
         features: dict[tuple[str, str], list[Any]] = {}
         for kind, of_kind in examples.items():
             names = self._serving(kind)
             targets = [example.read(self.max_side) for example in of_kind]
-            if kind == "place" and self.hide_people:
+            if kind == "place":
                 targets = self._without_people(targets)
             features |= self._features(kind, names, targets, lenient)
         return Query(features, phrases)
@@ -68,34 +74,44 @@ class Preparer:
         """The channels that answer a kind of example, with their models loaded."""
         names = [name for name, channel in self.channels.items() if kind in channel.kinds]
         if not names and kind == "person" and (names := [name for name in ("words", "scene") if name in self.channels]):
-            log.warning("the index has no faces, so a person is found only where they look just as in an example")
+            log.warning("with no faces to go by, a person is found only where they look just as in an example")
         if not names:
-            raise InputError(f"no channel of this search finds the kind {kind}; that takes words or scene")
-        built = [name for name in names if self._is_built(name)]
+            wanted = "faces" if kind == "person" else "words"
+            raise InputError(f"an example under {kind} needs the {wanted} channel, {self._why_not(wanted)}")
+        if not (built := [name for name in names if self._lacking(name) < self.files]):
+            self.load(names[0])  # its error says how to get the model
+            raise InputError(f"no file has the {names[0]} channel yet; run index on the media again to add it")
         for name in names:
-            if not built:
-                self.load(name)  # its error says how to get the model
-                raise InputError(f"no file has the {name} channel yet; run index on the media again to add it")
-            if lacking := self.gaps.get(name):
-                covered = f"{self.files - lacking:,} of the {self.files:,} files"
-                log.warning("the %s channel covers %s; run index on the media again to complete it", name, covered)
+            self._warn_of_gap(name)
         for name in built:
             self.load(name)
         return built
 
-    def _is_built(self, name: str) -> bool:
-        return name in self.channels and self.gaps.get(name, 0) < self.files
+    def _lacking(self, name: str) -> int:
+        return self.gaps.get(name, 0) if name in self.stored else self.files
+
+    def _warn_of_gap(self, name: str) -> None:
+        if lacking := self._lacking(name):
+            covered = f"{self.files - lacking:,} of the {self.files:,} files"
+            log.warning("the %s channel covers %s; run index on the media again to complete it", name, covered)
+
+    def _why_not(self, name: str) -> str:
+        if name in self.stored:
+            return "which the chosen channels leave out"
+        return f"which the index lacks; add it with: insearch index MEDIA --index DIR --channels {name}"
 
     def _without_people(self, examples: list[list[Target]]) -> list[list[Target]]:
-        faces = self.channels.get("faces")
-        if not isinstance(faces, FacesChannel) or not self._is_built("faces"):
+        if self.faces is None:
+            return examples
+        if self._lacking("faces") == self.files:
+            log.warning("people aren't left out of the examples of the place, since no file has the faces channel yet")
             return examples
         try:
             self.load("faces")
         except ModelError as error:
             log.warning("people aren't left out of the examples of the place: %s", error)
             return examples
-        return [[without_people(target, faces.locate(target.whole)) for target in targets] for targets in examples]
+        return [[without_people(target, self.faces.locate) for target in targets] for targets in examples]
 
     def _features(
         self, kind: str, names: Sequence[str], examples: Sequence[Sequence[Target]], lenient: bool

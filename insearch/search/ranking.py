@@ -10,7 +10,7 @@ from insearch.channels.base import KINDS, Evidence, Findings
 from insearch.search.confidence import is_sure
 from insearch.search.fusion import Fused, Part
 from insearch.store.reader import Reader
-from insearch.store.shelf import KEYFRAME
+from insearch.store.shelf import FILE, KEYFRAME
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,9 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         told[part] = _Told(shots, evidence.documents[rows], evidence.odds[rows], evidence.explain(rows))
     deciding = {part: one for part, one in told.items() if part[0] in KINDS} or told
     documents, boxes, times = _locate(deciding, len(chosen))
+    for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
+        file, shot = divmod(int(fused.shots[chosen[unseen]]), 1 << 32)
+        documents[unseen] = reader.first_keyframe(file, shot), file, shot
     sure = _confident(told, fused, chosen)
     records = reader.shots(documents)
     sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)

@@ -138,6 +138,11 @@ class Reader:
         )
         return [ShotRecord(row[0], os.fsdecode(row[1]), *row[2:]) for row in rows]
 
+    def first_keyframe(self, file: int, shot: int) -> int:
+        """Its id, or -1 in a blank shot."""
+        query = "SELECT coalesce(min(id), -1) FROM keyframes WHERE file = ? AND shot = ?"
+        return int(self.db.execute(query, (file, shot)).fetchone()[0])
+
     def gaps(self) -> dict[str, int]:
         """For each channel that doesn't cover the whole collection, the number of files that lack it."""
         if format_of(self.db) < 2:

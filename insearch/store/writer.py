@@ -117,6 +117,11 @@ class Writer(Reader):
             found.setdefault(row[0], []).append(row[1:])
         return found
 
+    def note_covered(self, channel: str, paths: set[str]) -> None:
+        for gap in self.lacking():
+            if gap.channel == channel and gap.path in paths:
+                self.note_filled(channel, gap.file, None)
+
     def note_filled(self, channel: str, file: int, keyframe: int | None) -> None:
         """The channel now has the file up to this keyframe, or with None all of it."""
         if keyframe is None:

@@ -1,0 +1,51 @@
+"""From a prepared query to hits, within one commit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from insearch.channels.base import Channel, Evidence, Scope
+from insearch.channels.faces import FacesChannel
+from insearch.channels.marks import Marks
+from insearch.channels.people import figures
+from insearch.channels.speech import Speech
+from insearch.errors import InputError
+from insearch.search.fusion import FusionOptions, Part, fuse
+from insearch.search.query import Query
+from insearch.search.ranking import Hit, best_hits
+from insearch.store.reader import Reader
+
+
+@dataclass(frozen=True)
+class Searcher:
+    reader: Reader
+    channels: Mapping[str, Channel]
+    speech: Speech | None
+    faces: FacesChannel | None
+    options: FusionOptions
+
+    def hits(self, query: Query, scope: Scope, top: int) -> list[Hit]:
+        answers: dict[Part, Evidence] = {}
+        for (kind, name), features in query.features.items():
+            if name not in self.channels:
+                raise InputError(f"the query was prepared with the {name} channel, which this search lacks")
+            answers[kind, name] = self.channels[name].search(
+                self.reader.shelf(name), features, self._scope_of(kind, query, scope)
+            )
+        for key, phrases in query.phrases.items():
+            if self.speech is None:
+                raise InputError("the query was prepared with the speech channel, which this search lacks")
+            answers[key, "speech"] = self.speech.search(self.reader, phrases, scope.files, any_of=key == "keywords")
+        right, wrong = scope.marks
+        if scope.files is not None:
+            right = right[np.isin(right >> 32, scope.files)]
+        return best_hits(self.reader, answers, fuse(answers, self.options, top, Marks(right, wrong)), top)
+
+    def _scope_of(self, kind: str, query: Query, scope: Scope) -> Scope:
+        if any(other != kind for other, _ in query.features):  # a wrong shot may well show this kind
+            scope = scope._replace(marks=Marks(scope.marks.right))
+        if kind != "place" or not self.options.hide_people or (faces := self.faces) is None:
+            return scope
+        shelf, commit = self.reader.shelf("faces"), scope.commit
+        return scope._replace(hidden=lambda keyframe: figures(faces.stored_boxes(shelf, commit, keyframe)))
