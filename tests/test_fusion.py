@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from insearch import InputError
-from insearch.channels import matching, regions
+from insearch.channels import greatest, matching, regions
 from insearch.channels.base import Evidence, Findings
 from insearch.channels.marks import Marks
 from insearch.search import fusion, reranking
@@ -141,3 +141,15 @@ def test_spoken_words_are_a_bonus_and_no_more():
 def test_options_are_checked(option):
     with pytest.raises(InputError, match=f"fusion.{next(iter(option))} must be"):
         FusionOptions(**option)
+
+
+@pytest.mark.parametrize("count", [0, 1, 300, 20_000, 300_000])
+@pytest.mark.parametrize("kind", ["spread", "ties", "sparse", "hidden from the sample"])
+def test_the_greatest_values_are_found_exactly(count, kind):
+    values = np.random.default_rng(count).normal(size=200_000)
+    if kind == "hidden from the sample":
+        values[:: greatest.STRIDE] += 9
+    values = {"ties": values.round(), "sparse": values * (values > 3)}.get(kind, values)
+    rows = greatest.greatest(values, count)
+    assert len(set(rows)) == len(rows)
+    np.testing.assert_array_equal(values[rows], np.sort(values[values > 0])[::-1][:count])

@@ -29,7 +29,7 @@ from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import Arrays
 from insearch.native.signed import BITS, PROJECTION_RANGE, SignedIndex
 from insearch.native.vocabulary import Vocabulary
-from insearch.store.shelf import Segment
+from insearch.store.shelf import KEYFRAME, Segment
 
 FEATURES = 1500
 VIEWS = 20
@@ -121,8 +121,9 @@ def run(settings: Settings) -> Iterator[Row]:
     for what, chosen in (("", dataclasses.replace(options, expansions=0)), (" and expanded", options)):
 
         def search(chosen: WordsOptions = chosen) -> np.ndarray:
-            return Matcher(corpus, chosen, Scope("")).run(views).odds
+            evidence = Matcher(corpus, chosen, Scope("")).run(views)
+            return evidence.documents[np.argsort(-evidence.odds)[:VIEWS], KEYFRAME]
 
-        found = np.count_nonzero(np.argsort(-search())[:VIEWS] < VIEWS)
+        found = np.isin(search(), corpus.documents[:VIEWS, KEYFRAME]).sum()
         quality = f"{found} of the best {VIEWS} are the {VIEWS} views"
         yield Row(f"a verified{what} query in {place}", "insearch", timed(search, 3), quality=quality)

@@ -73,7 +73,7 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """A channel's answer, in any order. It has rows for all that it can score, so that fusion can look any shot up.
+    """A channel's answer, in any order. It has rows for all that it sees anything in, so fusion can look any shot up.
 
     A keyframe may have several rows, as it may have several faces, or none.
     """

@@ -140,11 +140,3 @@ class Corpus(Postings[Codebook]):
         return Terms(
             Probes(words, signatures, weights, SCORING), Probes(words, signatures, weights, PAIRING), positions
         )
-
-
-def greatest(values: np.ndarray, count: int) -> np.ndarray:
-    """The rows of up to `count` greatest values above zero, greatest first."""
-    rows = np.flatnonzero(values > 0)
-    if 0 < count < len(rows):
-        rows = rows[np.argpartition(-values[rows], count - 1)[:count]]
-    return rows[np.argsort(-values[rows], kind="stable")][:count]

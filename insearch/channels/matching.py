@@ -8,14 +8,15 @@ A row's total is the mean over the examples of their best view's strength, plus 
 that they can lift a weak row but never outweigh a clear match: each example's background, and the expansions.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from insearch.channels.base import Evidence, Findings, Scope
-from insearch.channels.corpus import Corpus, Query, greatest
+from insearch.channels.corpus import Corpus, Query
+from insearch.channels.greatest import greatest
 from insearch.channels.marks import Marks, spread
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
@@ -50,7 +51,8 @@ SAME_PLACE = 0.25
 SURE_SHARE = 0.1
 """Verification goes on, in batches that double, while this share of a batch is confident."""
 FRAME = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * UNITS
-MOST_VERIFIED = 20_000
+MOST_ROWS = 20_000
+"""That one view gives a strength to, so that little of a query's work grows with the collection."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,11 @@ class _Shape(NamedTuple):
     window: np.ndarray
 
 
+class _Strengths(NamedTuple):
+    rows: np.ndarray
+    values: np.ndarray
+
+
 class Matcher:
     """The state of one search. Each row remembers its most certain verdict."""
 
@@ -115,27 +122,36 @@ class Matcher:
         self._certainty, self._inliers = np.zeros(len(corpus), np.float32), np.zeros(len(corpus), np.int32)
         self._outlines = np.zeros((len(corpus), 4, 2), np.float32)
         self._expanded = np.zeros(len(corpus), bool)
-        self._direct: tuple[np.ndarray, np.ndarray] = (self._certainty, self._outlines)
+        self._direct = np.zeros(len(corpus), np.float32), np.zeros((len(corpus), 4, 2), np.float32)
+        """The certainties and outlines that the examples gave, before any expansion."""
 
     def run(self, examples: Sequence[Views]) -> Evidence:
-        totals = sum(map(self._match_example, examples), np.zeros(len(self._corpus), np.float32)) / len(examples)
-        self._direct = (self._certainty.copy(), self._outlines.copy())
+        totals = np.zeros(len(self._corpus), np.float32)
+        for views in examples:
+            for rows, values in self._match_example(views):
+                totals[rows] += values / len(examples)
+        seen = np.flatnonzero(self._inliers)
+        self._direct[0][seen], self._direct[1][seen] = self._certainty[seen], self._outlines[seen]
         right, best = self._seeds(totals, self._scope.marks, examples[0].is_place)
         for row in right:
-            totals += self._expand(row, FRAME if examples[0].is_place else self._direct[1][row]) / len(right)
+            rows, values = self._expand(row, FRAME if examples[0].is_place else self._direct[1][row])
+            totals[rows] += values / len(right)
         for row in best:
-            totals += _level_off(self._expand(row, self._direct[1][row]), EXPANSION_LIMIT) / len(best) ** 0.5
-        with np.errstate(divide="ignore"):
-            return Evidence(self._corpus.documents, np.log(totals * self._allowed / HALF_SCORE), self._explain)
+            rows, values = self._expand(row, self._direct[1][row])
+            totals[rows] += _level_off(values, EXPANSION_LIMIT) / len(best) ** 0.5
+        rows = np.flatnonzero((totals > 0) & self._allowed)
+        self._listed = rows
+        return Evidence(self._corpus.documents[rows], np.log(totals[rows] / HALF_SCORE), self._explain)
 
     def _explain(self, rows: np.ndarray) -> Findings:
+        rows = self._listed[rows]
         outlines = self._outlines[rows] / UNITS
         boxes = np.concatenate([outlines.min(axis=1), outlines.max(axis=1)], axis=1)
         boxes[self._inliers[rows] < LOCATED] = np.nan
         details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
         return Findings(self._certainty[rows] >= self._options.certainty, boxes, details)
 
-    def _match_example(self, views: Views) -> np.ndarray:
+    def _match_example(self, views: Views) -> Iterator[_Strengths]:
         options, norm = self._options, _norm(len(views.target.positions))
         outline = views.box[[[0, 1], [2, 1], [2, 3], [0, 3]]]
         shape = _Shape(outline, views.box[2:] - views.box[:2], views.window)
@@ -143,15 +159,16 @@ class Matcher:
         def query(sample: Sample) -> Query:
             return self._corpus.query(*sample, options.probes)
 
-        strength = self._match(query(views.target), shape, options.shortlist)
+        rows, values = self._match(query(views.target), shape, options.shortlist)
         if views.negative is not None:
-            negative = self._match(query(views.negative), shape, options.shortlist // 2)
-            strength = np.maximum(strength, NEGATIVE_WEIGHT * negative)
-        strength /= norm
+            others, negative = self._match(query(views.negative), shape, options.shortlist // 2)
+            rows, places = np.unique(np.concatenate([rows, others]), return_inverse=True)
+            both, values = np.concatenate([values, NEGATIVE_WEIGHT * negative]), np.zeros(len(rows), np.float32)
+            np.maximum.at(values, places, both)
+        yield _Strengths(rows, values / norm)
         if views.background is not None:
-            scores = self._corpus.score(query(views.background)) * self._allowed
-            strength += _level_off(options.background * scores / norm, BACKGROUND_LIMIT)
-        return strength
+            rows, scores = self._score(query(views.background))
+            yield _Strengths(rows, _level_off(options.background * scores / norm, BACKGROUND_LIMIT))
 
     def _seeds(self, totals: np.ndarray, marks: Marks, is_place: bool) -> tuple[list[int], list[int]]:
         """The hits to search with: those marked right, and the best of the rest.
@@ -159,39 +176,47 @@ class Matcher:
         Only hits that an example itself verified are taken unasked, so the search can't wander off step by step.
         """
         documents, verified = self._corpus.documents, self._certainty >= self._options.certainty * SEED_SHARE
-        outlined = self._corpus.live & (verified | is_place)
-        right = spread(marks.right_rows(documents, np.where(outlined, totals, -np.inf)))
-        best = greatest(totals * (verified & ~marks.is_wrong(documents)), self._options.expansions)
-        return right.tolist(), best[~np.isin(best, right)][: max(self._options.expansions - len(right), 0)].tolist()
+        right, best = np.empty(0, int), np.flatnonzero(verified)
+        if len(marks.right):
+            outlined = self._corpus.live & (verified | is_place)
+            right = spread(marks.right_rows(documents, np.where(outlined, totals, -np.inf)))
+        best = best[~marks.is_wrong(documents[best]) & ~np.isin(best, right)]
+        return right.tolist(), best[greatest(totals[best], max(self._options.expansions - len(right), 0))].tolist()
 
-    def _expand(self, row: int, outline: np.ndarray) -> np.ndarray:
-        """The strengths for what lies within an outline in a hit."""
+    def _expand(self, row: int, outline: np.ndarray) -> _Strengths:
+        """For what lies within an outline in a hit."""
         hidden = self._scope.hidden(int(self._corpus.documents[row, KEYFRAME]))
         query, points = self._corpus.query_from(row, outline, hidden * UNITS)
         if len(points) < LOCATED:
-            return np.zeros(len(self._corpus), np.float32)
+            return _Strengths(np.empty(0, int), np.empty(0))
         shape = _Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
-        strength = self._match(query, shape, self._options.shortlist // 2, row)
-        strength[row] = strength.max()  # a hit's match with itself says nothing, but mustn't set it back
-        return strength / _norm(len(points))
+        rows, values = self._match(query, shape, self._options.shortlist // 2, row)
+        own = values.max(initial=0)  # a hit's match with itself says nothing, but mustn't set it back
+        return _Strengths(np.concatenate([rows, [row]]), np.concatenate([values, [own]]) / _norm(len(points)))
 
-    def _match(self, query: Query, shape: _Shape, batch: int, seed: int | None = None) -> np.ndarray:
-        """A view's strength for every row, before the division. `seed` is the hit that the view was taken from."""
-        scores = self._corpus.score(query) * self._allowed
+    def _score(self, query: Query, seed: int | None = None) -> _Strengths:
+        """The best signature scores, in order."""
+        scores = self._corpus.score(query)
+        scores *= self._allowed
         if seed is not None:
             scores[seed] = 0
-        strength = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
-        waiting = greatest(scores, max(batch, MOST_VERIFIED) if seed is None else batch)
-        while batch and len(waiting):
-            rows, waiting, batch = waiting[:batch], waiting[batch:], 2 * batch
+        rows = greatest(scores, max(self._options.shortlist, MOST_ROWS))
+        return _Strengths(rows, scores[rows])
+
+    def _match(self, query: Query, shape: _Shape, batch: int, seed: int | None = None) -> _Strengths:
+        """A view's strengths, before the division. `seed` is the hit that the view was taken from."""
+        ranked, scores = self._score(query, seed)
+        strength, done = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE), 0
+        while len(rows := ranked[done : done + batch]):
             verdicts = self._corpus.verify(query, rows, TOLERANCE * np.hypot(*shape.sides))
-            strength[rows] += VERIFIED * verdicts["score"]
+            strength[done : done + batch] += VERIFIED * verdicts["score"]
+            done, batch = done + batch, 2 * batch
             outlines = project(verdicts["homography"], shape.outline)
             certainty = verdicts["certainty"] * (verdicts["spread"] >= _least_spread(shape, verdicts))
             self._remember(rows, verdicts["inliers"], certainty, outlines, seed)
-            if np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
+            if seed is not None or np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
                 break
-        return strength
+        return _Strengths(ranked, strength)
 
     def _remember(
         self, rows: np.ndarray, inliers: np.ndarray, certainty: np.ndarray, outlines: np.ndarray, seed: int | None

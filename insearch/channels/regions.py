@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from insearch.channels.base import Evidence, Findings, Scope
-from insearch.channels.corpus import Postings, greatest
+from insearch.channels.corpus import Postings
 from insearch.channels.dense import DenseReader, unit
+from insearch.channels.greatest import greatest
 from insearch.channels.marks import NO_MARKS, Marks, spread
 from insearch.channels.token_codebook import TokenCodebook
 from insearch.channels.views import View, locate, stored_view

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.channels.base import KINDS, Evidence
+from insearch.channels.greatest import greatest
 from insearch.channels.marks import NO_MARKS, Marks, best_rows, shot_keys
 from insearch.errors import InputError
 from insearch.search.calibration import SLOPE, blend, odds_of
@@ -70,7 +71,9 @@ class Fused(NamedTuple):
 def fuse(answers: Mapping[Part, Evidence], options: FusionOptions, top: int, marks: Marks = NO_MARKS) -> Fused:
     leading = [part for part in answers if part[0] in KINDS] or list(answers)
     keys = {part: shot_keys(one.documents) for part, one in answers.items()}
-    shots = np.unique(np.concatenate([keys[part][_leaders(answers[part].odds, top)] for part in leading] + list(marks)))
+    count = ROWS_PER_SHOT * max(top, DEPTH)
+    leaders = [keys[part][greatest(answers[part].odds, count, -np.inf)] for part in leading]
+    shots = np.unique(np.concatenate([*leaders, *marks]))
     if options.neighbours and any(kind == "place" for kind, _ in leading):
         shots = around(shots)
     rows = {part: best_rows(keys[part], answers[part].odds, shots) for part in answers}
@@ -127,8 +130,3 @@ def _with_floor(judged: Judged, words: Evidence, rows: np.ndarray) -> Judged:
     sure = sure[words.explain(rows[sure]).confident]
     odds[sure] = SLOPE / 2 * np.logaddexp(odds[sure] * 2 / SLOPE, 0)
     return judged._replace(odds=odds)
-
-
-def _leaders(odds: np.ndarray, top: int) -> np.ndarray:
-    rows, count = np.flatnonzero(odds > -np.inf), ROWS_PER_SHOT * max(top, DEPTH)
-    return rows if len(rows) <= count else rows[np.argpartition(-odds[rows], count - 1)[:count]]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from insearch.channels.corpus import greatest
+from insearch.channels.greatest import greatest
 from insearch.native.device import CPU
 from insearch.native.graph import KnnGraph
 

@@ -1,0 +1,21 @@
+"""The best few of very many scores."""
+
+import numpy as np
+
+STRIDE = 61
+MARGIN = 1.5
+
+
+def greatest(values: np.ndarray, count: int, above: float = 0) -> np.ndarray:
+    """The rows of up to `count` greatest values that are `above` a floor, greatest first.
+
+    In a long array, a sample gives a bar that somewhat more than `count` pass, so that few need ordering.
+    """
+    rows, passing = np.empty(0, np.intp), int(MARGIN * count / STRIDE) + 16
+    if len(sample := values[::STRIDE]) > 4 * passing and (bar := np.partition(sample, -passing)[-passing]) > above:
+        rows = np.flatnonzero(values >= bar)
+    if len(rows) < count:
+        rows = np.flatnonzero(values > above)
+    if 0 < count < len(rows):
+        rows = np.sort(rows[np.argpartition(-values[rows], count - 1)[:count]])
+    return rows[np.argsort(-values[rows], kind="stable")][:count]
