@@ -11,12 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scenes
+import toy_faces
 from PIL import Image
 from scenes import confident
 
 from insearch import Decoded, Index, StoreError
 from insearch.drawing import emblem, write_video
 from insearch.native.arrayfile import load_arrays, save_arrays
+from insearch.store.catalogue import FORMAT
 
 EMBLEM = np.asarray(emblem(0))
 
@@ -147,8 +149,28 @@ def test_an_index_of_format_1_is_searched_and_added_to(tmp_path):
     hit = index.search(object=saved / "example.jpg")[0]
     assert (hit.shot, hit.start, hit.end, hit.confident) == ("film#25", 1, 2, True)
     assert scenes.overlap(hit.box, [170, 70, 330, 230]) > 0.85 and index.thumbnail(hit).startswith(b"\xff\xd8")
+    assert index.info()["format"] == 1
     index.add(Decoded("added", np.asarray(Image.open(saved / "example.jpg"))))
+    assert index.info()["format"] == FORMAT
     assert confident(index.search(object=saved / "example.jpg")) == ["added", "film#25"]
+
+
+def test_an_index_of_format_2_answers_in_every_channel(tmp_path):
+    """Nor is tests/indexes/2. Its models are toys that lie beside it."""
+    saved = shutil.copytree(Path(__file__).parent / "indexes" / "2", tmp_path / "2")
+    models = {"scene.model": str(saved / "backbone.onnx"), "faces.model": str(saved / "pack")}
+
+    def best(channel, **query):
+        hit = Index.open(saved / "index", channels=[channel], options=models).search(**query)[0]
+        return hit.shot, hit.confident
+
+    assert best("words", object=EMBLEM) == best("speech", text="creme brulee") == ("film.mp4#25", True)
+    assert best("scene", place=np.asarray(next(scenes.film([20])))) == ("film.mp4#0", True)
+    index = Index.open(saved / "index", options=models)
+    face = next(hit for hit in index.search(person=toy_faces.picture((200, 96, toy_faces.RED))) if hit.time is None)
+    assert (face.shot, face.confident) == ("face.png", True) and scenes.overlap(face.box, [36, 68, 92, 124]) > 0.8
+    assert index.info()["files"] == 3 and index.info()["channels"]["scene"]["files_without"] == 1
+    assert index.add(Decoded("added", EMBLEM)).files == 1 and "added" in confident(index.search(object=EMBLEM))
 
 
 def test_a_mapping_holds_no_descriptor(tmp_path):
