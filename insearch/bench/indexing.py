@@ -36,7 +36,11 @@ def run(settings: Settings) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         trial, drawn = _Trial(settings, folder), not (settings.pictures or settings.video)
-        count = threads() * (3 if settings.quick else 30)
+        count = threads() * (3 if settings.quick or settings.device is not CPU else 30)
+        if settings.device is not CPU or (drawn and not importlib.util.find_spec("av")):
+            views = _views(count if settings.device is CPU else 256 if settings.quick else 4096)
+            decoded = [Decoded(str(number), view) for number, view in enumerate(views)]
+            yield trial.ours(f"{trial.title} on decoded keyframes of {SIZE[0]}x{SIZE[1]}", decoded)
         if settings.video:
             yield from trial.on_video(settings.video)
         elif drawn and importlib.util.find_spec("av"):
@@ -47,10 +51,6 @@ def run(settings: Settings) -> Iterator[Row]:
         if drawn or settings.pictures:
             photos = _photos(settings.pictures) or _saved(_views(4 * count), folder / "photos")
             yield from trial.on_photos(photos[: 4 * count] if settings.quick else photos, count)
-        if settings.device is not CPU or (drawn and not importlib.util.find_spec("av")):
-            views = _views(count if settings.device is CPU else 256 if settings.quick else 4096)
-            decoded = [Decoded(str(number), view) for number, view in enumerate(views)]
-            yield trial.ours(f"{trial.title} on decoded keyframes of {SIZE[0]}x{SIZE[1]}", decoded)
 
 
 class _Trial:
