@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from insearch.channels.base import Channel
@@ -116,7 +117,7 @@ def _parse(key: str, value: Any, kind: type) -> Any:
     """`value`, or the text that a user typed for it, as a `kind`."""
     text = str(value).strip()
     if key.endswith(".model") and os.path.exists(text):  # noqa: PTH110 - never raises
-        return os.path.realpath(text)
+        return str(Path(text).absolute())
     try:
         if kind is bool:
             return {"true": True, "1": True, "false": False, "0": False}[text.lower()]

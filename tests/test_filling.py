@@ -143,3 +143,12 @@ def test_text_that_was_not_read_is_a_gap_too(media, tmp_path, caplog):
         narrow.search(index.prepare(text="evening"))
     index.add(tmp_path)
     assert index.search(text="evening") and "files_without" not in index.info()["channels"]["speech"]
+
+
+def test_a_model_may_be_a_link_and_a_relative_path(media, tmp_path, monkeypatch):
+    """As in the hub's cache, whose files have no suffix."""
+    (tmp_path / "toy.onnx").symlink_to(networks.backbone(tmp_path / "blob.onnx").rename(tmp_path / "blob"))
+    monkeypatch.chdir(tmp_path)
+    assert opened(tmp_path / "index", "toy.onnx").add(media / "0.jpg").missing == {}
+    monkeypatch.chdir(media)
+    assert "scene" in Index.open(tmp_path / "index").search(place=EXAMPLE)[0].evidence["place"]
