@@ -96,9 +96,10 @@ def test_an_interrupt_stops_the_threads_and_frees_the_lock(small, tmp_path):
         raise KeyboardInterrupt
 
     index = Index.open(tmp_path, create=True, channels=["words"], device="cpu")
+    before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt):
         index.add(small[0], progress=interrupt)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("insearch")]
+    assert set(threading.enumerate()) <= before
     assert index.add(small[0]).files == 4
 
 

@@ -17,6 +17,7 @@ export class Player {
     signal.addEventListener("abort", () => (this.video.removeAttribute("src"), this.video.load()));
     const watch = (_now, frame) => ((this.shown = frame?.mediaTime ?? null), this.video.requestVideoFrameCallback?.(watch));
     watch();
+    this.video.addEventListener("seeking", () => (this.shown = null)); // the new frame is reported only after the seek has ended
     get("playback", { name: file.name }, signal).then(({ direct }) => (direct ? this.playFile() : this.playClips())).catch(this.fail);
   }
 
