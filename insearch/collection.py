@@ -2,16 +2,18 @@
 
 import os
 import sqlite3
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from insearch.errors import MediaError, NotFoundError
 from insearch.media.files import fingerprint
 from insearch.media.picture import Picture
 from insearch.native.checks import whole_number
 from insearch.store.catalogue import format_of
-from insearch.store.reader import encode_name, reading
+from insearch.store.reader import reading
 
 MOST_ROWS = 1 << 62
 
@@ -21,6 +23,9 @@ FROM (SELECT * FROM files WHERE state = 'live' AND {} ORDER BY name LIMIT ? OFFS
 LEFT JOIN shots last ON last.file = f.id AND last.number = (SELECT max(number) FROM shots WHERE file = f.id)
 LEFT JOIN keyframes k ON k.id = (SELECT id FROM keyframes WHERE file = f.id ORDER BY shot LIMIT 1)
 ORDER BY f.name"""
+# Nearly all names are ASCII with no escape but that of a space, and SQLite reads those without calling Python.
+_MATCHES = """
+instr(CASE WHEN instr(replace(name, '%20', ''), '%') THEN folded(name) ELSE lower(replace(name, '%20', ' ')) END, ?)"""
 _SHOTS = """
 SELECT s.name, f.name, s.number, s.first_frame, s.last_frame, s.start, s.end, k.time, k.id
 FROM files f JOIN shots s ON s.file = f.id
@@ -66,15 +71,17 @@ class Collection:
         self._folder = folder
 
     def files(self, matching: str = "", offset: int = 0, limit: int = MOST_ROWS) -> list[File]:
-        """In order of name, those whose name holds `matching`."""
-        values = encode_name(matching), *_window(offset, limit)
-        with reading(self._folder) as reader:
-            return list(map(_file, reader.db.execute(_FILES.format("instr(lower(name), lower(?))"), values)))
+        """In order of name, those whose name holds `matching`: as it is read, not as it is encoded, in either case."""
+        return list(map(_file, self._matching(_FILES.format(_MATCHES), matching, *_window(offset, limit))))
 
     def count(self, matching: str = "") -> int:
-        query = "SELECT count(*) FROM files WHERE state = 'live' AND instr(lower(name), lower(?))"
+        return int(self._matching(f"SELECT count(*) FROM files WHERE state = 'live' AND {_MATCHES}", matching)[0][0])
+
+    def _matching(self, query: str, matching: str, *values: int) -> list[tuple]:
         with reading(self._folder) as reader:
-            return int(reader.db.execute(query, (encode_name(matching),)).fetchone()[0])
+            reader.db.create_function("folded", 1, lambda name: _folded(unquote(name)))
+            wanted = _folded(os.fsencode(matching).decode(errors="replace"))
+            return reader.db.execute(query, (wanted, *values)).fetchall()
 
     def file(self, name: str) -> File:
         with reading(self._folder) as reader:
@@ -140,6 +147,11 @@ class Collection:
         from insearch.media.preview import clip
 
         return clip(self.media(name), start, end)
+
+
+def _folded(text: str) -> str:
+    """macOS writes an accent as a character of its own, and a keyboard doesn't."""
+    return unicodedata.normalize("NFC", text.casefold())
 
 
 def _window(offset: int, limit: int) -> tuple[int, int]:

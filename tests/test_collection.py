@@ -39,6 +39,15 @@ def test_files_and_shots_are_listed(archive):
             ask("../example.png")
 
 
+def test_files_are_filtered_by_their_names_as_people_read_them(archive):
+    index = archive.copy()
+    names = ["Rue 2020", "rue du port", "\u00c9cole", "e\u0301cole du soir", "100%20"]
+    index.add([Decoded(name, footage.scene(seed)) for seed, name in enumerate(names)])
+    for matching, expected in (("20", [0, 4]), ("RUE D", [1]), ("\u00e9cole", [2, 3]), ("c3", []), ("%20", [4])):
+        assert {file.path for file in index.collection.files(matching)} == {names[at] for at in expected}
+        assert index.collection.count(matching) == len(expected)
+
+
 def test_only_the_file_that_was_indexed_is_opened(archive, tmp_path):
     pages = [Image.fromarray(footage.scene(seed)) for seed in (0, 1)]
     pages[0].save(scan := tmp_path / "scan.tif", save_all=True, append_images=pages[1:])
@@ -162,6 +171,8 @@ def test_names_and_subtitles_stay_text_in_exports(archive):
         ["001", "AX", "B", "C", "00:00:01:00", "00:00:02:00", "01:00:00:00", "01:00:01:00"],
         ["002", "AX", "V", "C", "00:00:00:00", "00:00:04:00", "01:00:01:00", "01:00:05:00"],
     ]
+    photo = dataclasses.replace(hits[1], file="/a\u3000b\u202fc\u2028d\x85e.png")
+    assert "* FROM CLIP NAME: a\u3000b\u202fc_d_e.png" in format_edl([photo], archive.index.collection).splitlines()
 
 
 def test_an_edl_counts_from_the_files_own_timecode(archive, tmp_path):
@@ -178,9 +189,24 @@ def test_an_edl_counts_from_the_files_own_timecode(archive, tmp_path):
     assert "00:00:00:20 00:00:01:10" in format_edl(hits, index.collection)
 
 
+def test_an_edl_keeps_the_timecode_of_a_file_at_another_rate_and_outlasts_its_removal(archive, tmp_path):
+    def stamp(stream):
+        stream.metadata["timecode"] = "10:00:00:00"
+
+    reel = footage.write(tmp_path / "reel.mov", footage.stills(36, 24), rate=Fraction(24000, 1001), setup=stamp)
+    index = archive.copy()
+    index.add(reel)
+    hits = 2 * index.search(text="kettle") + index.search(place=footage.scene(1), within=reel, top=1)
+    assert "10:00:01:12 10:00:02:12 01:00:02:00 01:00:03:00" in format_edl(hits, index.collection)
+    index.remove(reel)
+    assert "003  AX       B     C        00:00:01:13 00:00:02:13" in format_edl(hits, index.collection)
+
+
 def test_drop_frame_labels_are_those_left_after_skipping():
     every = [(0, minute, second, frame) for minute in range(12) for second in range(60) for frame in range(30)]
     kept = [one for one in every if not (one[1] % 10 and one[2] == 0 and one[3] < 2)]
     clock = Clock(29.97, True)
     assert [clock.frames(*one) for one in kept] == list(range(len(kept)))
+    assert [clock.like(clock, frames) for frames in range(len(kept))] == list(range(len(kept)))
+    assert clock.label(clock.like(Clock(25), 25 * 60)) == "00:01:00;02"
     assert list(map(clock.label, range(len(kept)))) == ["{:02}:{:02}:{:02};{:02}".format(*one) for one in kept]
