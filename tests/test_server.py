@@ -78,6 +78,13 @@ def test_exports_hold_the_hits_that_were_sent(client, example):
     assert len(files["csv"].text.splitlines()) == 4 and files["edl"].text.count("FROM CLIP NAME") == 3
 
 
+def test_the_most_hits_that_a_search_gives_can_be_exported(client, example):
+    (hit,) = ok(client.post("api/search", json={"object": [example], "top": 1}))["hits"]
+    hit["evidence"] |= {"text": {"speech": {"text": "a long speech " * 80}}}
+    answer = client.post("api/export/trec", json={"hits": [hit] * limits.MOST_HITS})
+    assert len(answer.request.content) > limits.JSON_BYTES and len(answer.text.splitlines()) == limits.MOST_HITS
+
+
 def test_saved_searches_survive_a_restart(archive):
     index = archive.copy()
     with running(create_app(index)) as client:
@@ -171,6 +178,7 @@ def test_bad_requests_get_one_line_and_never_a_500(archive, client):
         "clip?name=1.jpg&start=0&end=1", "clip?name=film.mp4&start=0&end=1e7", f"thumbnails/{1 << 70}",
         f"saved/{1 << 70}", "files?offset=-1", "jobs/none", "folder?path=%00", f"folder?path={archive.media}/1.jpg",
         f"folder?path={archive.media}/{'a' * 5000}", "shot?id=%ff", "../page/%2e%2e/app.py", "thumbnails/999",
+        "shot?id=a%0Ab", f"folder?path={archive.media}/a%0Ab",
     ]  # fmt: skip
     answers = [client.post("api/search", content=one, headers={"content-type": "application/json"}) for one in searches]
     answers += [client.get(f"api/{address}") for address in addresses]
@@ -207,6 +215,7 @@ def test_a_mounted_app_with_a_token_gives_nothing_without_it(archive):
         client.base_url = client.base_url.join("/a/b/")
         bearer = {"Authorization": f"Bearer {TOKEN}"}
         paths = ok(client.get("openapi.json", headers=bearer | {"Host": "archive.example"}))["paths"]
+        assert "text/csv" in paths["/api/export/{format}"]["post"]["responses"]["200"]["content"]
         assert len(paths) > 20 and client.get("").is_success and client.get("page/main.js").is_success
         for path, methods in paths.items():
             for method, described in methods.items():
@@ -241,6 +250,7 @@ def test_large_and_stalled_bodies_are_refused_before_they_have_come(client, monk
             return response.status
 
     assert announce("/api/pictures", limits.PICTURE_BYTES + 1) == announce("/api/search", limits.JSON_BYTES + 1) == 413
+    assert announce("/api/export/csv", limits.EXPORT_BYTES + 1) == 413
     assert client.post("api/search", content=(b" " * (1 << 20) for _ in range(9))).status_code == 413
     monkeypatch.setattr(limits, "BODY_SECONDS", 0.05)
     assert announce("/api/pictures", 10) == 408

@@ -75,7 +75,7 @@ class Guard:
             await send(message)
 
         request, path = HTTPConnection(scope), scope["path"].removeprefix(scope.get("root_path", ""))
-        most = limits.PICTURE_BYTES if path == "/api/pictures" else limits.JSON_BYTES
+        most = limits.body_bytes(path)
         try:
             self._check_site(request)
             if path != "/" and not path.startswith("/page/"):

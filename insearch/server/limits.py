@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 PICTURE_BYTES = 64 << 20
 JSON_BYTES = 8 << 20
+EXPORT_BYTES = 32 << 20
+"""The most hits that a search gives, with the evidence for every kind of example, take about half of it."""
 BODY_SECONDS = 60
 """The longest pause within a request's body."""
 MOST_HITS = 10_000
@@ -20,6 +22,10 @@ QUEUE = 64
 """The requests that may wait in a lane."""
 MOST_REQUESTS = 512
 """In progress, of all kinds."""
+
+
+def body_bytes(path: str) -> int:
+    return PICTURE_BYTES if path == "/api/pictures" else EXPORT_BYTES if path.startswith("/api/export/") else JSON_BYTES
 
 
 class Places:

@@ -25,7 +25,8 @@ def reply(document: Any, status: int = 200, headers: Mapping[str, str] | None = 
 
 
 def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
-    return reply({"detail": detail}, status, headers)
+    """A path or a key that it quotes may hold line breaks."""
+    return reply({"detail": "\\n".join(detail.splitlines())}, status, headers)
 
 
 async def refuse(_request: Request, error: Exception) -> Response:

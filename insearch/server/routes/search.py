@@ -1,7 +1,7 @@
 """Searching, explaining a hit, and exporting."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Response
@@ -19,6 +19,8 @@ from insearch.server.service import Serving
 router = APIRouter(tags=["search"])
 
 Format = Literal["csv", "json", "trec", "edl"]
+_MEDIA_TYPES = {"csv": "text/csv", "json": "application/json", "trec": "text/plain", "edl": "text/plain"}
+_EXPORTS: dict[int | str, dict[str, Any]] = {200: {"content": {one: {} for one in _MEDIA_TYPES.values()}}}
 
 
 @router.post("/search", response_model=schemas.Results)
@@ -33,13 +35,12 @@ async def compare(request: schemas.ComparisonRequest, service: Serving) -> Respo
     return reply(await service.searches.run(lambda: service.searcher.compare(request)))
 
 
-@router.post("/export/{format}", response_class=Response)
+@router.post("/export/{format}", response_class=Response, responses=_EXPORTS)
 async def export(format: Format, request: schemas.ExportRequest, service: Serving) -> Response:
     """Hits as a file: a CSV table, JSON, a TREC run, or a CMX 3600 EDL."""
     text = await service.media.run(lambda: _exported(format, request, service.index.collection))
-    media_type = {"csv": "text/csv", "json": "application/json"}.get(format, "text/plain")
     headers = {"Content-Disposition": f'attachment; filename="hits.{"txt" if format == "trec" else format}"'}
-    return Response(text.encode(errors="backslashreplace"), headers=headers, media_type=media_type)
+    return Response(text.encode(errors="backslashreplace"), headers=headers, media_type=_MEDIA_TYPES[format])
 
 
 def _exported(format: Format, request: schemas.ExportRequest, collection: Collection) -> str:
