@@ -14,9 +14,9 @@ import scenes
 import toy_faces
 from fastapi import FastAPI
 from PIL import Image
-from serving import running
+from serving import running, until
 
-from insearch import Decoded, Index
+from insearch import Decoded, Example, Index, Search
 from insearch.server import create_app
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -112,6 +112,7 @@ def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
     sent = searched(page, lambda: page.keyboard.press("r"))
     assert (sent["wrong"], sent["right"]) == ([first], [second])
     assert shots(page)[0] == second and first not in shots(page)
+    assert shots(page, ".tile:focus") == shots(page)[1:2]  # the next key judges a hit that has no mark yet
 
     page.keyboard.press("s")
     page.get_by_label("Name", exact=True).fill("<i>Emblem</i>")
@@ -130,6 +131,56 @@ def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
         page.keyboard.press("Enter")
     rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
     assert {row["shot"]: row["mark"] for row in rows} == {second: "right", third: "right"}
+
+
+def test_no_mark_of_a_saved_search_is_lost(archive, page, site):
+    def stored():
+        search = site.index.saved.get(id)
+        return search.right, search.wrong
+
+    id = site.index.saved.save(Search("Kept", [Example(archive.picture, archive.box)])).id
+    page.get_by_role("link", name="Saved").click()
+    searched(page, page.get_by_label("Open Kept").click)
+    first, second, third = shots(page)[:3]
+    page.context.set_offline(True)
+    page.keyboard.press("y")
+    expect(page.locator("#toast")).to_contain_text("aren't saved yet")
+    page.context.set_offline(False)
+    until(lambda: page.wait_for_timeout(50) or stored() == ([first], []))
+    page.route("**/marks", lambda route: route.abort())
+    page.keyboard.press("n")
+    searched(page, page.reload)
+    page.unroute("**/marks")
+    site.index.saved.mark(id, {third: True})  # as another tab would
+    page.keyboard.press("s")
+    with page.expect_response(lambda answer: answer.request.method == "PUT"):
+        page.keyboard.press("Enter")
+    expect(page.locator(".tally")).to_contain_text("2 right1 wrong")
+    page.get_by_role("button", name="Clear").click()
+    assert stored() == ([first, third], [second])
+    with page.expect_response("**/marks"):
+        page.get_by_role("button", name="Clear them").click()
+    assert stored() == ([], [])
+
+
+def test_a_hit_shows_its_thumbnail_until_its_video_has_reached_it(page):
+    page.get_by_label("Spoken words").fill("kettle")
+    searched(page, lambda: page.keyboard.press("Enter"))
+    page.get_by_label("Spoken words").blur()
+    page.route("**/api/video?*", lambda _route: None)  # held until the route is taken off
+    with page.expect_request("**/api/video?*"):
+        page.keyboard.press("Enter")
+    expect(page.locator(".viewer .watch .fitted img")).to_be_visible()
+    expect(page.locator("video")).to_have_css("opacity", "0")
+    page.unroute("**/api/video?*")
+    expect(page.locator("video")).to_have_css("opacity", "1")
+
+
+def test_a_job_that_a_restart_has_forgotten_says_so(page):
+    answers = [[], [{"id": "1", "action": "add", "paths": ["/tapes"], "state": "queued", "fraction": 0}]]
+    page.route("**/api/jobs", lambda route: route.fulfill(json=answers.pop() if answers else []))
+    page.reload()
+    expect(page.locator(".job")).to_contain_text("The server was restarted")
 
 
 def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):

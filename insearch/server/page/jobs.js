@@ -19,6 +19,7 @@ export async function startJob(action, paths) {
 }
 
 export async function watchJobs() {
+  const asked = [...rows.keys()];
   const jobs = await get("jobs").catch(() => null);
   const active = jobs?.filter(isActive) ?? [];
   clearTimeout(timer);
@@ -26,6 +27,8 @@ export async function watchJobs() {
   $("busy").hidden = !active.length;
   if (active.length) $("busy").textContent = `Indexing: ${Math.floor(100 * active.at(-1).fraction)}%`;
   const ended = jobs?.filter((job) => !isActive(job) && rows.get(job.id)?.isActive) ?? [];
+  const forgotten = jobs ? asked.filter((id) => rows.get(id).isActive && !jobs.some((job) => job.id === id)) : [];
+  ended.push(...forgotten.map((id) => ({ id, state: "failed", fraction: 0, error: "the server was restarted; start this again to go on" })));
   [...active.toReversed(), ...ended].forEach(showJob);
   if (ended.length) await refreshInfo();
 }

@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 const CLIP = 4; // seconds
 const AHEAD = 2; // clips
 const TYPE = 'video/mp4; codecs="avc1.42C028, mp4a.40.2"';
+const LAG = 0.25; // seconds by which the frame on screen may differ from the playhead
 const INTO_FRAME = 0.002; // seconds, so that rounding doesn't lead to the frame before
 
 export class Player {
@@ -14,6 +15,8 @@ export class Player {
     Object.assign(this, { file, signal, wanted: time, shown: null });
     this.fail = (error) => signal.aborted || onfail(error);
     this.video = h("video", { controls: true, playsinline: true, controlslist: "nodownload", disablepictureinpicture: true });
+    this.video.style.opacity = 0; // until it has reached its moment, a browser shows the file's first frame
+    for (const name of ["seeked", "playing"]) this.video.addEventListener(name, () => (this.video.style.opacity = 1));
     signal.addEventListener("abort", () => (this.video.removeAttribute("src"), this.video.load()));
     const watch = (_now, frame) => ((this.shown = frame?.mediaTime ?? null), this.video.requestVideoFrameCallback?.(watch));
     watch();
@@ -21,11 +24,11 @@ export class Player {
     get("playback", { name: file.name }, signal).then(({ direct }) => (direct ? this.playFile() : this.playClips())).catch(this.fail);
   }
 
-  /** The time of the frame on screen. */
+  /** The time of the frame on screen. After a seek, the browser's report of it comes late. */
   get time() {
     const { readyState, seeking, currentTime } = this.video;
     if (!readyState) return this.wanted;
-    return seeking || this.shown === null ? currentTime : this.shown + INTO_FRAME;
+    return seeking || this.shown === null || Math.abs(this.shown - currentTime) > LAG ? currentTime : this.shown + INTO_FRAME;
   }
 
   seek(time) {

@@ -3,7 +3,7 @@
 import { call, pictureUrl } from "./api.js";
 import { $, ask, baseName, boxStyle, choice, count, fill, fitted, h, icon, iconButton, toast } from "./dom.js";
 import { edit } from "./editor.js";
-import { KINDS, canSearch, change, hasUnsavedMarks, on, run, save, start, state } from "./state.js";
+import { KINDS, canSearch, change, hasUnsavedMarks, mark, on, run, save, start, state } from "./state.js";
 
 let uploading = 0;
 const picker = h("input", { type: "file", accept: "image/*,.heic,.heif,.tif,.tiff,.jp2,.psd", multiple: true, hidden: true });
@@ -93,7 +93,7 @@ export async function addPicture(picture) {
   if (!edited) return false;
   location.hash = "search";
   if (edited.action === "fresh") return leave(() => start({ examples: [edited.example] }));
-  if (!canSearch() && state.search.id === null) state.search.marks.clear();
+  if (!canSearch() && state.search.id === null) mark([...state.search.marks.keys()], null);
   change({ examples: [...state.search.examples, edited.example] });
   run();
   return true;

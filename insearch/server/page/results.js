@@ -1,7 +1,7 @@
 // The grid of hits: its states, its two orders, marking by keyboard, and refining.
 
 import { get } from "./api.js";
-import { $, baseName, choice, count, failure, fill, h, icon, key, notice, placeholders, sentence } from "./dom.js";
+import { $, ask, baseName, choice, count, failure, fill, h, icon, key, notice, placeholders, sentence } from "./dom.js";
 import { exportHits } from "./export.js";
 import { pickPictures } from "./query.js";
 import { MOST_HITS, change, freshMarks, mark, marked, on, run, state, toggleMark } from "./state.js";
@@ -50,6 +50,7 @@ function show() {
   $("results").dataset.status = status;
   toolbar.hidden = !results?.hits.length;
   if (status === "loading" && results?.hits.length) return fill(summary, "Searching…");
+  const hadFocus = content.contains(document.activeElement);
   [shown, current] = [[], 0];
   if (status === "loading") return fill(content, h("p.quiet", { role: "status" }, "Searching…"), placeholders(12));
   if (status === "idle") return fill(content, state.info.files ? welcome() : nothingIndexed());
@@ -62,8 +63,11 @@ function show() {
     warnings.map((text) => h("p.warning", {}, icon("warning"), sentence(text))),
     !hits.length ? nothingFound() : order === "rank" ? byRank(ranked) : byFile(ranked),
     hits.length === top && top < MOST_HITS && h("button.more", { onclick: () => run(Math.min(3 * top, MOST_HITS)) }, "Find more"));
-  shown[0]?.tile.setAttribute("tabindex", 0);
   content.scrollTop = 0;
+  // After a refinement the hits that are marked right lead, and the next key mustn't overrule one of them.
+  current = Math.max(shown.findIndex(({ hit }) => !state.search.marks.has(hit.shot)), 0);
+  shown[current]?.tile.setAttribute("tabindex", 0);
+  if (hadFocus && shown.length) select(current);
 }
 
 function grid(entries) {
@@ -122,7 +126,14 @@ function showMarks() {
   refine.classList.toggle("primary", !refine.disabled);
 }
 
-const clearMarks = () => mark([...state.search.marks.keys()], null);
+/** Resolves to whether the user went through with it. */
+async function clearMarks() {
+  const shots = [...state.search.marks.keys()];
+  const text = h("p", {}, `${count(shots.length, "mark")} will be gone for good.`);
+  if (!(await ask("Clear the marks?", text, { clear: "Clear them" }, true))) return false;
+  mark(shots, null);
+  return true;
+}
 
 function select(at) {
   shown[current].tile.tabIndex = -1;
@@ -165,7 +176,8 @@ export function pressInResults(name, target) {
     r: () => run(),
     g: () => group(order === "rank" ? "file" : "rank"),
     e: exportHits,
-    ...(onTile && { enter: () => open(current), " ": () => open(current), home: () => select(0), end: () => select(Infinity) }),
+    ...((onTile || !target.matches("button, a")) && { enter: () => open(current) }),
+    ...(onTile && { " ": () => open(current), home: () => select(0), end: () => select(Infinity) }),
   }[name];
   action?.();
   return Boolean(action);
@@ -186,4 +198,4 @@ const nothingIndexed = () =>
 
 const nothingFound = () =>
   notice("frame", "Nothing was found", "Try another picture or other words, or search the whole collection.",
-    state.search.marks.size > 0 && h("button", { onclick: () => (clearMarks(), run()) }, "Clear the marks"));
+    state.search.marks.size > 0 && h("button", { onclick: async () => (await clearMarks()) && run() }, "Clear the marks"));

@@ -8,11 +8,12 @@ const FIRST_HITS = 1000;
 export const MOST_HITS = 10000;
 const DRAFT = `insearch ${location.pathname}`;
 
-const blank = () => ({ id: null, name: "", examples: [], text: [], within: null, marks: new Map(), changed: false });
+const blank = () => ({ id: null, name: "", examples: [], text: [], within: null, marks: new Map(), unsent: new Map(), changed: false });
 
 export const state = {
   info: null,
-  /** Each example is {kind, picture, size, box, mask}. `marks` maps a shot to true or false. */
+  /** Each example is {kind, picture, size, box, mask}. `marks` maps a shot to true or false, and `unsent` has
+   * the changes to them that the saved search still lacks. */
   search: blank(),
   /** "idle", "loading", "ready" or "failed". */
   status: "idle",
@@ -25,7 +26,7 @@ const events = new EventTarget();
 export const on = (name, listener) => events.addEventListener(name, listener);
 
 function emit(...names) {
-  sessionStorage.setItem(DRAFT, JSON.stringify({ ...state.search, marks: [...state.search.marks] }));
+  sessionStorage.setItem(DRAFT, JSON.stringify({ ...state.search, marks: [...state.search.marks], unsent: [...state.search.unsent] }));
   for (const name of names) events.dispatchEvent(new Event(name));
 }
 
@@ -39,7 +40,10 @@ export async function restore() {
   const draft = JSON.parse(sessionStorage.getItem(DRAFT));
   if (!draft) return start();
   const saved = draft.id === null ? null : await get(`saved/${draft.id}`).catch(() => null);
-  return start({ ...draft, id: saved?.id ?? null, marks: saved ? marksOf(saved) : new Map(draft.marks) });
+  const unsent = new Map(draft.unsent);
+  const started = start({ ...draft, id: saved?.id ?? null, unsent, marks: saved ? marksOf(saved, unsent) : new Map(draft.marks) });
+  keepMarks(state.search);
+  return started;
 }
 
 export function start(search = {}) {
@@ -89,6 +93,8 @@ export function freshMarks() {
   return [...new Set([...now.keys(), ...then.keys()])].filter((shot) => now.get(shot) !== then.get(shot)).length;
 }
 
+const RETRY = 3000; // milliseconds
+let retry;
 let storing = Promise.resolve();
 /** Writes to a saved search reach the server in the order in which they were made. */
 function inTurn(write) {
@@ -100,11 +106,30 @@ function inTurn(write) {
 /** `verdict` is true, false, or null for neither. A saved search keeps its marks at once. */
 export function mark(shots, verdict) {
   const { search } = state;
-  for (const shot of shots) verdict === null ? search.marks.delete(shot) : search.marks.set(shot, verdict);
+  for (const shot of shots) {
+    verdict === null ? search.marks.delete(shot) : search.marks.set(shot, verdict);
+    search.unsent.set(shot, verdict);
+  }
   emit("marks");
-  const marks = Object.fromEntries(shots.map((shot) => [shot, verdict]));
-  inTurn(() => search.id !== null && call("PATCH", `saved/${search.id}/marks`, marks)).catch((error) =>
-    toast(`the mark wasn't saved: ${error.message}`, true));
+  keepMarks(search);
+}
+
+/** Resolves to the saved search, which may have marks from other tabs too. */
+async function sendMarks(search) {
+  const sent = [...search.unsent];
+  const saved = await call("PATCH", `saved/${search.id}/marks`, Object.fromEntries(sent));
+  for (const [shot, verdict] of sent) if (search.unsent.get(shot) === verdict) search.unsent.delete(shot);
+  emit();
+  return saved;
+}
+
+/** It tries again for as long as the server is away or busy. */
+function keepMarks(search) {
+  inTurn(() => search.id !== null && search.unsent.size > 0 && sendMarks(search)).catch((error) => {
+    toast(`the marks aren't saved yet: ${error.message}`, true);
+    clearTimeout(retry);
+    if (!(error.status < 500)) retry = setTimeout(() => search === state.search && keepMarks(search), RETRY);
+  });
 }
 
 export const toggleMark = (shot, verdict) => mark([shot], state.search.marks.get(shot) === verdict ? null : verdict);
@@ -112,13 +137,18 @@ export const toggleMark = (shot, verdict) => mark([shot], state.search.marks.get
 export function save(name, asNew) {
   const [{ search }, body] = [state, { ...request(), name }];
   return inTurn(async () => {
-    const saved = await (asNew ? call("POST", "saved", body) : call("PUT", `saved/${search.id}`, body));
-    Object.assign(search, { id: saved.id, name: saved.name, changed: false });
-    emit("query");
+    const { right, wrong } = asNew ? body : await sendMarks(search);
+    const saved = await (asNew ? call("POST", "saved", body) : call("PUT", `saved/${search.id}`, { ...body, right, wrong }));
+    Object.assign(search, { id: saved.id, name: saved.name, marks: marksOf(saved, search.unsent), changed: false });
+    emit("query", "marks");
+    keepMarks(search);
   });
 }
 
-const marksOf = ({ right, wrong }) => new Map([...right.map((shot) => [shot, true]), ...wrong.map((shot) => [shot, false])]);
+function marksOf({ right, wrong }, unsent = []) {
+  const marks = new Map([...right.map((shot) => [shot, true]), ...wrong.map((shot) => [shot, false]), ...unsent]);
+  return new Map([...marks].filter(([, verdict]) => verdict !== null));
+}
 
 export const examplesOf = (saved) => Object.keys(KINDS).flatMap((kind) => saved[kind].map((one) => ({ ...one, kind })));
 
@@ -130,4 +160,4 @@ export async function load(id) {
 }
 
 /** Whether going on to another search would lose marks that took work. */
-export const hasUnsavedMarks = () => state.search.id === null && state.search.marks.size > 0;
+export const hasUnsavedMarks = () => (state.search.id === null ? state.search.marks : state.search.unsent).size > 0;

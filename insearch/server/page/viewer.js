@@ -1,6 +1,6 @@
 // The dialog that shows a hit or a file: its picture or video, its place in the file, and why it matched.
 
-import { call, frameUrl, get, thumbnail } from "./api.js";
+import { call, frameUrl, get } from "./api.js";
 import { baseName, clock, count, dialog, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence } from "./dom.js";
 import { Player } from "./player.js";
 import { addPicture } from "./query.js";
@@ -93,8 +93,7 @@ class Viewer {
     if (file.duration === null) return this.showStill(shot, hit?.size ?? file.size, box);
     this.player = new Player(file, time, this.showing.signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box));
     const { video } = this.player;
-    if (hit) video.poster = thumbnail(hit.keyframe) ?? "";
-    fill(stage, fitted(hit?.size ?? file.size, video, box));
+    fill(stage, fitted(hit?.size ?? file.size, small(shot.keyframe), video, box));
     fill(line, timeline(file.duration, this.hits.filter((one) => one.file === hit.file), (one) => this.showHit(this.hits.indexOf(one))));
     const [track, playhead] = [line.querySelector(".track"), h(".playhead", { style: { left: percent(time, file.duration) } })];
     track.append(playhead);
