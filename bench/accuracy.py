@@ -1,7 +1,8 @@
 """Accuracy at each stage, and its cost, on labelled sets: python bench/accuracy.py SET...
 
 A set is a folder with media/, topics.json and qrels.txt. Each is indexed through the command line. For `confident`,
-each set's topics are also put to the other sets' indexes, where their targets are taken to be absent.
+each set's topics are also put to the other sets' indexes, where their targets are taken to be absent, unless `--mixed`
+says that a set is made of others' pictures.
 """
 
 import argparse
@@ -81,7 +82,7 @@ class Labelled:
         return [
             f"{sum(judged)} of {len(judged)}",
             f"{sum(any(mark > 0 for mark in one) for one in marks)} of {len(marks)}",
-            f"{sum(bool(sure(query)) for query in absent)} of {len(absent)}",
+            f"{sum(bool(sure(query)) for query in absent)} of {len(absent)}" if absent else "",
         ]
 
     def feedback(self) -> list[str]:
@@ -133,6 +134,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="settings")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the indexes between runs")
     parser.add_argument("--feedback", nargs="*", default=[], metavar="NAME", help="the sets on which to play a user")
+    parser.add_argument("--mixed", nargs="*", default=[], metavar="NAME", help="the sets made of others' pictures")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         sets = [
@@ -142,7 +144,8 @@ def main() -> None:
         header = ["set", "keyframes", "indexing", "peak memory", "a keyframe", "extraction", "search", "both"]
         show_table(header, [[one.name, *one.costs()] for one in sets])
         some = {one: list(one.queries.values())[:: -(-len(one.queries) // MOST_ABSENT)] for one in sets}
-        rows = [[one.name, *one.confidence([q for other in sets if other != one for q in some[other]])] for one in sets]
+        absent = {one: [q for other in sets if other != one for q in some[other]] for one in sets}
+        rows = [[one.name, *one.confidence([] if one.name in arguments.mixed else absent[one])] for one in sets]
         show_table(["set", "confident hits that are right", "topics with one", "absent targets with one"], rows)
         if rows := [[one.name, *one.feedback()] for one in sets if one.name in arguments.feedback]:
             show_table(["set", "control", "feedback", "error saved", "a round"], rows)

@@ -18,6 +18,7 @@ from insearch.formats.trec import DEPTH, Judgements
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
+from insearch.native.shared_setting import one_blas_thread
 from insearch.presets import Configuration
 from insearch.progress import Progress, silent
 from insearch.roster import Roster
@@ -197,6 +198,7 @@ class Index:
                 raise InputError(f"topic {id}: {error}") from error
         return results
 
+    @one_blas_thread()
     def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> Query:
         """The models run outside a transaction, so that they don't hold up a writer."""
         with reading(self.folder) as reader:
@@ -214,6 +216,7 @@ class Index:
             self._sections["media"].max_side,
         ).prepare(given, lenient)
 
+    @one_blas_thread()
     def _answer(
         self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
     ) -> list[Hit]:

@@ -8,9 +8,11 @@ import pytest
 import scenes
 from PIL import Image, ImageDraw, ImageOps
 from scenes import confident, overlap
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from insearch import Decoded, Example, Index, InputError, StoreError
 from insearch.drawing import emblem, place, street, write_video
+from insearch.native.shared_setting import one_blas_thread
 
 LOOKS = ["words", "scene"]
 RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]
@@ -260,3 +262,19 @@ def test_a_missing_or_empty_index_is_an_error(collection, tmp_path):
         Index.open(tmp_path / "nowhere")
     with pytest.raises(InputError, match="holds no media"):
         Index.open(tmp_path / "new", create=True, channels=LOOKS).search(object=collection.example)
+
+
+def test_blas_is_held_to_one_thread_until_the_last_holder_lets_go():
+    def counts():
+        return {
+            pool["num_threads"]
+            for pool in threadpool_info()
+            if pool["user_api"] == "blas" and "numpy" in pool["filepath"]
+        }
+
+    with threadpool_limits(2, "blas"):
+        before, first, second = counts(), one_blas_thread(), one_blas_thread()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert counts() <= {1}
+        second.__exit__(None, None, None)
+        assert counts() == before

@@ -41,14 +41,17 @@ struct PortableLanes {
 struct Avx2Lanes {
   INSEARCH_AVX2 static void add_up(const Tables& tables, const Block& block, uint8_t* sums, int64_t stride) {
     __m256i totals[kQueries][2] = {};
-#pragma GCC unroll 1
+#pragma GCC unroll 32
     for (int n = 0; n < kNibbles; ++n) {
-      const __m256i* nibbles = reinterpret_cast<const __m256i*>(block.nibbles[n]);
+      const __m256i* row = reinterpret_cast<const __m256i*>(block.nibbles[n]);
+      __m256i nibbles[2] = {row[0], row[1]};
+      asm("" : "+x"(nibbles[0]), "+x"(nibbles[1]));  // in registers, or each shuffle would load them again
       for (int q = 0; q < kQueries; ++q) {
         const __m256i table =
             _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(tables.values[n][q])));
         for (int half = 0; half < 2; ++half) {
           totals[q][half] = _mm256_add_epi8(totals[q][half], _mm256_shuffle_epi8(table, nibbles[half]));
+          asm("" : "+x"(totals[q][half]));  // in order, or the unrolled sums would be regrouped and spilled
         }
       }
     }

@@ -56,7 +56,8 @@ class Target:
 
 
 def within_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    return np.any(((points[:, None] >= boxes[:, :2]) & (points[:, None] < boxes[:, 2:])).all(axis=2), axis=1)
+    (x, y), (left, top, right, bottom) = points.T, boxes.T[..., None]
+    return np.any((x >= left) & (x < right) & (y >= top) & (y < bottom), axis=0)
 
 
 class Findings(NamedTuple):

@@ -130,9 +130,7 @@ class Corpus(Postings[Codebook]):
     def _terms(self, generation: int, words: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Terms:
         """Words weigh the root of their idf, relative to the query's mean. It is above 0 even in one document."""
         positions, words = positions.repeat(words.shape[1]), words.ravel()
-        order = np.argsort(
-            words.astype(np.int64) << 32 | np.arange(len(words))
-        )  # so that each segment's directory is read in order
+        order = np.argsort(words.astype(np.int64) << 32 | np.arange(len(words)))  # directories are read in order
         words, signatures, positions = words[order], signatures.reshape(-1, 16).take(order, axis=0), positions[order]
         group = self._groups[generation][0]
         idf = np.log1p(len(group) / np.maximum(group.frequencies(words), 1))

@@ -36,8 +36,8 @@ FRAME_SHARE = 0.4
 """Of a keyframe's vector for the graph. The rest is the region that matched."""
 FEEDBACK = 0.5
 """The share of a score that comes from the shots marked right."""
-USUAL_TOKENS = 800
-STRETCH = (0.6, 3)
+USUAL_TOKENS = 600
+STRETCH = (0.4, 3)
 MOST_PAIRS = 1 << 22
 """A shortlist is longer the fewer tokens a query has, within STRETCH, and tokens times rows stay within MOST_PAIRS."""
 USUAL_WORDS = 2048

@@ -1,33 +1,28 @@
 """Indexing has a thread for each core, against which the pools of OpenCV, BLAS and ONNX Runtime would only spin."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 from insearch.models.crowd import crowd
+from insearch.native.shared_setting import SharedSetting, one_blas_thread
 
-_lock = threading.Lock()
-_undo = contextlib.ExitStack()
-_runs: list[None] = []
+
+@contextlib.contextmanager
+def _narrow_opencv() -> Iterator[None]:
+    import cv2
+
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+_one_opencv_thread = SharedSetting(_narrow_opencv).held
 
 
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
-    """Those settings hold for the whole process, so the first run to begin makes them and the last undoes them."""
-    import cv2
-    from threadpoolctl import threadpool_limits
-
-    with _lock:
-        if not _runs:
-            _undo.callback(cv2.setNumThreads, cv2.getNumThreads())
-            cv2.setNumThreads(1)
-            _undo.enter_context(threadpool_limits(1, "blas"))
-        _runs.append(None)
-    try:
-        with crowd.join():
-            yield
-    finally:
-        with _lock:
-            _runs.pop()
-            if not _runs:
-                _undo.close()
+    with _one_opencv_thread(), one_blas_thread(), crowd.join():
+        yield

@@ -1,7 +1,6 @@
 """A vocabulary's forest: its shape, its arrays and how widely to search. csrc/vocabulary/forest.h has the method."""
 
 import math
-import threading
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from insearch.native.arrayfile import Arrays
 from insearch.native.card_arrays import OnCard
 from insearch.native.device import CPU, Device
+from insearch.native.shared_setting import one_blas_thread
 from insearch.native.vectors import Rows, aligned, aligned_copy
 
 TILE = 32
@@ -31,8 +31,6 @@ WIDEST_EFFORT = 32
 
 Beam = tuple[int, int, int]
 
-_blas_lock = threading.Lock()  # the limit on its threads holds for the whole process
-
 
 @dataclass(frozen=True)
 class Encoder:
@@ -45,13 +43,11 @@ class Encoder:
     @classmethod
     def fit(cls, centroids: np.ndarray) -> "Encoder":
         """Keep the principal components that hold nine tenths of the variance, and spread them evenly by a rotation."""
-        from threadpoolctl import threadpool_limits
-
         random = np.random.default_rng(0)
         sample = centroids[np.sort(random.choice(len(centroids), min(len(centroids), 8192), replace=False))]
         mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         centred = sample.astype(np.float64) - mean
-        with _blas_lock, threadpool_limits(1, "blas"):  # its rounding depends on the number of threads
+        with one_blas_thread():  # its rounding depends on the number of threads
             variances, axes = np.linalg.eigh(centred.T @ centred)
             needed = np.searchsorted(np.cumsum(variances[::-1]), 0.9 * variances.sum()) + 1
             code_dims = int(np.clip(32 * math.ceil(needed / 32), 64, MAX_CODE_DIMS))

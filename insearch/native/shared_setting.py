@@ -1,0 +1,39 @@
+"""Settings of the whole process that several threads may want at once."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class SharedSetting:
+    """The first thread to hold it makes the setting, and the last to let go undoes it."""
+
+    def __init__(self, make: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
+        self._make, self._lock, self._undo, self._holders = make, threading.Lock(), contextlib.ExitStack(), 0
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._undo.enter_context(self._make())
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._undo.close()
+
+
+@functools.cache
+def _pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+one_blas_thread = SharedSetting(lambda: _pools().limit(limits=1, user_api="blas")).held
+"""After each product, the idle threads of NumPy's BLAS would spin against the kernels' own."""
