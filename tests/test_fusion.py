@@ -9,7 +9,8 @@ from insearch import InputError
 from insearch.channels import greatest, matching, regions
 from insearch.channels.base import Evidence, Findings
 from insearch.channels.marks import Marks
-from insearch.search import fusion, reranking
+from insearch.search import calibration, fusion, reranking
+from insearch.search.confidence import is_sure
 from insearch.search.fusion import FusionOptions, fuse
 
 PLAIN = FusionOptions(graph=0, neighbours=0)
@@ -153,3 +154,18 @@ def test_the_greatest_values_are_found_exactly(count, kind):
     rows = greatest.greatest(values, count)
     assert len(set(rows)) == len(rows)
     np.testing.assert_array_equal(values[rows], np.sort(values[values > 0])[::-1][:count])
+
+
+@pytest.mark.parametrize(
+    ("strengths", "verified", "similarity", "alone", "wanted"),
+    [
+        ([0.5, 0.3, 0.2], [1, 1, 1], [0.1, 0.2, 0.1], True, [1, 1, 0]),
+        ([0.5, 0.3, 0.2], [1, 1, 1], [0.1, 0.2, 0.1], False, [1, 1, 1]),
+        ([0.09, 0.01, 0.01], [0, 0, 0], [0.09, 0.01, 0.01], True, [0, 0, 0]),
+        ([0.13, 0.12, 0.05], [0, 0, 1], [0.13, 0.12, 0.03], True, [1, 0, 0]),
+    ],
+)
+def test_a_place_alone_must_be_in_view_or_the_nearest(strengths, verified, similarity, alone, wanted):
+    judged = fusion.Judged(calibration.SLOPE * np.log(strengths), np.zeros(3), np.zeros(3))
+    sure = {"words": np.array(verified, bool), "scene": np.zeros(3, bool)}
+    assert is_sure("place", judged, np.arange(3), sure, np.array(similarity), alone).tolist() == wanted
