@@ -12,6 +12,7 @@ from insearch.channels.dense import DenseWriter
 from insearch.channels.face_examples import ExampleOptions, ExampleReader
 from insearch.channels.face_gallery import Gallery
 from insearch.channels.face_matching import MatchingOptions, match
+from insearch.channels.opened import PerCommit
 from insearch.media.picture import Picture
 from insearch.models.face_alignment import align
 from insearch.models.face_detection import Faces
@@ -55,7 +56,7 @@ class FacesChannel(Channel):
         self._options, self._runtime = options, runtime
         self._loading = threading.Lock()
         self._loaded: FaceModels | None = None
-        self._opened: tuple[str, Gallery] | None = None
+        self._gallery = PerCommit(lambda shelf: Gallery(shelf, runtime.device))
 
     def load(self) -> dict[str, str]:
         return self._models().identities
@@ -123,9 +124,3 @@ class FacesChannel(Channel):
     def _find(self, pictures: Sequence[Picture]) -> list[Faces]:
         pixels = [picture.pixels for picture in pictures]
         return find_faces_in_each(self._models().detector, pixels, self._options.min_side)
-
-    def _gallery(self, shelf: Shelf, commit: str) -> Gallery:
-        opened = self._opened
-        if opened is None or opened[0] != commit:
-            self._opened = opened = (commit, Gallery(shelf, self._runtime.device))
-        return opened[1]

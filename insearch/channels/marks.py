@@ -1,6 +1,6 @@
 """Shots as single numbers, and a user's marks on them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,18 @@ from insearch.store.shelf import FILE, SHOT
 MOST_EXPANDED = 10
 
 
-def shot_keys(documents: np.ndarray) -> np.ndarray:
+def shot_key(file: Any, number: Any) -> Any:
     """The file's id in the high half and the shot's number in the low, so neighbouring shots differ by one."""
-    return documents[:, FILE] << 32 | documents[:, SHOT]
+    return file << 32 | number
+
+
+def file_and_number(key: Any) -> tuple[Any, Any]:
+    """The inverse of `shot_key`. Both take whole numbers or arrays of them."""
+    return key >> 32, key & 0xFFFFFFFF
+
+
+def shot_keys(documents: np.ndarray) -> np.ndarray:
+    return shot_key(documents[:, FILE], documents[:, SHOT])
 
 
 def best_rows(keys: np.ndarray, values: np.ndarray, shots: np.ndarray) -> np.ndarray:

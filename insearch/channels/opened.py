@@ -1,12 +1,12 @@
-"""Segments stay open, and on the card, from one commit's reader to the next."""
+"""What stays open between searches: a shelf's reader within a commit, and its segments from one commit to the next."""
 
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from insearch.native.arrayfile import Arrays
 from insearch.native.device import Device
-from insearch.store.shelf import Segment
+from insearch.store.shelf import Segment, Shelf
 
 T = TypeVar("T")
 
@@ -22,3 +22,17 @@ def opened(segment: Segment, device: str | Device, read: Callable[[Arrays], T]) 
     if (value := _in_use.get(key)) is None:
         value = _in_use[key] = read(segment.load())
     return value
+
+
+class PerCommit(Generic[T]):
+    """`read(shelf)`, kept for as long as the commit stays the same. Threads may share it."""
+
+    def __init__(self, read: Callable[[Shelf], T]) -> None:
+        self._read = read
+        self._last: tuple[str, T] | None = None
+
+    def __call__(self, shelf: Shelf, commit: str) -> T:
+        last = self._last
+        if last is None or last[0] != commit:
+            self._last = last = (commit, self._read(shelf))
+        return last[1]

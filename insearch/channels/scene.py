@@ -12,6 +12,7 @@ from PIL import Image
 from insearch.channels.base import Channel, Evidence, Pairs, Scope, Target
 from insearch.channels.dense import DenseWriter
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
+from insearch.channels.opened import PerCommit
 from insearch.channels.pairs import token_pairs
 from insearch.channels.regions import RegionOptions, TokenCorpus, search_regions
 from insearch.channels.token_codebook import TokenCodebook, as_bytes
@@ -60,7 +61,7 @@ class SceneChannel(Channel):
 
     def __init__(self, options: SceneOptions, runtime: Runtime) -> None:
         self._options, self._runtime = options, runtime
-        self._opened: tuple[str, TokenCorpus] | None = None
+        self._corpus = PerCommit(lambda shelf: TokenCorpus(shelf, runtime.device))
 
     @cached_property
     def _backbone(self) -> Backbone:
@@ -114,12 +115,6 @@ class SceneChannel(Channel):
 
     def pair(self, shelf: Shelf, commit: str, query: list[View], keyframes: np.ndarray) -> Pairs | None:
         return token_pairs(self._corpus(shelf, commit), self._options, query, keyframes)
-
-    def _corpus(self, shelf: Shelf, commit: str) -> TokenCorpus:
-        opened = self._opened
-        if opened is None or opened[0] != commit:
-            self._opened = opened = (commit, TokenCorpus(shelf, self._runtime.device))
-        return opened[1]
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, TokenCodebook, self._options.vocabulary, self._runtime.device)

@@ -12,6 +12,7 @@ from insearch.channels.codebook import Codebook
 from insearch.channels.corpus import Corpus
 from insearch.channels.generations import Generations, Rows, VocabularyOptions
 from insearch.channels.matching import Matcher, MatchingOptions, Sample, Views
+from insearch.channels.opened import PerCommit
 from insearch.channels.pairs import word_pairs
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
@@ -44,7 +45,7 @@ class WordsChannel(Channel):
     def __init__(self, options: WordsOptions, runtime: Runtime) -> None:
         self._options, self._device = options, runtime.device
         self._extractor = Extractor(options.features, runtime.device)
-        self._opened: tuple[str, Corpus] | None = None
+        self._corpus = PerCommit(lambda shelf: Corpus(shelf, runtime.device))
 
     def extract(self, pictures: Sequence[Picture]) -> list[Sample]:
         found = self._extractor.extract([picture.pixels for picture in pictures])
@@ -76,12 +77,6 @@ class WordsChannel(Channel):
 
     def pair(self, shelf: Shelf, commit: str, query: list[Views], keyframes: np.ndarray) -> Pairs | None:
         return word_pairs(self._corpus(shelf, commit), self._options, query[0], keyframes)
-
-    def _corpus(self, shelf: Shelf, commit: str) -> Corpus:
-        opened = self._opened
-        if opened is None or opened[0] != commit:
-            self._opened = opened = (commit, Corpus(shelf, self._device))
-        return opened[1]
 
     def _generations(self, shelf: Shelf) -> Generations:
         return Generations(shelf, Codebook, self._options.vocabulary, self._device)

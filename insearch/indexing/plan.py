@@ -156,7 +156,7 @@ class Plan:
 
     def _check_table(self, table: ShotTable) -> None:
         paths = {span.name: source.path for source in self.sources.values() for span in source.spans or ()}
-        for shot, path in self.writer.files_with_shots(list(paths)):
+        for shot, _, _, path in self.writer.shots_named(list(paths)):
             if path not in self.sources:
                 raise InputError(f"the table gives {paths[shot]} the shot {shot}, which the index has in {path}")
         if absent := [name for name in table if name not in self._listed]:

@@ -26,8 +26,9 @@ class Comparison:
 
 def keyframes_of(reader: Reader, shot: str) -> dict[int, tuple[float | None, int, int]]:
     """The time, width and height of each, by its id."""
-    if (key := reader.shot_keys([shot]).get(shot)) is None:
+    if not (found := reader.shots_named([shot])):
         raise NotFoundError(f"the index has no shot {shot}; it may have been removed")
+    key = found[-1].file, found[-1].number
     rows = reader.db.execute("SELECT id, time, width, height FROM keyframes WHERE file = ? AND shot = ?", key)
     return {row[0]: row[1:] for row in rows}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from insearch.channels.marks import NO_MARKS, Marks
+from insearch.channels.marks import NO_MARKS, Marks, shot_key
 from insearch.errors import InputError
 from insearch.search.ranking import Hit
 from insearch.store.reader import Reader
@@ -31,7 +31,7 @@ def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str]) -> Ma
         raise InputError(f"the shot {min(both)} is marked both right and wrong")
     if not (marked := [*right, *wrong]):
         return NO_MARKS
-    known = {id: file << 32 | number for id, (file, number) in reader.shot_keys(marked).items()}
+    known = {shot.id: shot_key(shot.file, shot.number) for shot in reader.shots_named(marked)}
     if unknown := [id for id in marked if id not in known]:
         log.warning("%d of the marked shots aren't in the index, such as %s", len(unknown), unknown[0])
     return Marks(*(np.unique(np.array([known[id] for id in ids if id in known], np.int64)) for ids in (right, wrong)))

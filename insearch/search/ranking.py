@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from insearch.channels.base import KINDS, Evidence, Findings
+from insearch.channels.marks import file_and_number
 from insearch.search.confidence import is_sure
 from insearch.search.fusion import Fused, Part
 from insearch.store.reader import Reader
@@ -64,7 +65,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     deciding = {part: one for part, one in told.items() if part[0] in KINDS} or told
     documents, boxes, times = _locate(deciding, len(chosen))
     for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
-        file, shot = divmod(int(fused.shots[chosen[unseen]]), 1 << 32)
+        file, shot = file_and_number(int(fused.shots[chosen[unseen]]))
         documents[unseen] = reader.first_keyframe(file, shot), file, shot
     sure = _confident(told, fused, chosen)
     records = reader.shots(documents)

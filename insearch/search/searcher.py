@@ -7,7 +7,7 @@ import numpy as np
 
 from insearch.channels.base import Channel, Evidence, Scope
 from insearch.channels.faces import FacesChannel
-from insearch.channels.marks import Marks
+from insearch.channels.marks import Marks, file_and_number
 from insearch.channels.people import figures
 from insearch.channels.speech import Speech
 from insearch.errors import InputError
@@ -39,7 +39,7 @@ class Searcher:
             answers[key, "speech"] = self.speech.search(self.reader, phrases, scope.files, any_of=key == "keywords")
         right, wrong = scope.marks
         if scope.files is not None:
-            right = right[np.isin(right >> 32, scope.files)]
+            right = right[np.isin(file_and_number(right)[0], scope.files)]
         return best_hits(self.reader, answers, fuse(answers, self.options, top, Marks(right, wrong)), top)
 
     def _scope_of(self, kind: str, query: Query, scope: Scope) -> Scope:

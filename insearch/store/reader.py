@@ -31,6 +31,13 @@ class FileRecord(NamedTuple):
     shot_table: str | None
 
 
+class NamedShot(NamedTuple):
+    id: str
+    file: int
+    number: int
+    path: str
+
+
 class ShotRecord(NamedTuple):
     """A shot, and one of its keyframes."""
 
@@ -92,23 +99,14 @@ class Reader:
         query = f"SELECT path, id, name, size, mtime_ns, shot_table FROM files WHERE state = 'live' AND {condition}"
         return {os.fsdecode(row[0]): FileRecord(*row[1:]) for row in self.db.execute(query, values)}
 
-    def files_with_shots(self, names: Sequence[str]) -> list[tuple[str, str]]:
-        """Those of the shot ids that are in use, each with its file's path."""
+    def shots_named(self, ids: Sequence[str]) -> list[NamedShot]:
+        """Those of the shot ids that are in use."""
         rows = self.db.execute(
-            """SELECT s.name, f.path FROM shots s JOIN files f ON f.id = s.file
+            """SELECT s.name, s.file, s.number, f.path FROM shots s JOIN files f ON f.id = s.file
                WHERE f.state = 'live' AND s.name IN (SELECT value FROM json_each(?))""",
-            (json.dumps(names),),
+            (json.dumps(ids),),
         )
-        return [(name, os.fsdecode(path)) for name, path in rows]
-
-    def shot_keys(self, names: Sequence[str]) -> dict[str, tuple[int, int]]:
-        """The file's id and the shot's number, for those of the shot ids that are in use."""
-        rows = self.db.execute(
-            """SELECT s.name, s.file, s.number FROM shots s JOIN files f ON f.id = s.file
-               WHERE f.state = 'live' AND s.name IN (SELECT value FROM json_each(?))""",
-            (json.dumps(names),),
-        )
-        return {name: (file, number) for name, file, number in rows}
+        return [NamedShot(id, file, number, os.fsdecode(path)) for id, file, number, path in rows]
 
     def files_named(self, path: str | os.PathLike[str]) -> list[int]:
         """The indexed files whose name is the relative `path` or lies under it."""
