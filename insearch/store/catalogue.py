@@ -18,7 +18,7 @@ from insearch.native.arrayfile import UnreadableError
 from insearch.store import removed, transcripts
 from insearch.store.pages import PAGE, connect, locked
 
-FORMAT = 3
+FORMAT = 4
 CATALOGUE = "insearch.sqlite"
 SEGMENTS = "segments"
 ASK_CHECK = "run insearch check --index DIR"
@@ -98,6 +98,7 @@ _ADDITIONS = {
         "DROP TABLE removed",
         *removed.SCHEMA,
     ),
+    4: (),
 }
 """What each format adds to the one before. `_SCHEMA` is format 1."""
 
