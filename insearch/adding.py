@@ -11,7 +11,7 @@ from insearch.cluster import Cluster
 from insearch.concepts.library import Concepts
 from insearch.errors import InputError
 from insearch.indexing.batches import Pace
-from insearch.indexing.crew import Crew, LocalCrew
+from insearch.indexing.executor import Executor, LocalExecutor
 from insearch.indexing.indexer import Indexer, Report
 from insearch.indexing.pipeline import Pipeline
 from insearch.indexing.plan import Media, Plan, read_table
@@ -50,8 +50,8 @@ def add(folder: Path, roster: Roster, concepts: Concepts, request: Request, prog
         plan.add_all(request.media)
         if request.retrain:
             _retrain(plan, shift)
-        with _crew(plan, roster, shift, request, progress) as crew:
-            report = Indexer(writer, crew, shift.running, shift.lacking, progress).run(plan)
+        with _executor(plan, roster, shift, request, progress) as executor:
+            report = Indexer(writer, executor, shift.running, shift.lacking, progress).run(plan)
         if speech is not None:
             paths = [*plan.sources, *writer.videos_among(plan.unchanged.values())]
             said = speech.update(writer, paths, transcribe=request.transcribe, progress=progress, only_under=folders)
@@ -72,14 +72,14 @@ def _retrain(plan: Plan, shift: Shift) -> None:
         plan.add_again(again)
 
 
-def _crew(
+def _executor(
     plan: Plan, roster: Roster, shift: Shift, request: Request, progress: Progress
-) -> contextlib.AbstractContextManager[Crew]:
+) -> contextlib.AbstractContextManager[Executor]:
     if request.cluster is None:
         media = roster.sections["media"]
         pipeline = Pipeline(media, Pace.of(request.device, media.max_side))
-        return contextlib.nullcontext(LocalCrew(plan.writer, pipeline, progress))
-    from insearch.cluster.crew import hired
+        return contextlib.nullcontext(LocalExecutor(plan.writer, pipeline, progress))
+    from insearch.cluster.executor import hired
     from insearch.cluster.worker import Brief
 
     if decoded := next((source.path for source in plan.sources.values() if source.decoded), None):

@@ -26,7 +26,7 @@ from insearch.cluster.link import Node
 from insearch.cluster.pool import seats
 from insearch.drawing import emblem
 from insearch.media.video import Video
-from insearch.store.annex import Annex, Borrower
+from insearch.store.staging import StagedWriter, StagingArea
 from insearch.store.writer import writing
 
 EMBLEM = np.asarray(emblem(0))
@@ -57,7 +57,7 @@ def link(monkeypatch, use_threads):
     monkeypatch.setattr("insearch.cluster.link.Link", lambda *_: stand_in)
     monkeypatch.setattr("insearch.cluster.has_ray", lambda: True)
     monkeypatch.setattr("faulthandler.enable", lambda _: None)
-    monkeypatch.setattr("insearch.cluster.crew.PART_SECONDS", (12, 12))
+    monkeypatch.setattr("insearch.cluster.executor.PART_SECONDS", (12, 12))
     monkeypatch.setattr("insearch.cluster.dispatch.LEAST_COMMIT_SECONDS", 0)
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 3)
     return stand_in
@@ -224,16 +224,16 @@ def test_a_channel_with_the_defaults_has_workers_take_turns(alone, link, tmp_pat
 def test_a_borrower_changes_nothing_until_it_is_adopted(alone, tmp_path):
     folder = shutil.copytree(alone.index.folder, tmp_path / "index")
     with writing(folder) as writer:
-        annex = Annex(writer)
-        loan, late = annex.lend(["words"]), annex.lend(["words"])
-        zombie = Borrower(loan)
+        staging = StagingArea(writer)
+        lease, late = staging.lend(["words"]), staging.lend(["words"])
+        zombie = StagedWriter(lease)
         shelf = zombie.shelf("words")
         shelf.drop(shelf.segments("postings"))
         own = shelf.add("postings", {"documents": np.zeros((1, 3))})
         writer.commit()
         assert own.path.exists()
-        annex.close()
-        for act in (lambda: shelf.add("postings", {}), lambda: Borrower(late)):
+        staging.close()
+        for act in (lambda: shelf.add("postings", {}), lambda: StagedWriter(late)):
             with pytest.raises(StoreError, match="can't write"):
                 act()
         zombie.close()

@@ -66,7 +66,7 @@ def until(condition):
 
 
 def test_the_work_of_a_killed_node_is_done_again(alone, cluster, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("insearch.cluster.crew.PART_SECONDS", (12, 12))
+    monkeypatch.setattr("insearch.cluster.executor.PART_SECONDS", (12, 12))
     monkeypatch.setattr("insearch.cluster.pool.STRAGGLER_SECONDS", 120)
     cluster.add(1, 0)
     kills = [cluster.kill_newest_node]

@@ -14,15 +14,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from insearch.cluster.group import WorkerGroup
 from insearch.cluster.jobs import Job, Ticket
 from insearch.cluster.link import Actor, Lost, result
 from insearch.cluster.tasks import Backlog, File, Task
-from insearch.cluster.team import Team
 from insearch.cluster.worker import Capacity, Unseen, is_as_listed
 from insearch.errors import ClusterError
-from insearch.indexing.crew import COMMIT_SECONDS, Channels, Clerk, Place
+from insearch.indexing.executor import COMMIT_SECONDS, CatalogueWriter, Channels, Place
 from insearch.indexing.pipeline import Advanced, Ended, Extracted, Opened
-from insearch.store.annex import Loan
+from insearch.store.staging import Lease
 
 LEAST_COMMIT_SECONDS = 2
 COMMIT_SHARE = 0.1
@@ -35,12 +35,12 @@ Entries = list[tuple[Task, Any]]
 
 class _Storing(NamedTuple):
     future: Future[bytes]
-    loan: Loan
+    lease: Lease
     entries: Entries
 
 
 @dataclass(eq=False)
-class _Hand:
+class WorkerState:
     """A worker, as the driver sees it."""
 
     actor: Actor
@@ -66,11 +66,13 @@ class _Hand:
 class Dispatch:
     """`files` has each file's jobs in their order."""
 
-    def __init__(self, team: Team, files: Iterable[Sequence[Job]], channels: Channels, clerk: Clerk) -> None:
-        self._team, self._channels, self._clerk = team, channels, clerk
-        self._backlog, self._hands, self._tickets = Backlog(), dict[Actor, _Hand](), itertools.count()
-        self._open = {File(jobs, self._backlog, PARTS_AHEAD * team.size()) for jobs in files}
-        self._videos = math.ceil(len(self._backlog.heavy) / team.size())
+    def __init__(
+        self, group: WorkerGroup, files: Iterable[Sequence[Job]], channels: Channels, catalogue: CatalogueWriter
+    ) -> None:
+        self._group, self._channels, self._catalogue = group, channels, catalogue
+        self._backlog, self._workers, self._tickets = Backlog(), dict[Actor, WorkerState](), itertools.count()
+        self._open = {File(jobs, self._backlog, PARTS_AHEAD * group.size()) for jobs in files}
+        self._videos = math.ceil(len(self._backlog.heavy) / group.size())
         self._commit_at, self._changed = 0.0, False
         self._condemned: list[Task] = []
 
@@ -80,11 +82,11 @@ class Dispatch:
         self._await_calls()  # or the quickest would be dealt all of a few jobs
         while self._open:
             self._enlist()
-            hands = list(self._hands.values())
-            calls = [hand.call for hand in hands if hand.call]
-            self._team.pool.wait([*calls, *(hand.storing.future for hand in hands if hand.storing)])
-            for hand in hands:
-                self._hear(hand)
+            workers = list(self._workers.values())
+            calls = [worker.call for worker in workers if worker.call]
+            self._group.pool.wait([*calls, *(worker.storing.future for worker in workers if worker.storing)])
+            for worker in workers:
+                self._hear(worker)
             self._instruct()
             if self._changed and time.monotonic() > self._commit_at:
                 self._commit()
@@ -93,37 +95,37 @@ class Dispatch:
         self._await_calls()  # so that the next round finds the workers idle
 
     def _enlist(self) -> None:
-        for actor in self._team.pool.ready.values():
-            if actor not in self._hands:
-                self._hands[actor] = _Hand(actor, actor.call("begin", list(self._channels), self._videos))
+        for actor in self._group.pool.ready.values():
+            if actor not in self._workers:
+                self._workers[actor] = WorkerState(actor, actor.call("begin", list(self._channels), self._videos))
 
     def _await_calls(self) -> None:
-        concurrent.futures.wait([hand.call for hand in self._hands.values() if hand.call])
+        concurrent.futures.wait([worker.call for worker in self._workers.values() if worker.call])
 
     def _commit(self) -> None:
         began = time.monotonic()
-        self._clerk.commit()
+        self._catalogue.commit()
         self._commit_at = began + max(LEAST_COMMIT_SECONDS, (time.monotonic() - began) / COMMIT_SHARE)
         self._changed = False
 
-    def _hear(self, hand: _Hand) -> None:
+    def _hear(self, worker: WorkerState) -> None:
         try:
-            if hand.storing and hand.storing.future.done():
-                self._team.adopt(hand.actor, hand.storing.loan, result(hand.storing.future))
-                entries, hand.storing = hand.storing.entries, None
+            if worker.storing and worker.storing.future.done():
+                self._group.adopt(worker.actor, worker.storing.lease, result(worker.storing.future))
+                entries, worker.storing = worker.storing.entries, None
                 self._enter(entries)
-            if hand.call and hand.call.done():
-                answer, hand.call = result(hand.call), None
-                if hand.capacity is None:
-                    hand.capacity = answer
+            if worker.call and worker.call.done():
+                answer, worker.call = result(worker.call), None
+                if worker.capacity is None:
+                    worker.capacity = answer
                 else:
                     for ticket, event in answer:
-                        self._receive(hand, ticket, event)
+                        self._receive(worker, ticket, event)
         except Lost:
-            self._lose(hand)
+            self._lose(worker)
 
-    def _receive(self, hand: _Hand, ticket: int, event: Any) -> None:
-        task = hand.reading.pop(ticket) if isinstance(event, Ended) else hand.reading[ticket]
+    def _receive(self, worker: WorkerState, ticket: int, event: Any) -> None:
+        task = worker.reading.pop(ticket) if isinstance(event, Ended) else worker.reading[ticket]
         source = task.job.source
         if isinstance(event, Unseen):
             if is_as_listed(source):
@@ -134,77 +136,80 @@ class Dispatch:
         elif task.void or (isinstance(event, Advanced) and task.job.part):
             pass
         elif isinstance(event, Opened | Advanced):
-            self._clerk.watch(source, event)
+            self._catalogue.watch(source, event)
         else:
             task.receive(event)
 
     def _enter(self, entries: Entries) -> None:
         for task, event in entries:
-            task.file.enter(task, event, self._clerk)
+            task.file.enter(task, event, self._catalogue)
             if not task.file.tasks:
                 self._open.remove(task.file)
         self._changed = True
-        self._team.got_further()
+        self._group.got_further()
 
-    def _lose(self, hand: _Hand) -> None:
-        del self._hands[hand.actor]
-        crashed = self._team.dismiss(hand.actor, hand.storing.loan if hand.storing else None)
-        for task in reversed(hand.tasks.values()):
+    def _lose(self, worker: WorkerState) -> None:
+        del self._workers[worker.actor]
+        crashed = self._group.dismiss(worker.actor, worker.storing.lease if worker.storing else None)
+        for task in reversed(worker.tasks.values()):
             if task.void:
                 continue
-            if (reason := task.lose(crashed, alone=len(hand.reading) == 1)) is None:
+            if (reason := task.lose(crashed, alone=len(worker.reading) == 1)) is None:
                 self._backlog.put(task)
             else:  # in its turn, since an earlier part may be on its way into the index
                 task.receive(Ended(reason))
                 self._condemned.append(task)
-                self._team.got_further()
+                self._group.got_further()
 
     def _instruct(self) -> None:
         for task in [task for task in self._condemned if task.void or task.file.is_due(task)]:
             self._condemned.remove(task)
             self._enter([] if task.void else [(task, task.events.pop())])
-        hands = [hand for hand in self._hands.values() if hand.capacity]
-        free = [hand for hand in hands if self._store(hand) and hand.call is None]
-        self._deal(free, len(hands))
-        for hand in free:
-            void = [ticket for ticket, task in hand.tasks.items() if task.void]
-            if hand.reading or void:
-                hand.call = hand.actor.call("exchange", hand.dealt, void)
-                hand.dealt, hand.tasks = [], {ticket: task for ticket, task in hand.tasks.items() if not task.void}
+        workers = [worker for worker in self._workers.values() if worker.capacity]
+        free = [worker for worker in workers if self._store(worker) and worker.call is None]
+        self._deal(free, len(workers))
+        for worker in free:
+            void = [ticket for ticket, task in worker.tasks.items() if task.void]
+            if worker.reading or void:
+                worker.call = worker.actor.call("exchange", worker.dealt, void)
+                worker.dealt, worker.tasks = (
+                    [],
+                    {ticket: task for ticket, task in worker.tasks.items() if not task.void},
+                )
 
-    def _deal(self, hands: Sequence[_Hand], workers: int) -> None:
+    def _deal(self, workers: Sequence[WorkerState], count: int) -> None:
         """One to each in turn, so that a few jobs are spread."""
-        backlog, most_light = self._backlog, math.ceil(len(self._backlog.light) / max(workers, 1))
+        backlog, most_light = self._backlog, math.ceil(len(self._backlog.light) / max(count, 1))
         for line in (backlog.suspect, backlog.heavy, backlog.light):
-            takers = sorted(hands, key=lambda hand: len(hand.reading))
+            takers = sorted(workers, key=lambda worker: len(worker.reading))
             while line and takers:
                 if line is backlog.suspect:
-                    takers = [hand for hand in takers if not hand.reading]
+                    takers = [worker for worker in takers if not worker.reading]
                 else:
-                    takers = [hand for hand in takers if hand.has_room(line is backlog.heavy, most_light)]
-                for hand in takers[: len(line)]:
+                    takers = [worker for worker in takers if worker.has_room(line is backlog.heavy, most_light)]
+                for worker in takers[: len(line)]:
                     if not (task := line.popleft()).void:
-                        hand.dealt.append(Ticket(ticket := next(self._tickets), task.job, task.done))
-                        hand.tasks[ticket] = hand.reading[ticket] = task
+                        worker.dealt.append(Ticket(ticket := next(self._tickets), task.job, task.done))
+                        worker.tasks[ticket] = worker.reading[ticket] = task
 
-    def _store(self, hand: _Hand) -> bool:
+    def _store(self, worker: WorkerState) -> bool:
         """Have it store what is due. Returns whether it has room for more features."""
-        assert hand.capacity is not None
-        full = hand.capacity.commit_keyframes
-        due = {ticket: task for ticket, task in hand.tasks.items() if task.file.is_due(task)}
+        assert worker.capacity is not None
+        full = worker.capacity.commit_keyframes
+        due = {ticket: task for ticket, task in worker.tasks.items() if task.file.is_due(task)}
         held = sum(task.keyframes for task in due.values())
         awaited = any(task.ended and task.job.part for task in due.values())
-        idle = not (hand.reading or self._backlog.suspect or self._backlog.heavy or self._backlog.light)
-        ripe = not self._channels or held >= full or awaited or idle or time.monotonic() > hand.store_at
-        if due and ripe and hand.storing is None and not (held and self._must_wait()):
-            self._send(hand, due, full)
+        idle = not (worker.reading or self._backlog.suspect or self._backlog.heavy or self._backlog.light)
+        ripe = not self._channels or held >= full or awaited or idle or time.monotonic() > worker.store_at
+        if due and ripe and worker.storing is None and not (held and self._must_wait()):
+            self._send(worker, due, full)
             held = max(held - full, 0)
         return held < full
 
     def _must_wait(self) -> bool:
-        return any(hand.storing for hand in self._hands.values()) and self._team.takes_turns(self._channels)
+        return any(worker.storing for worker in self._workers.values()) and self._group.takes_turns(self._channels)
 
-    def _send(self, hand: _Hand, due: dict[int, Task], most: int) -> None:
+    def _send(self, worker: WorkerState, due: dict[int, Task], most: int) -> None:
         entries: Entries = []
         keyframes: list[tuple[int, Sequence[Place]]] = []
         for ticket, task in due.items():
@@ -212,11 +217,11 @@ class Dispatch:
                 entries.append((task, event := task.file.renumbered(task.events.popleft())))
                 if isinstance(event, Extracted):
                     task.keyframes -= 1
-                    keyframes.append((ticket, self._clerk.places(task.job.source, event)))
-        hand.store_at = time.monotonic() + COMMIT_SECONDS
+                    keyframes.append((ticket, self._catalogue.places(task.job.source, event)))
+        worker.store_at = time.monotonic() + COMMIT_SECONDS
         if keyframes:
-            new = self._clerk.adds_keyframes
-            loan = self._team.lend(hand.actor, self._channels, len(keyframes) * new)
-            hand.storing = _Storing(hand.actor.call("store", loan, keyframes, new), loan, entries)
+            new = self._catalogue.adds_keyframes
+            lease = self._group.lend(worker.actor, self._channels, len(keyframes) * new)
+            worker.storing = _Storing(worker.actor.call("store", lease, keyframes, new), lease, entries)
         else:
             self._enter(entries)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from insearch.cluster.jobs import Job
-from insearch.indexing.crew import Clerk
+from insearch.indexing.executor import CatalogueWriter
 from insearch.indexing.pipeline import Advanced, Ended, Extracted
 from insearch.media.parts import Mark, Part, Seam
 from insearch.media.stream import Shot
@@ -107,23 +107,23 @@ class File:
             return dataclasses.replace(event, number=event.number + self._shots_before)
         return event
 
-    def enter(self, task: Task, event: Any, clerk: Clerk) -> None:
+    def enter(self, task: Task, event: Any, catalogue: CatalogueWriter) -> None:
         """The next event of the first task, renumbered."""
         task.done, task.kills = task.done + 1, 0
         self._shots += isinstance(event, Shot)
         if isinstance(event, Seam):
             self._seam = event.mark
         elif not isinstance(event, Ended):
-            clerk.note(self.source, event)
+            catalogue.note(self.source, event)
         elif event.failure is None and self._seam is not None:
             self._pass_on(self._seam)
-            clerk.watch(self.source, Advanced(1 - (len(self.tasks) + len(self._later)) / self._count))
+            catalogue.watch(self.source, Advanced(1 - (len(self.tasks) + len(self._later)) / self._count))
         else:
-            self.end(event, clerk)
+            self.end(event, catalogue)
 
-    def end(self, event: Ended, clerk: Clerk) -> None:
+    def end(self, event: Ended, catalogue: CatalogueWriter) -> None:
         self._drop_tasks()
-        clerk.note(self.source, event)
+        catalogue.note(self.source, event)
 
     def _pass_on(self, seam: Mark) -> None:
         """To the part in which the next take begins."""

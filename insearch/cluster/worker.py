@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 from insearch.cluster.jobs import Events, Ticket
 from insearch.errors import ClusterError, MediaError
 from insearch.indexing.batches import Pace
-from insearch.indexing.crew import Place, store
+from insearch.indexing.executor import Place, store
 from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Ended, Extracted, Pipeline, Round, most_videos
 from insearch.indexing.plan import Source
 from insearch.native.device import set_threads
 from insearch.presets import Configuration
 from insearch.roster import Models, Roster
-from insearch.store.annex import Borrower, Changes, Loan
+from insearch.store.staging import Changes, Lease, StagedWriter
 
 REPORT_SECONDS = 0.5
 PHOTOS_AHEAD = 8
@@ -134,23 +134,23 @@ class Worker:
                         break
         return events
 
-    def store(self, loan: Loan, keyframes: Sequence[tuple[int, Sequence[Place]]], new: bool) -> Changes:
+    def store(self, lease: Lease, keyframes: Sequence[tuple[int, Sequence[Place]]], new: bool) -> Changes:
         """Each of `keyframes` is a ticket, and the places of the oldest keyframe that is held for it."""
         batch = []
         for number, places in keyframes:
             keyframe = self._features[number].popleft()
             batch += [(place, keyframe) for place in places]
-        with self._pipeline.stopwatch.stage("storing"), contextlib.closing(Borrower(loan)) as writer:
+        with self._pipeline.stopwatch.stage("storing"), contextlib.closing(StagedWriter(lease)) as writer:
             store(writer, self._channels, batch, new)
             return writer.changes()
 
-    def train(self, loan: Loan, name: str, last: bool, sample: int | None) -> Changes:
+    def train(self, lease: Lease, name: str, last: bool, sample: int | None) -> Changes:
         """Settle a channel, or freeze it with a `sample`."""
         self._end()
         channel, self._progress = self._roster.visual[name], None
         with (
             self._pipeline.stopwatch.stage("training", time.process_time),
-            contextlib.closing(Borrower(loan)) as writer,
+            contextlib.closing(StagedWriter(lease)) as writer,
         ):
             if sample is None:
                 channel.settle(writer.shelf(name), self._note_progress, last=last)

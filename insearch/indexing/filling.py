@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 
 from insearch.errors import Problem
-from insearch.indexing.crew import Channels, Clerk, Crew, Place
+from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.pipeline import Ended, Event, Extracted
 from insearch.indexing.plan import Plan, Source
 from insearch.progress import Progress
@@ -12,12 +12,12 @@ from insearch.store.shelf import KEYFRAME
 from insearch.store.writer import Writer
 
 
-class Filler(Clerk):
+class Filler(CatalogueWriter):
     """One run over the unchanged files of a plan. Commits note how far each file has come, so a killed run resumes."""
 
-    def __init__(self, writer: Writer, crew: Crew, channels: Channels, progress: Progress) -> None:
+    def __init__(self, writer: Writer, executor: Executor, channels: Channels, progress: Progress) -> None:
         super().__init__(writer)
-        self._crew, self._channels, self._progress = crew, channels, progress
+        self._executor, self._channels, self._progress = executor, channels, progress
         self._files: Mapping[str, int] = {}
         self._names: Sequence[str] = ()
         self._waiting: dict[str, dict[int, list[Place]]] = {}
@@ -42,15 +42,15 @@ class Filler(Clerk):
 
     def _fill(self, sources: Sequence[Source], done: int) -> None:
         channels, self._fraction = {name: self._channels[name] for name in self._names}, 0
-        self._crew.prepare(sources, channels)
-        for some in self._crew.rounds(sources):
+        self._executor.prepare(sources, channels)
+        for some in self._executor.rounds(sources):
             self._waiting = {one.path: self._writer.keyframes_after(self._files[one.path], done) for one in some}
             self._step = len(some) / len(sources) / max(sum(map(len, self._waiting.values())), 1)
             wanted = [
                 Source(one.path, one.name, one.size, keyframes=frozenset(self._waiting[one.path])) for one in some
             ]
-            self._crew.read(wanted, channels, self)
-            self._crew.settle(channels, last=False)
+            self._executor.read(wanted, channels, self)
+            self._executor.settle(channels, last=False)
 
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
         self._fraction = min(self._fraction + self._step, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from insearch.errors import Problem
-from insearch.indexing.crew import Channels, Clerk, Crew, Place
+from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.filling import Filler
 from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, Opened
@@ -55,16 +55,16 @@ class _OpenFile:
     warnings: list[str] = field(default_factory=list)
 
 
-class Indexer(Clerk):
+class Indexer(CatalogueWriter):
     """One run over a plan. `lacking` names the index's other channels, which sit this run out."""
 
     adds_keyframes = True
 
     def __init__(
-        self, writer: Writer, crew: Crew, channels: Channels, lacking: Sequence[str], progress: Progress
+        self, writer: Writer, executor: Executor, channels: Channels, lacking: Sequence[str], progress: Progress
     ) -> None:
         super().__init__(writer)
-        self._crew, self._channels, self._progress = crew, channels, progress
+        self._executor, self._channels, self._progress = executor, channels, progress
         self._lacking, self._report = lacking, Report(channels=list(channels))
         self._open: dict[str, _OpenFile] = {}
         self._done = self._total = 0.0
@@ -78,19 +78,19 @@ class Indexer(Clerk):
         for problem in plan.skipped:
             self._note("skipped", problem)
         self._total = sum(map(_work, plan.sources.values()))
-        self._crew.prepare(plan.sources.values(), self._channels)
-        for number, sources in enumerate(self._crew.rounds(plan.sources.values())):
+        self._executor.prepare(plan.sources.values(), self._channels)
+        for number, sources in enumerate(self._executor.rounds(plan.sources.values())):
             if number:
-                self._crew.settle(self._channels, last=False)
-            self._crew.read(sources, self._channels, self)
+                self._executor.settle(self._channels, last=False)
+            self._executor.read(sources, self._channels, self)
         if self._report.files:
             self._writer.drop_unused_thumbnails()
-        filler = Filler(self._writer, self._crew, self._channels, self._progress)
+        filler = Filler(self._writer, self._executor, self._channels, self._progress)
         filler.run(plan)
         self._report.filled = len(filler.filled)
         self._report.warnings += filler.problems
-        self._crew.settle(self._channels, last=True)
-        self._report.stages = self._crew.stages()
+        self._executor.settle(self._channels, last=True)
+        self._report.stages = self._executor.stages()
         self._report.skipped.sort()
         self._report.warnings.sort()
         return self._report

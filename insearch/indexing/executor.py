@@ -1,7 +1,7 @@
-"""Who reads the files and writes the segments, and who enters them in the catalogue.
+"""The two halves of an indexing run, which can be combined freely.
 
-A `Crew` does the heavy work: this process's threads, or a cluster's workers. A `Clerk` says where each keyframe belongs
-and keeps the books. Each kind of crew serves each kind of clerk.
+An `Executor` does the heavy work of reading files and writing segments, on this process's threads or on a cluster's
+workers. A `CatalogueWriter` says which documents each keyframe belongs to, and records the results in the catalogue.
 """
 
 import abc
@@ -25,7 +25,7 @@ Place = tuple[int, int, int]
 Channels = Mapping[str, Channel]
 
 
-class Clerk(abc.ABC):
+class CatalogueWriter(abc.ABC):
     adds_keyframes: ClassVar[bool] = False
     """The keyframes are new to the catalogue, which gives them their ids."""
 
@@ -47,7 +47,7 @@ class Clerk(abc.ABC):
         self._writer.commit()
 
 
-class Crew(abc.ABC):
+class Executor(abc.ABC):
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:  # noqa: B027
         """Told of all the files that the channels are about to get."""
 
@@ -56,7 +56,7 @@ class Crew(abc.ABC):
         """The files in the groups between which the channels settle."""
 
     @abc.abstractmethod
-    def read(self, sources: Sequence[Source], channels: Channels, clerk: Clerk) -> None:
+    def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
         """Extract, store and commit."""
 
     @abc.abstractmethod
@@ -68,23 +68,23 @@ class Crew(abc.ABC):
         """The CPU seconds so far."""
 
 
-class LocalCrew(Crew):
+class LocalExecutor(Executor):
     def __init__(self, writer: Writer, pipeline: Pipeline, progress: Progress) -> None:
         self._writer, self._pipeline, self._progress = writer, pipeline, progress
 
     def rounds(self, sources: Iterable[Source]) -> Iterable[Sequence[Source]]:
         return rounds(sources)
 
-    def read(self, sources: Sequence[Source], channels: Channels, clerk: Clerk) -> None:
+    def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
         batch: list[tuple[Place, Extracted]] = []
         unnoted: list[tuple[Source, Event]] = []
 
         def commit() -> float:
             with self._pipeline.stopwatch.stage("storing"):
-                store(self._writer, channels, batch, clerk.adds_keyframes)
+                store(self._writer, channels, batch, catalogue.adds_keyframes)
                 for source, event in unnoted:
-                    clerk.note(source, event)
-                clerk.commit()
+                    catalogue.note(source, event)
+                catalogue.commit()
             batch.clear()
             unnoted.clear()
             return time.monotonic() + COMMIT_SECONDS
@@ -92,10 +92,10 @@ class LocalCrew(Crew):
         due = time.monotonic() + COMMIT_SECONDS
         with contextlib.closing(self._pipeline.extract(sources, channels)) as events:
             for source, event in events:
-                clerk.watch(source, event)
+                catalogue.watch(source, event)
                 unnoted.append((source, event))
                 if isinstance(event, Extracted):
-                    batch += [(place, event) for place in clerk.places(source, event)]
+                    batch += [(place, event) for place in catalogue.places(source, event)]
                 if len(batch) >= self._pipeline.commit_keyframes or time.monotonic() > due:
                     due = commit()
         commit()

@@ -18,12 +18,12 @@ from insearch.store.lock import writing_in
 from insearch.store.writer import INCOMING, Writer
 
 SEGMENT_IDS = 1 << 20
-"""For each loan."""
+"""For each lease."""
 
 Rows = list[tuple[Any, ...]]
 
 
-class Loan(NamedTuple):
+class Lease(NamedTuple):
     folder: Path
     schema: Sequence[str]
     rows: dict[str, Rows]
@@ -39,7 +39,7 @@ class Changes(NamedTuple):
     """Of the lent segments that are still there."""
 
 
-class Annex:
+class StagingArea:
     """The writer's side. Closing it discards what hasn't been adopted."""
 
     def __init__(self, writer: Writer) -> None:
@@ -54,7 +54,7 @@ class Annex:
     def close(self) -> None:
         shutil.rmtree(self.folder.parent, ignore_errors=True)
 
-    def lend(self, shelves: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Loan:
+    def lend(self, shelves: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Lease:
         """Whole `shelves`, the `segments` with these ids, and ids for so many new `keyframes`.
 
         Only with a whole shelf does the borrower learn which files are hidden.
@@ -65,42 +65,42 @@ class Annex:
         rows = {"segments": db.execute(f"SELECT * FROM segments WHERE {wanted}", list(shelves)).fetchall()}
         rows["files"] = db.execute("SELECT * FROM files WHERE state != 'live'").fetchall() if shelves else []
         after = {"segments": _reserve(db, "segments", SEGMENT_IDS), "keyframes": _reserve(db, "keyframes", keyframes)}
-        return Loan(self.folder / str(next(self._numbers)), self._schema, rows, after)
+        return Lease(self.folder / str(next(self._numbers)), self._schema, rows, after)
 
-    def adopt(self, loan: Loan, changes: Changes) -> set[int]:
+    def adopt(self, lease: Lease, changes: Changes) -> set[int]:
         """Make the changes part of the open transaction. Returns the ids of the new segments."""
         db = self._writer.db
         with writing_in(self._writer.folder):
             for name in changes.files:
-                (loan.folder / SEGMENTS / name).rename(self._writer.folder / SEGMENTS / name)
-        self.cancel(loan)
+                (lease.folder / SEGMENTS / name).rename(self._writer.folder / SEGMENTS / name)
+        self.cancel(lease)
         _insert(db, changes.added)
         db.executemany(
             "UPDATE segments SET facts = ? WHERE id = ?", [(facts, id) for id, facts in changes.facts.items()]
         )
-        dropped = [row[:1] for row in loan.rows["segments"] if row[0] not in changes.facts]
+        dropped = [row[:1] for row in lease.rows["segments"] if row[0] not in changes.facts]
         db.executemany("DELETE FROM segments WHERE id = ?", dropped)
         return {row[0] for row in changes.added["segments"]}
 
-    def cancel(self, loan: Loan) -> None:
-        shutil.rmtree(loan.folder, ignore_errors=True)
+    def cancel(self, lease: Lease) -> None:
+        shutil.rmtree(lease.folder, ignore_errors=True)
 
 
-class Borrower(Writer):
+class StagedWriter(Writer):
     """The other side. It never commits."""
 
-    def __init__(self, loan: Loan) -> None:
-        super().__init__(sqlite3.connect(":memory:"), loan.folder)
-        self._after = loan.after
-        with writing_in(loan.folder.parent):
-            loan.folder.mkdir()  # and not its parents, which are gone once the writer is
-            (loan.folder / SEGMENTS).mkdir()
-        for statement in loan.schema:
+    def __init__(self, lease: Lease) -> None:
+        super().__init__(sqlite3.connect(":memory:"), lease.folder)
+        self._after = lease.after
+        with writing_in(lease.folder.parent):
+            lease.folder.mkdir()  # and not its parents, which are gone once the writer is
+            (lease.folder / SEGMENTS).mkdir()
+        for statement in lease.schema:
             self.db.execute(statement)
-        _insert(self.db, loan.rows)
+        _insert(self.db, lease.rows)
         self.db.execute("UPDATE segments SET file = ? || file", (f"../../../../{SEGMENTS}/",))
         self.db.execute("DELETE FROM sqlite_sequence")
-        self.db.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", loan.after.items())
+        self.db.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", lease.after.items())
 
     def close(self) -> None:
         self.db.close()

@@ -12,10 +12,10 @@ from insearch.cluster.link import Actor, Link, Lost, result
 from insearch.cluster.pool import Pool, Seat
 from insearch.cluster.worker import Brief, Setup, Worker
 from insearch.errors import ClusterError
-from insearch.indexing.crew import Channels
+from insearch.indexing.executor import Channels
 from insearch.models.files import models_folder
 from insearch.progress import Progress
-from insearch.store.annex import Annex, Changes, Loan
+from insearch.store.staging import Changes, Lease, StagingArea
 from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,9 @@ FUTILE_LOSSES = 6
 """For each worker, while nothing gets done, after which the run ends."""
 
 
-class Team:
-    def __init__(self, link: Link, writer: Writer, annex: Annex, brief: Brief) -> None:
-        self._writer, self._annex, self._numbers = writer, annex, itertools.count()
+class WorkerGroup:
+    def __init__(self, link: Link, writer: Writer, staging: StagingArea, brief: Brief) -> None:
+        self._writer, self._staging, self._numbers = writer, staging, itertools.count()
         self._crash_files: dict[Seat, Path] = {}
         self._own: dict[Actor, set[int]] = {}
         """The segments that each has written, and may merge."""
@@ -35,7 +35,7 @@ class Team:
         self.pool = Pool(link, brief.device, self._guest, reserve=True)
 
     def _guest(self, seat: Seat) -> Sequence[Any]:
-        self._crash_files[seat] = self._annex.folder / f"crash-{next(self._numbers)}"
+        self._crash_files[seat] = self._staging.folder / f"crash-{next(self._numbers)}"
         return Worker, Setup(*self._setup, seat.cores, self._crash_files[seat])
 
     def size(self) -> int:
@@ -45,20 +45,20 @@ class Team:
         """Whether only one worker at a time may store."""
         return any(channel.basis(self._writer.shelf(name)) is None for name, channel in channels.items())
 
-    def lend(self, actor: Actor, channels: Channels, keyframes: int) -> Loan:
+    def lend(self, actor: Actor, channels: Channels, keyframes: int) -> Lease:
         bases = {name: channel.basis(self._writer.shelf(name)) for name, channel in channels.items()}
         shared = {segment.id for basis in bases.values() for segment in basis or ()}
         whole = [name for name, basis in bases.items() if basis is None]
-        return self._annex.lend(whole, shared | self._own.get(actor, set()), keyframes)
+        return self._staging.lend(whole, shared | self._own.get(actor, set()), keyframes)
 
-    def adopt(self, actor: Actor, loan: Loan, changes: Changes) -> None:
-        added = self._annex.adopt(loan, changes)
+    def adopt(self, actor: Actor, lease: Lease, changes: Changes) -> None:
+        added = self._staging.adopt(lease, changes)
         self._own[actor] = (self._own.get(actor, set()) & changes.facts.keys()) | added
 
     def got_further(self) -> None:
         self._futile = 0
 
-    def dismiss(self, actor: Actor, loan: Loan | None) -> bool:
+    def dismiss(self, actor: Actor, lease: Lease | None) -> bool:
         """Give up a lost worker. Returns whether it crashed, as opposed to being killed or cut off."""
         seat = next(seat for seat, one in self.pool.ready.items() if one is actor)
         crashed = False
@@ -70,26 +70,26 @@ class Team:
         log.warning("a worker on %s %s; its work is done again", seat.node.name, "crashed" if crashed else "was lost")
         self.pool.dismiss(actor)
         self._own.pop(actor, None)
-        if loan is not None:
-            self._annex.cancel(loan)
+        if lease is not None:
+            self._staging.cancel(lease)
         return crashed
 
     def train(self, names: Sequence[str], last: bool, sample: int | None, progress: Progress) -> None:
         """`Worker.train` for each channel, on as many workers."""
         self._own.clear()
-        waiting, running = list(names), dict[Actor, tuple[str, Loan, Future[bytes]]]()
+        waiting, running = list(names), dict[Actor, tuple[str, Lease, Future[bytes]]]()
         while waiting or running:
             for actor in [actor for actor in self.pool.ready.values() if actor not in running][: len(waiting)]:
-                loan = self._annex.lend([name := waiting.pop(0)])
-                running[actor] = name, loan, actor.call("train", loan, name, last, sample)
+                lease = self._staging.lend([name := waiting.pop(0)])
+                running[actor] = name, lease, actor.call("train", lease, name, last, sample)
             self.pool.wait([future for _, _, future in running.values()])
-            for actor, (name, loan, future) in list(running.items()):
+            for actor, (name, lease, future) in list(running.items()):
                 if future.done():
                     del running[actor]
                     try:
-                        self._annex.adopt(loan, result(future))
+                        self._staging.adopt(lease, result(future))
                     except Lost:
-                        self.dismiss(actor, loan)
+                        self.dismiss(actor, lease)
                         waiting.append(name)
             with contextlib.suppress(Lost):
                 if running and (reached := result(next(iter(running)).call("progress"))):

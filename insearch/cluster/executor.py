@@ -1,4 +1,4 @@
-"""A cluster as the indexer's crew: what it samples, and how files become jobs."""
+"""A cluster as the indexer's executor: what it samples, and how files become jobs."""
 
 import collections
 import contextlib
@@ -14,14 +14,14 @@ import numpy as np
 
 from insearch.cluster import Cluster
 from insearch.cluster.dispatch import Dispatch
+from insearch.cluster.group import WorkerGroup
 from insearch.cluster.jobs import Divide, Found, Glimpse, Job, Measure
-from insearch.cluster.team import Team
 from insearch.cluster.worker import Brief
-from insearch.indexing.crew import Channels, Clerk, Crew, Place
+from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.pipeline import Extracted, is_video
 from insearch.indexing.plan import Source, rounds
 from insearch.progress import Progress
-from insearch.store.annex import Annex
+from insearch.store.staging import StagingArea
 from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -42,28 +42,32 @@ ROUNDS_IN_ONE = 64
 
 
 @contextlib.contextmanager
-def hired(cluster: Cluster, writer: Writer, brief: Brief, progress: Progress) -> Iterator[Crew]:
+def hired(cluster: Cluster, writer: Writer, brief: Brief, progress: Progress) -> Iterator[Executor]:
     progress("starting the workers", 0)
-    with contextlib.closing(Annex(writer)) as annex, cluster.linked() as link, contextlib.ExitStack() as dismissal:
-        team = Team(link, writer, annex, brief)
-        dismissal.callback(team.pool.close)
-        team.pool.gather()
-        seats = team.pool.ready
+    with (
+        contextlib.closing(StagingArea(writer)) as staging,
+        cluster.linked() as link,
+        contextlib.ExitStack() as dismissal,
+    ):
+        group = WorkerGroup(link, writer, staging, brief)
+        dismissal.callback(group.pool.close)
+        group.pool.gather()
+        seats = group.pool.ready
         log.info("workers: %d, with %d GPUs and %d cores", len(seats), *np.sum([(s.gpus, s.cores) for s in seats], 0))
         progress("starting the workers", 1)
-        yield ClusterCrew(team, writer, progress)
+        yield ClusterExecutor(group, writer, progress)
 
 
-class ClusterCrew(Crew):
-    def __init__(self, team: Team, writer: Writer, progress: Progress) -> None:
-        self._team, self._writer, self._progress = team, writer, progress
+class ClusterExecutor(Executor):
+    def __init__(self, group: WorkerGroup, writer: Writer, progress: Progress) -> None:
+        self._group, self._writer, self._progress = group, writer, progress
         self._seconds: dict[str, float] = {}
         self._rounds_in_one, self._began = 1, time.process_time()
 
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:
         """Train on a sample, if the collection is large. A smaller one is trained on whole, at the end."""
         appetites = {name: channel.appetite(self._writer.shelf(name)) for name, channel in channels.items()}
-        unforeseen = self._team.takes_turns({name: channels[name] for name in channels if not appetites[name]})
+        unforeseen = self._group.takes_turns({name: channels[name] for name in channels if not appetites[name]})
         self._rounds_in_one = 1 if unforeseen else ROUNDS_IN_ONE
         if not any(appetites.values()):
             return
@@ -74,7 +78,7 @@ class ClusterCrew(Crew):
             jobs = list(self._sample(ordered, keyframes, math.ceil(SAMPLE_SHARE * max(hungry.values()))))
             file = self._writer.begin_file("", "", None, None, None, None)
             self._run("sampling", jobs, {name: channels[name] for name in hungry}, _Sampler(self._writer, file))
-            self._team.train(list(hungry), False, file, self._progress)
+            self._group.train(list(hungry), False, file, self._progress)
             self._writer.abandon_file(file)
             self._writer.commit()
 
@@ -98,16 +102,16 @@ class ClusterCrew(Crew):
         for at in range(0, len(small), self._rounds_in_one):
             yield [source for some in small[at : at + self._rounds_in_one] for source in some]
 
-    def read(self, sources: Sequence[Source], channels: Channels, clerk: Clerk) -> None:
-        parts = self._divide(sources) if self._team.size() > 1 else {}
+    def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
+        parts = self._divide(sources) if self._group.size() > 1 else {}
         ordered = sorted(sources, key=lambda source: (-self._length(source), source.path))
         files = [[Job(one, part) for part in parts.get(one.path, [None])] for one in ordered]
-        Dispatch(self._team, files, channels, clerk).run()
+        Dispatch(self._group, files, channels, catalogue).run()
 
     def _divide(self, sources: Sequence[Source]) -> dict[str, Any]:
         """The parts of the videos that would keep one worker busy after the others."""
         self._measure(sources)
-        share = sum(max(self._length(one), SECONDS_A_KEYFRAME) for one in sources) / (SHARES * self._team.size())
+        share = sum(max(self._length(one), SECONDS_A_KEYFRAME) for one in sources) / (SHARES * self._group.size())
         share = max(share, PART_SECONDS[0])
         long = [one for one in sources if one.keyframes is None and self._length(one) > 1.5 * share]
         found = self._ask("dividing videos", [Divide(one, seconds=min(share, PART_SECONDS[1])) for one in long])
@@ -127,24 +131,24 @@ class ClusterCrew(Crew):
         self._run(stage, jobs, {}, listener)
         return listener.answers
 
-    def _run(self, stage: str, jobs: Sequence[Job], channels: Channels, clerk: Clerk) -> None:
+    def _run(self, stage: str, jobs: Sequence[Job], channels: Channels, catalogue: CatalogueWriter) -> None:
         if jobs:
-            dispatch = Dispatch(self._team, [[job] for job in jobs], channels, clerk)
+            dispatch = Dispatch(self._group, [[job] for job in jobs], channels, catalogue)
             dispatch.run(lambda left: self._progress(stage, 1 - left / len(jobs)))
 
     def settle(self, channels: Channels, last: bool) -> None:
-        self._team.train(list(channels), last, None, self._progress)
+        self._group.train(list(channels), last, None, self._progress)
         self._writer.commit()
 
     def stages(self) -> dict[str, float]:
         seconds: dict[str, float] = collections.defaultdict(float, driver=time.process_time() - self._began)
-        for stages in self._team.stages():
+        for stages in self._group.stages():
             for name, spent in stages.items():
                 seconds[name] += spent
         return dict(seconds)
 
 
-class _Sampler(Clerk):
+class _Sampler(CatalogueWriter):
     """Gives all keyframes to one file that is never finished, so no search finds them."""
 
     def __init__(self, writer: Writer, file: int) -> None:
@@ -159,7 +163,7 @@ class _Sampler(Clerk):
         pass
 
 
-class _Listener(Clerk):
+class _Listener(CatalogueWriter):
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
         self.answers: dict[str, Any] = {}
