@@ -1,6 +1,5 @@
 """From a decoded video frame to the picture that a player shows."""
 
-import functools
 import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from insearch.media.picture import Orientation, Picture, fit
+from insearch.media.tone_map import HDR_TRANSFERS, tone_map
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -18,10 +18,6 @@ _PLANAR_BITS = {
     for sampling in ("420", "422", "444", "411", "440")
     for suffix, bits in (("", 8), ("10le", 10), ("12le", 12))
 }
-_PQ, _HLG = 16, 18  # transfer characteristics, by their numbers in ITU-T H.273
-_BT709_FROM_BT2020 = np.array([[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]])
-_WHITE_NITS = 203  # diffuse white in HDR, by ITU-R BT.2408
-_KNEE = 0.7  # light above this share of white is compressed, to leave room for highlights
 
 
 class Scalers(threading.local):
@@ -81,7 +77,7 @@ class VideoPixels:
     def picture(self) -> Picture:
         frame = self._frame
         width, height = fit(self._size, self._display.max_side)
-        hdr = frame.color_trc in (_PQ, _HLG)
+        hdr = frame.color_trc in HDR_TRANSFERS
         pixels = self._display.scalers.to_rgb.reformat(
             frame,
             width,
@@ -91,7 +87,7 @@ class VideoPixels:
             threads=1,
         ).to_ndarray()
         if hdr:
-            pixels = _tone_map(pixels, frame.color_trc)
+            pixels = tone_map(pixels, frame.color_trc, frame.color_primaries)
         if frame.interlaced_frame:
             pixels = _deinterlace(pixels, height)
         return self._display.orientation.picture(pixels, self._size)
@@ -107,31 +103,3 @@ def _deinterlace(pixels: np.ndarray, height: int) -> np.ndarray:
         combed = cv2.dilate(cv2.blur(beyond.max(axis=2), (5, 3)), np.ones((3, 5), np.uint8)) > 3
         np.copyto(lower, cv2.addWeighted(above, 0.5, below, 0.5, 0), where=combed[..., None])
     return cv2.resize(pixels, (pixels.shape[1], height), interpolation=cv2.INTER_AREA)
-
-
-def _tone_map(pixels: np.ndarray, transfer: int) -> np.ndarray:
-    """16-bit BT.2100 RGB as 8-bit BT.709."""
-    import cv2
-
-    light = cv2.transform(_light_table(transfer)[pixels], _BT709_FROM_BT2020)
-    return _code_table()[np.asarray(light, np.uint16)]
-
-
-@functools.cache
-def _light_table(transfer: int) -> np.ndarray:
-    """Linear light from 0 to 65535 for each 16-bit code, with the highlights rolled off."""
-    code = np.linspace(0, 1, 1 << 16)
-    if transfer == _PQ:
-        root = code ** (1 / 78.84375)
-        nits = 10000 * (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
-    else:
-        scene = np.where(code <= 0.5, code**2 / 3, (np.exp((code - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-        nits = 1000 * scene**1.2
-    light = nits / _WHITE_NITS
-    excess = np.maximum(light - _KNEE, 0)
-    return np.rint(65535 * (np.minimum(light, _KNEE) + excess / (1 + excess / (1 - _KNEE)))).astype(np.uint16)
-
-
-@functools.cache
-def _code_table() -> np.ndarray:
-    return np.rint(255 * np.linspace(0, 1, 1 << 16) ** (1 / 2.2)).astype(np.uint8)
