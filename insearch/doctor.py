@@ -13,12 +13,11 @@ import numpy as np
 
 from insearch.errors import DeviceError, ModelError
 from insearch.models import cache
-from insearch.models.card_session import has_card
 from insearch.models.files import locate, one_line
 from insearch.models.runner import SAMPLE_SIDE
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native import dense, features, graph, inverted, signed, vocabulary
-from insearch.native.device import CPU, Device, SelfCheck, check_name, gpu, threads
+from insearch.native.device import CPU, Device, SelfCheck, check_name, count_gpus, gpu, threads
 
 KERNELS: dict[str, SelfCheck] = {
     "features": features.self_check,
@@ -105,8 +104,8 @@ def _models(device: str) -> Iterator[Finding]:
 
     yield _attempt("model cache", lambda: str(cache.folder("")))
     runtimes = {"cpu": Runtime("cpu")}
-    if device != "cpu" and has_card():
-        backends = dict(_card_backends())
+    if device != "cpu" and count_gpus():
+        backends = dict(_gpu_backends())
         usable = [name for name in backends if backends[name].state == "ok"]
         yield from backends.values()
         if not usable:
@@ -127,7 +126,7 @@ def _models(device: str) -> Iterator[Finding]:
             yield _attempt(f"{place}: {name}", model.compare, runtime, picture)
 
 
-def _card_backends() -> Iterator[tuple[str, Finding]]:
+def _gpu_backends() -> Iterator[tuple[str, Finding]]:
     """One that isn't installed is absent. One that is, and then fails on a model, is broken there."""
     for name in ("onnxruntime", "tensorrt", "torch"):
         finding = _attempt(f"cuda, {name}", _installed, name)
@@ -140,7 +139,7 @@ def _installed(backend: str) -> str:
     if backend != "torch":
         require(TENSORRT if backend == "tensorrt" else CUDA)
     elif not importlib.import_module("torch").cuda.is_available():
-        raise DeviceError("this torch sees no card; install a CUDA build that the driver supports")
+        raise DeviceError("this torch sees no GPU; install a CUDA build that the driver supports")
     return "installed"
 
 

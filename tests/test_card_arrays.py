@@ -190,7 +190,7 @@ def test_large_arrays_never_leave_the_card(shim, cupy):
 
 
 def test_another_card_is_refused(shim, cupy):
-    with pytest.raises(InputError, match="descriptors is on card 1"):
+    with pytest.raises(InputError, match="descriptors is on GPU 1"):
         Vocabulary(DESCRIPTORS[:9], device=shim.device).assign(cupy.asarray(DESCRIPTORS, card=1))
 
 

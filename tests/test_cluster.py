@@ -283,8 +283,8 @@ def test_each_gpu_gets_a_worker_and_its_share_of_the_cores():
 
 
 def test_the_command_uses_all_gpus_or_says_how_to(alone, link, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("insearch.models.card_session.count_cards", lambda: 2)
-    monkeypatch.setattr("insearch.indexing.batches.has_card", lambda: False)
+    monkeypatch.setattr("insearch.native.device.count_gpus", lambda: 2)
+    monkeypatch.setattr("insearch.indexing.batches.count_gpus", lambda: 0)
     link.present = [Node("a", "cards", 2, 2)]
     command = ["index", str(alone.media / "1.jpg"), str(alone.media / "2.jpg"), "--channels", "words", "--index"]
     assert CliRunner().invoke(app, [*command, str(tmp_path)]).exit_code == 0

@@ -12,11 +12,11 @@ from networks import noise
 from insearch import doctor
 from insearch.errors import DeviceError, InputError, ModelError
 from insearch.models import gpu_providers, runner
-from insearch.models.card_session import has_card
 from insearch.models.face_models import SFACE, YUNET
 from insearch.models.gpu_providers import CUDA, TENSORRT
 from insearch.models.runner import Network
 from insearch.models.runtime import InferenceOptions, Runtime
+from insearch.native.device import count_gpus
 
 CPU = Runtime("cpu")
 TORCH = Runtime("cpu", InferenceOptions("torch"))
@@ -87,56 +87,56 @@ def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads, monkeypat
 
 
 @pytest.fixture
-def card(monkeypatch):
-    """A card whose providers run on the CPU, with faults to order."""
-    card = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[])
+def gpu(monkeypatch):
+    """A GPU whose providers run on the CPU, with faults to order."""
+    gpu = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[])
 
     class Session(ort.InferenceSession):
         def __init__(self, graph, options, providers, **more):
             super().__init__(graph, options, ["CPUExecutionProvider"], **more)
             self.wanted = dict(providers) if isinstance(providers[0], tuple) else {}
-            card.opened += [self.wanted] if self.wanted else []
+            gpu.opened += [self.wanted] if self.wanted else []
 
         def get_providers(self):
-            return [*(self.wanted if card.loads else []), "CPUExecutionProvider"]
+            return [*(self.wanted if gpu.loads else []), "CPUExecutionProvider"]
 
         def run(self, names, feeds):
             if not self.wanted:
                 return super().run(names, feeds)
-            if len(feeds["x"]) > card.memory:
+            if len(feeds["x"]) > gpu.memory:
                 raise RuntimeError("Failed to allocate memory for requested buffer of size 1024")
-            card.batches.append(len(feeds["x"]))
-            return [output * card.gain for output in super().run(names, feeds)]
+            gpu.batches.append(len(feeds["x"]))
+            return [output * gpu.gain for output in super().run(names, feeds)]
 
     monkeypatch.setattr(ort, "InferenceSession", Session)
-    monkeypatch.setattr(ort, "get_available_providers", lambda: card.providers)
+    monkeypatch.setattr(ort, "get_available_providers", lambda: gpu.providers)
     for name in ("_load_cuda", "_load_tensorrt"):
         monkeypatch.setattr(gpu_providers, name, lambda: "")
     for module in (runner, doctor):
-        monkeypatch.setattr(module, "has_card", lambda: True)
-    return card
+        monkeypatch.setattr(module, "count_gpus", lambda: 1)
+    return gpu
 
 
-def on_card(path, backend="onnxruntime", device="cuda", precision="fp32"):
+def on_gpu(path, backend="onnxruntime", device="cuda", precision="fp32"):
     return Network(path, Runtime(device, InferenceOptions(backend, precision)))
 
 
-def test_tensorrt_has_cached_engines_for_ranges_of_shapes(card, doubler):
+def test_tensorrt_has_cached_engines_for_ranges_of_shapes(gpu, doubler):
     network = Network(doubler, Runtime())
     assert network.description == "TensorRT, fp16"
     for width in (40, 1024, 1500, 2000):
         np.testing.assert_array_equal(network(noise(3, width))[0], 2 * noise(3, width))
-    first, second = (providers[TENSORRT] for providers in card.opened)
+    first, second = (providers[TENSORRT] for providers in gpu.opened)
     assert [one["trt_profile_max_shapes"] for one in (first, second)] == ["x:16x1024", "x:16x2048"]
     assert first["trt_fp16_enable"] == "True" and first["trt_engine_cache_path"] != second["trt_engine_cache_path"]
 
 
-def test_cuda_runs_in_half_precision_without_tensorrt(card, doubler):
-    card.providers = [CUDA]
+def test_cuda_runs_in_half_precision_without_tensorrt(gpu, doubler):
+    gpu.providers = [CUDA]
     network = Network(doubler, Runtime())
     assert network.description == "ONNX Runtime's CUDA provider, fp16"
     np.testing.assert_allclose(network(noise(3, 5))[0], 2 * noise(3, 5), rtol=2e-3)
-    card.gain = np.inf
+    gpu.gain = np.inf
     with pytest.raises(DeviceError, match=r"overflows .* inference\.precision=fp32"):
         network(noise(3, 5))
 
@@ -145,52 +145,52 @@ def test_cuda_runs_in_half_precision_without_tensorrt(card, doubler):
     ("fault", "message"),
     [({"providers": []}, "CPU only"), ({"loads": False}, "didn't load"), ({"gain": 2}, "differs from the CPU")],
 )
-def test_no_fall_back_is_silent(card, doubler, caplog, fault, message):
-    vars(card).update(fault)
+def test_no_fall_back_is_silent(gpu, doubler, caplog, fault, message):
+    vars(gpu).update(fault)
     with pytest.raises(DeviceError, match=message):
-        on_card(doubler)
-    assert on_card(doubler, device="auto").description == "ONNX Runtime on the CPU, fp32"
-    assert "runs on the CPU, though there is a card" in caplog.text and message in caplog.text
+        on_gpu(doubler)
+    assert on_gpu(doubler, device="auto").description == "ONNX Runtime on the CPU, fp32"
+    assert "runs on the CPU, though there is a GPU" in caplog.text and message in caplog.text
 
 
-def test_batches_are_padded_and_halved_to_fit(card, doubler):
-    network, x = on_card(doubler), noise(19, 5)
-    for card.memory, batches in ((99, [16, 4]), (5, [4] * 5)):
-        card.batches.clear()
+def test_batches_are_padded_and_halved_to_fit(gpu, doubler):
+    network, x = on_gpu(doubler), noise(19, 5)
+    for gpu.memory, batches in ((99, [16, 4]), (5, [4] * 5)):
+        gpu.batches.clear()
         np.testing.assert_array_equal(network(x)[0], 2 * x)
-        assert card.batches == batches
-    card.memory = 0
+        assert gpu.batches == batches
+    gpu.memory = 0
     with pytest.raises(DeviceError, match="too little free memory"):
         network(x)
 
 
-def test_waiting_threads_share_a_batch(card, doubler):
-    network, inputs = on_card(doubler), [noise(1, 5 + seed % 2, seed=seed) for seed in range(9)]
-    card.batches.clear()
+def test_waiting_threads_share_a_batch(gpu, doubler):
+    network, inputs = on_gpu(doubler), [noise(1, 5 + seed % 2, seed=seed) for seed in range(9)]
+    gpu.batches.clear()
     with ThreadPoolExecutor(9) as pool:
-        with network._session._card:
+        with network._session._gpu_lock:
             results = pool.map(network, inputs)
             while len(network._session._waiting) < 9:
                 threading.Event().wait(0.001)
         assert all(np.array_equal(y, 2 * x) for x, (y,) in zip(inputs, results, strict=True))
-    assert sorted(card.batches) == [4, 8]
+    assert sorted(gpu.batches) == [4, 8]
 
 
-def test_a_graph_that_interleaves_a_batch_runs_a_picture_at_a_time(card, tmp_path):
+def test_a_graph_that_interleaves_a_batch_runs_a_picture_at_a_time(gpu, tmp_path):
     text = "g (float[1, 6] x) => (float[] y) { t = Transpose(x) y = Reshape(t, s) }"
-    network, inputs = on_card(networks.save(tmp_path / "net.onnx", text, s=[-1, 1])), noise(3, 1, 6)
+    network, inputs = on_gpu(networks.save(tmp_path / "net.onnx", text, s=[-1, 1])), noise(3, 1, 6)
     for x, (y,) in zip(inputs, network.each([[x] for x in inputs]), strict=True):
         np.testing.assert_array_equal(y[..., 0], x)
 
 
-@pytest.mark.skipif(has_card(), reason="there is a card")
-def test_cuda_without_a_card(doubler):
-    with pytest.raises(DeviceError, match="no card is visible"):
-        on_card(doubler)
+@pytest.mark.skipif(count_gpus() > 0, reason="there is a GPU")
+def test_cuda_without_a_gpu(doubler):
+    with pytest.raises(DeviceError, match="no GPU is visible"):
+        on_gpu(doubler)
 
 
-def test_doctor_tells_absent_from_broken(card, tmp_path, monkeypatch):
-    card.providers = []
+def test_doctor_tells_absent_from_broken(gpu, tmp_path, monkeypatch):
+    gpu.providers = []
     for name in ("INSEARCH_MODELS", "HF_HUB_CACHE"):
         monkeypatch.setenv(name, str(tmp_path))
     (tmp_path / YUNET.name).write_bytes(b"half a download")
@@ -203,12 +203,12 @@ def test_doctor_tells_absent_from_broken(card, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt", "torch"])
-def test_a_real_card_agrees_with_the_cpu(tmp_path, backend):
-    if not has_card() or dict(doctor._card_backends())[backend].state != "ok":
-        pytest.skip(f"no card with {backend}")
+def test_a_real_gpu_agrees_with_the_cpu(tmp_path, backend):
+    if not count_gpus() or dict(doctor._gpu_backends())[backend].state != "ok":
+        pytest.skip(f"no GPU with {backend}")
     text = "g (float[1, 3, h, w] x) => (float[] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) y = Relu(c) }"
     path, x = networks.save(tmp_path / "net.onnx", text, k=(8, 3, 3, 3)), noise(19, 3, 64, 96)
-    np.testing.assert_allclose(on_card(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.03)
+    np.testing.assert_allclose(on_gpu(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.03)
 
 
 GRAPHS = [
@@ -261,7 +261,7 @@ def test_torch_runs_the_face_models(shared_data, file, free_axes, shape):
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
-def test_half_precision_bears_tiny_variances(card, tmp_path, monkeypatch, backend):
+def test_half_precision_bears_tiny_variances(gpu, tmp_path, monkeypatch, backend):
     if backend == "torch":
         pytest.importorskip("torch")
         start = Network._torch
@@ -271,4 +271,4 @@ def test_half_precision_bears_tiny_variances(card, tmp_path, monkeypatch, backen
         y = BatchNormalization<epsilon = 1e-20>(c, two, two, mean, variance) }"""
     weights = {"kernel": 1e-8 * noise(2, 2, 1, 1), "mean": 1e-8 * noise(2), "variance": np.float32([1e-16, 4e-16])}
     path, x = networks.save(tmp_path / "net.onnx", text, two=(2,), **weights), noise(2, 2, 3, 3)
-    np.testing.assert_allclose(on_card(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.01)
+    np.testing.assert_allclose(on_gpu(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.01)

@@ -62,12 +62,14 @@ def search(
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
     from insearch.media.files import EXTENSIONS
+    from insearch.native.device import gpu_is_installed
 
     if html is not None and html.suffix.lower() in EXTENSIONS:
         raise InputError(f"--html {html} is named like a photo or a video; give a name that ends in .html")
     if device == "auto":
         device = "cpu"
-        tell("device auto chose cpu: one search is over before a GPU would have started")
+        if gpu_is_installed():
+            tell("device auto chose cpu: one search is over before a GPU would have started")
     opened = open_index(folder, device=device, options=options, channels=channels, cluster=cluster)
     hits = opened.search(**query)
     if html is not None:

@@ -64,9 +64,9 @@ class Cluster:
 
 def cluster_for_cards(device: str) -> str | None:
     """The cluster that puts all of this machine's GPUs to work, if it has several."""
-    from insearch.models.card_session import count_cards
+    from insearch.native.device import count_gpus
 
-    if device == "cpu" or (cards := count_cards()) < 2:
+    if device == "cpu" or (cards := count_gpus()) < 2:
         return None
     if not has_ray():
         log.warning("using one of this machine's %d GPUs; for all of them, %s", cards, install("cluster"))

@@ -20,9 +20,8 @@ from typing import Any, NamedTuple
 from insearch.cluster import LOCAL
 from insearch.cluster.hosted import version
 from insearch.errors import ClusterError
-from insearch.models.card_session import count_cards
 from insearch.models.files import one_line
-from insearch.native.device import threads
+from insearch.native.device import count_gpus, threads
 
 CONNECT_SECONDS = 120
 DIAL_SECONDS = 10
@@ -59,7 +58,7 @@ class Link:
         self.address, self._numbers = address, itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
         self._sending, self.closed = threading.Lock(), False
-        private = {"num_cpus": threads(), "num_gpus": 0 if device == "cpu" else count_cards()}
+        private = {"num_cpus": threads(), "num_gpus": 0 if device == "cpu" else count_gpus()}
         if address not in (LOCAL, "auto"):
             _dial(address)
         self._start()

@@ -17,8 +17,8 @@ from insearch.errors import DeviceError
 from insearch.indexing.stopwatch import Stopwatch
 from insearch.media.flow import Budget
 from insearch.media.picture import Picture, fit
-from insearch.models.card_session import OUT_OF_MEMORY, has_card
-from insearch.native.device import CPU, Device, choose, threads
+from insearch.models.card_session import OUT_OF_MEMORY
+from insearch.native.device import CPU, Device, choose, count_gpus, threads
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Pace:
         if (kernels := choose(device)) is not CPU:
             fitting = kernels.module.free_bytes() // 2 // (CARD_BYTES_PER_PIXEL * max_side**2)
             return cls(CARD_BATCH, min(max(fitting, 1), MOST_ON_CARD), True)
-        if device == "auto" and has_card():  # for the networks alone
+        if device == "auto" and count_gpus():  # for the networks alone
             return cls(CARD_BATCH, MOST_ON_CARD, True)
         return cls(1, threads(), False)
 

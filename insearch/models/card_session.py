@@ -1,13 +1,11 @@
-"""Batches for a card, whichever back end runs them.
+"""Batches for a GPU, whichever back end runs them.
 
-A caller leaves its requests in a list and waits for the card. Whoever gets the card runs everything in the list, joined
+A caller leaves its requests in a list and waits for the GPU. Whoever gets the GPU runs everything in the list, joined
 by shape, so threads that each bring one picture still fill batches, and nobody waits for a timer.
 """
 
 import abc
 import collections
-import ctypes
-import functools
 import logging
 import re
 import threading
@@ -31,25 +29,11 @@ OUT_OF_MEMORY = re.compile(
 Waiting = tuple[Arrays, Future[list[np.ndarray]]]
 
 
-def has_card() -> bool:
-    return count_cards() > 0
-
-
-@functools.cache
-def count_cards() -> int:
-    """Those that the driver sees. It needs no CUDA module of ours."""
-    try:
-        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
-    except OSError:
-        return 0
-    return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
-
-
-class CardSession(Session):
+class GpuSession(Session):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self._waiting: collections.deque[Waiting] = collections.deque()
-        self._card = threading.Lock()
+        self._gpu_lock = threading.Lock()
         self.largest = BATCHES[-1]
 
     @abc.abstractmethod
@@ -59,7 +43,7 @@ class CardSession(Session):
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
         mine: list[Waiting] = [(request, Future()) for request in requests]
         self._waiting.extend(mine)
-        with self._card:
+        with self._gpu_lock:
             groups = collections.defaultdict(list)
             for _ in range(len(self._waiting)):
                 waiting = self._waiting.popleft()
@@ -98,11 +82,11 @@ class CardSession(Session):
                 tried = next((size for size in sizes if size >= len(inputs[0])), sizes[-1])
                 if tried == sizes[0]:
                     raise DeviceError(
-                        f"the card has too little free memory for {name} on {(tried, *inputs[0].shape[1:])}; "
+                        f"the GPU has too little free memory for {name} on {(tried, *inputs[0].shape[1:])}; "
                         "end other programs that use it, or use device cpu"
                     ) from error
                 self.largest = tried // 2
-                log.warning("the card ran out of memory; %s goes on in batches of %d", name, self.largest)
+                log.warning("the GPU ran out of memory; %s goes on in batches of %d", name, self.largest)
         if self.precision == "fp16" and not all(np.isfinite(output).all() for output in outputs):
             raise DeviceError(f"{name} overflows under {self.description}; set inference.precision=fp32")
         return outputs

@@ -14,7 +14,7 @@ import onnxruntime as ort
 
 from insearch.errors import DeviceError
 from insearch.models import cache
-from insearch.models.card_session import BATCHES, CardSession
+from insearch.models.card_session import BATCHES, GpuSession
 from insearch.models.cpu_session import inputs_of, run_session, session_options
 from insearch.models.files import one_line
 from insearch.models.session import Arrays, Input, Recipe
@@ -29,7 +29,7 @@ INSTALL = "docs/gpu.md has the command that installs it"
 Provider = tuple[str, dict[str, str]]
 
 
-class CudaSession(CardSession):
+class CudaSession(GpuSession):
     def __init__(self, recipe: Recipe, precision: str) -> None:
         super().__init__(recipe)
         self.description, self.precision = f"ONNX Runtime's CUDA provider, {precision}", precision
@@ -57,7 +57,7 @@ class CudaSession(CardSession):
         return run_session(self._session, self.inputs, batch)
 
 
-class TensorrtSession(CardSession):
+class TensorrtSession(GpuSession):
     """An engine covers every batch size and a range along the other free axes, so that no input starts a new build."""
 
     def __init__(self, recipe: Recipe, precision: str, inputs: list[Input], smallest: int) -> None:

@@ -9,17 +9,18 @@ import numpy as np
 
 from insearch.errors import DeviceError, InputError, ModelError
 from insearch.extras import install
-from insearch.models.card_session import BATCHES, CardSession, has_card
+from insearch.models.card_session import BATCHES, GpuSession
 from insearch.models.files import one_line
 from insearch.models.runtime import Runtime
 from insearch.models.session import Arrays, Input, Prepare, Read, Recipe, Session, joined
+from insearch.native.device import count_gpus
 
 log = logging.getLogger(__name__)
 
 SAMPLE_SIDE = 224
 """A size that suits strides of 14, 16 and 32."""
 TOLERANCE = 0.1
-"""How far, for their length, a card's outputs may lie from the CPU's. fp16 is nearer, and a fault is much farther."""
+"""How far, for their length, a GPU's outputs may lie from the CPU's. fp16 is nearer, and a fault is much farther."""
 
 
 class Network:
@@ -43,7 +44,7 @@ class Network:
     ) -> None:
         self._recipe = Recipe(Path(source), read, prepare, tuple(free_axes))
         self._runtime, self._smallest, self._read_int8 = runtime, smallest, read_int8
-        self._session = self._on_card() or self._on_cpu()
+        self._session = self._on_gpu() or self._on_cpu()
         self.description, self.precision = self._session.description, self._session.precision
 
     @property
@@ -54,7 +55,7 @@ class Network:
         return self.each([inputs])[0]
 
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        """The outputs of several calls, whose shapes may differ. They share the cores, or a card's batches."""
+        """The outputs of several calls, whose shapes may differ. They share the cores, or a GPU's batches."""
         if not all(request and len(request[0]) for request in requests):
             raise InputError(f"{self._recipe.source.name} was given an empty batch")
         return self._session.each(requests) if requests else []
@@ -75,14 +76,14 @@ class Network:
 
         return CpuSession(self._recipe, "fp32")
 
-    def _on_card(self) -> Session | None:
+    def _on_gpu(self) -> Session | None:
         """The first back end that starts and agrees with the CPU. None if the CPU is to be used."""
         device, backend = self._runtime.device, self._runtime.options.backend
         required = device == "cuda" or (device == "auto" and backend == "tensorrt")
-        if device == "cpu" or not (required or has_card()):
+        if device == "cpu" or not (required or count_gpus()):
             return None
-        if not has_card():
-            raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no card is visible")
+        if not count_gpus():
+            raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no GPU is visible")
         reference, name, faults = self._reference(), self._recipe.source.name, []
         largest = BATCHES[-1] if _takes_batches(reference) else 1
         for start in self._candidates(reference.inputs):
@@ -98,11 +99,11 @@ class Network:
             return session
         reasons = "; ".join(dict.fromkeys(faults))
         if required:
-            raise DeviceError(f"{name} can't run on the card: {reasons}")
-        log.warning("%s runs on the CPU, though there is a card: %s", name, reasons)
+            raise DeviceError(f"{name} can't run on the GPU: {reasons}")
+        log.warning("%s runs on the CPU, though there is a GPU: %s", name, reasons)
         return None
 
-    def _candidates(self, inputs: list[Input]) -> Iterator[Callable[[], CardSession]]:
+    def _candidates(self, inputs: list[Input]) -> Iterator[Callable[[], GpuSession]]:
         from insearch.models.gpu_providers import CudaSession, TensorrtSession
 
         backend = self._runtime.options.backend
@@ -114,7 +115,7 @@ class Network:
         if backend in ("auto", "torch"):
             yield lambda: self._torch("cuda", precision)
 
-    def _torch(self, device: str, precision: str) -> CardSession:
+    def _torch(self, device: str, precision: str) -> GpuSession:
         try:
             from insearch.models.torch_session import TorchSession
         except (ImportError, OSError) as error:

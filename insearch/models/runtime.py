@@ -13,9 +13,9 @@ PRECISIONS = ("auto", "fp32")
 @dataclass(frozen=True)
 class InferenceOptions:
     backend: str = "auto"
-    """`onnxruntime`, `tensorrt` or `torch`. On a card, `auto` is the first that works of TensorRT, CUDA and torch."""
+    """`onnxruntime`, `tensorrt` or `torch`. On a GPU, `auto` is the first that works of TensorRT, CUDA and torch."""
     precision: str = "auto"
-    """`auto` is int8 for DINOv2 on the CPU and fp16 on a card; `fp32` is the reference."""
+    """`auto` is int8 for DINOv2 on the CPU and fp16 on a GPU; `fp32` is the reference."""
 
     def __post_init__(self) -> None:
         for name, known in (("backend", BACKENDS), ("precision", PRECISIONS)):

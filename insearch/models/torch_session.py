@@ -1,7 +1,7 @@
 """torch as a back end: an interpreter of the same ONNX graphs.
 
 What depends on the inputs' values lives on the device, in the working precision. Shapes and the arithmetic on them stay
-on the host, so no operator waits for the card. What depends on nothing is computed, and moved, once.
+on the host, so no operator waits for the GPU. What depends on nothing is computed, and moved, once.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ import torch
 
 from insearch.errors import DeviceError
 from insearch.models import graphs
-from insearch.models.card_session import CardSession
+from insearch.models.card_session import GpuSession
 from insearch.models.session import Arrays, Input, Recipe
 from insearch.models.torch_operators import OPERATORS, TAKE_SETTINGS, as_tensor
 
@@ -26,12 +26,12 @@ class Step(NamedTuple):
     """Which inputs the operator wants there."""
 
 
-class TorchSession(CardSession):
+class TorchSession(GpuSession):
     def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
         super().__init__(recipe)
         if device == "cuda" and not torch.cuda.is_available():
-            raise DeviceError(f"torch {torch.__version__} sees no card; install a CUDA build that the driver supports")
-        self.description = f"torch on the {'CPU' if device == 'cpu' else 'card'}, {precision}"
+            raise DeviceError(f"torch {torch.__version__} sees no GPU; install a CUDA build that the driver supports")
+        self.description = f"torch on the {'CPU' if device == 'cpu' else 'GPU'}, {precision}"
         self.precision, self._device = precision, device
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
         model = graphs.folded(recipe.graph()) if precision == "fp16" else recipe.graph()
@@ -44,7 +44,7 @@ class TorchSession(CardSession):
         try:
             self._plan(model)
         except torch.OutOfMemoryError as error:
-            raise DeviceError(f"the card has too little free memory for {recipe.source.name}") from error
+            raise DeviceError(f"the GPU has too little free memory for {recipe.source.name}") from error
         except Exception as error:
             raise recipe.damaged(error) from error
 

@@ -50,7 +50,7 @@ class Whisper:
         except ImportError as error:
             raise ModelError(f"transcribing needs {error.name}; {install('transcribe')}") from error
         if device == "cuda" and not torch.cuda.is_available():
-            raise DeviceError("device cuda can't be used to transcribe: this torch sees no card")
+            raise DeviceError("device cuda can't be used to transcribe: this torch sees no GPU")
         self._device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
         log.info("transcribing with %s on %s", model, self._device)
         folder, dtype = _folder(model), torch.float16 if self._device == "cuda" else torch.float32

@@ -1,4 +1,4 @@
-"""A caller's torch or CuPy arrays on the card, which the kernels read and write in place. docs/gpu.md has the rules."""
+"""A caller's torch or CuPy arrays on the GPU, which the kernels read and write in place. docs/gpu.md has the rules."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -9,15 +9,15 @@ from numpy.typing import DTypeLike
 from insearch.errors import InputError
 from insearch.native.checks import check_layout, numeric, readable
 from insearch.native.device import CPU, Device
-from insearch.native.libraries import CardLibrary, library_of
+from insearch.native.libraries import GpuLibrary, library_of
 
 
 @dataclass(frozen=True)
-class OnCard:
-    """An array on the card of `device`."""
+class GpuArray:
+    """An array on the GPU of `device`."""
 
     array: Any
-    library: CardLibrary
+    library: GpuLibrary
     device: Device
 
     @property
@@ -49,16 +49,16 @@ class OnCard:
         return self.device.module.CardArray(self.array)
 
 
-def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | OnCard:
-    """As `numeric`, but an array on a card stays there unless `device` is the CPU."""
+def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | GpuArray:
+    """As `numeric`, but an array on a GPU stays there unless `device` is the CPU."""
     library = library_of(values)
-    if device is CPU or library.card is None or not isinstance(library, CardLibrary) or not library.is_dense(values):
+    if device is CPU or library.gpu is None or not isinstance(library, GpuLibrary) or not library.is_dense(values):
         return numeric(name, values, *shape)
-    if library.card != 0:
+    if library.gpu != 0:
         raise InputError(
-            f"{name} is on card {library.card}, and insearch uses card 0; move it, or set CUDA_VISIBLE_DEVICES"
+            f"{name} is on GPU {library.gpu}, and insearch uses GPU 0; move it, or set CUDA_VISIBLE_DEVICES"
         )
     with readable(name):
         dtype = library.dtype(values)
     check_layout(name, dtype, tuple(values.shape), shape)
-    return OnCard(values, library, device)
+    return GpuArray(values, library, device)

@@ -20,7 +20,7 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 
 
 def numeric(name: str, values: Any, *shape: int | None) -> np.ndarray:
-    """`values` as an array of real numbers with this shape, where None is any length. Only a card's is copied."""
+    """`values` as an array of real numbers with this shape, where None is any length. Only a GPU's is copied."""
     with readable(name):
         array = library_of(values).to_host(values)
     check_layout(name, array.dtype, array.shape, shape)

@@ -18,14 +18,14 @@ def quantised(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class DenseSegment:
-    """Rows of `codes`, each times its entry of `scales`. A card keeps its copy of them for as long as this lives."""
+    """Rows of `codes`, each times its entry of `scales`. A GPU keeps its copy of them for as long as this lives."""
 
     def __init__(self, codes: np.ndarray, scales: np.ndarray, device: Device) -> None:
         self.native = device.module.DenseSegment(codes, scales)
 
 
 class DenseTable:
-    """The rows of `segments`, one below the other. They go to the card at the first scan, as far as they fit."""
+    """The rows of `segments`, one below the other. They go to the GPU at the first scan, as far as they fit."""
 
     def __init__(self, segments: Sequence[DenseSegment], device: Device) -> None:
         self._segments, self._device = segments, device
@@ -36,7 +36,7 @@ class DenseTable:
 
     @property
     def resident(self) -> int:
-        """The number of segments that are on the card."""
+        """The number of segments that are on the GPU."""
         return int(self._native.resident)
 
     @functools.cached_property
@@ -44,11 +44,11 @@ class DenseTable:
         return self._device.module.DenseTable([segment.native for segment in self._segments])
 
 
-def self_check(card: Device) -> None:
-    """Raise `DeviceError` unless `card` scans a few rows as the CPU does."""
+def self_check(gpu: Device) -> None:
+    """Raise `DeviceError` unless `gpu` scans a few rows as the CPU does."""
     random = np.random.default_rng(0)
     codes, scales = random.integers(-127, 128, (50, 72), np.int8), random.random(50, np.float32)
     queries = random.standard_normal((2, 72))
-    ours, theirs = (DenseTable([DenseSegment(codes, scales, one)], one).products(queries) for one in (CPU, card))
+    ours, theirs = (DenseTable([DenseSegment(codes, scales, one)], one).products(queries) for one in (CPU, gpu))
     if not np.allclose(ours, theirs):
         raise DeviceError("its products of dense vectors differ from the CPU's")

@@ -1,12 +1,14 @@
 """The choice between the CPU and a GPU, and the number of threads."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -18,6 +20,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 RESIDENT_SHARE = 0.75
+"""The default of `INSEARCH_GPU_SHARE`. The other quarter of the free memory is left for queries and networks."""
+DRIVER_FILES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
+"""One of these exists where NVIDIA's driver is loaded, on Linux and under WSL."""
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+NVIDIA_VENDOR, DISPLAY_CLASS = "0x10de", "0x03"
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,29 @@ def set_threads(count: int) -> None:
         module.set_threads(count)
 
 
+def gpu_is_installed() -> bool:
+    """Whether the machine has an NVIDIA GPU, usable or not. It doesn't start the driver, which can take seconds."""
+    for device in PCI_DEVICES.glob("*"):
+        with contextlib.suppress(OSError):
+            is_nvidia = (device / "vendor").read_text().strip() == NVIDIA_VENDOR
+            if is_nvidia and (device / "class").read_text().startswith(DISPLAY_CLASS):
+                return True
+    return any(map(os.path.exists, DRIVER_FILES))
+
+
+@functools.cache
+def count_gpus() -> int:
+    """How many GPUs the driver offers this process. It works in a build without our CUDA module too."""
+    try:
+        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    except OSError:
+        return 0
+    return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
 @functools.cache
 def gpu(module_name: str = "_cuda") -> Device:
-    """The first visible card, unchecked. Raises `DeviceError` with the reason if there is none."""
+    """The first visible GPU, unchecked. Raises `DeviceError` with the reason if there is none."""
     try:
         module = importlib.import_module(f"insearch.native.{module_name}")
     except ImportError as error:
@@ -82,7 +109,7 @@ def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:
 
 
 def resident_share() -> float:
-    """Of a card's free memory, what the segments that stay on it may take."""
+    """Of a GPU's free memory, what the segments that stay on it may take."""
     text = os.environ.get("INSEARCH_GPU_SHARE", RESIDENT_SHARE)
     with contextlib.suppress(ValueError):
         if 0 <= (share := float(text)) <= 1:
@@ -105,17 +132,17 @@ def choose(device: str | Device, *checks: SelfCheck) -> Device:
 
 @functools.cache
 def _choose_gpu(required: bool, checks: tuple[SelfCheck, ...]) -> Device:
-    card = None
+    found = None
     try:
-        card = gpu()
+        found = gpu()
         for check in checks:
-            check(card)
+            check(found)
     except DeviceError as error:
         if required:
             raise DeviceError(f"device cuda can't be used: {error}") from error
-        level = logging.WARNING if card else logging.INFO
+        level = logging.WARNING if found or gpu_is_installed() else logging.DEBUG
         log.log(level, "device auto chose cpu (%s): %s", CPU.description, error)
         return CPU
     if not required:
-        log.info("device auto chose cuda (%s)", card.description)
-    return card
+        log.info("device auto chose cuda (%s)", found.description)
+    return found

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
-from insearch.native.card_arrays import OnCard, in_place
+from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
 from insearch.native.libraries import library_of
@@ -128,7 +128,7 @@ def _picture(name: str, picture: Any, device: Device) -> Any:
     height, width = array.shape[:2]
     if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
         raise InputError(f"{name} is {width}x{height}; reduce it to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side")
-    return array.contiguous(np.uint8).lend() if isinstance(array, OnCard) else array
+    return array.contiguous(np.uint8).lend() if isinstance(array, GpuArray) else array
 
 
 def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:
@@ -177,12 +177,12 @@ def _ellipses(x: np.ndarray, y: np.ndarray, means: Callable[[np.ndarray], np.nda
     return np.column_stack(frames).astype(np.float32)
 
 
-def self_check(card: Device) -> None:
-    """Raise `DeviceError` unless `card` finds the same features as the CPU in a small picture."""
+def self_check(gpu: Device) -> None:
+    """Raise `DeviceError` unless `gpu` finds the same features as the CPU in a small picture."""
     picture = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8).repeat(5, 0).repeat(5, 1)
     options = FeatureOptions(affine=True, count=40, enlarge_below=0)
-    ours, theirs = (Extractor(options, device).extract([picture])[0] for device in (CPU, card))
+    ours, theirs = (Extractor(options, device).extract([picture])[0] for device in (CPU, gpu))
     same_frame = np.abs(ours.frames[:, None] - theirs.frames).max(2) < 0.05
     same_descriptor = np.abs(ours.descriptors[:, None].astype(int) - theirs.descriptors).max(2) <= 4
     if (same_frame & same_descriptor).any(1).mean() < 0.9:
-        raise DeviceError(f"{card.description} extracts other features than the CPU")
+        raise DeviceError(f"{gpu.description} extracts other features than the CPU")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from insearch.native.arrayfile import Arrays
-from insearch.native.card_arrays import OnCard
+from insearch.native.card_arrays import GpuArray
 from insearch.native.device import CPU, Device
 from insearch.native.shared_setting import one_blas_thread
 from insearch.native.vectors import Rows, aligned, aligned_copy
@@ -140,7 +140,7 @@ class Forest:
     def search(self, descriptors: Rows, effort: float, words: Rows, distances: Rows) -> None:
         """Fill `words` and `distances`, of shape (n, k)."""
         beams = self._beams(words.shape[1], effort)
-        if isinstance(descriptors, OnCard):
+        if isinstance(descriptors, GpuArray):
             self._native.search_in_place(descriptors.lend(), beams, words.lend(), distances.lend())
         else:
             self._native.search(descriptors, beams, words, distances)

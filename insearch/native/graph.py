@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
-from insearch.native.card_arrays import OnCard, in_place
+from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
 from insearch.native.libraries import library_of
@@ -38,7 +38,7 @@ class KnnGraph:
         self.k = min(whole_number("k", k, 1), max(self.size - 1, 0))
         whole_number("k", self.k, 0, MOST_NEIGHBOURS // max(self.size, 1))
         dtype = np.float64 if vectors.dtype.itemsize > 4 else np.float32
-        if isinstance(vectors, OnCard):
+        if isinstance(vectors, GpuArray):
             self._native = self.device.module.graph_in_place(vectors.contiguous(dtype).lend(), self.k)
         else:
             self._native = self.device.module.Graph(np.ascontiguousarray(vectors, dtype), self.k)
@@ -102,10 +102,10 @@ def _conjugate_gradients(multiply: Callable[[np.ndarray], np.ndarray], target: n
     return solution
 
 
-def self_check(card: Device) -> None:
-    """Raise `DeviceError` unless `card` builds a small graph as the CPU does."""
+def self_check(gpu: Device) -> None:
+    """Raise `DeviceError` unless `gpu` builds a small graph as the CPU does."""
     vectors = np.random.default_rng(0).standard_normal((150, 20))
-    ours, expected = KnnGraph(vectors, 5, device=card), KnnGraph(vectors, 5, device=CPU)
+    ours, expected = KnnGraph(vectors, 5, device=gpu), KnnGraph(vectors, 5, device=CPU)
     same_edges = np.array_equal(ours.neighbours()[0], expected.neighbours()[0])
     if not (same_edges and np.allclose(ours.degrees, expected.degrees)):
         raise DeviceError("the GPU's kNN graph differs from the CPU's")

@@ -221,8 +221,8 @@ def _build(blocks: Iterable[Any], statistics: Statistics | None) -> dict[str, np
     return {"header": np.array([_FORMAT, documents, words, tile, _OWN_STATISTICS], np.int64), **builder.finish()}
 
 
-def self_check(card: Device) -> None:
-    """Raise `DeviceError` unless `card` scores a small index, with every kind of run, as the CPU does."""
+def self_check(gpu: Device) -> None:
+    """Raise `DeviceError` unless `gpu` scores a small index, with every kind of run, as the CPU does."""
     documents, words, k = 5000, 24, 20
     random = np.random.default_rng(0)
     counts = random.integers(1, 5, (documents, words)) * (random.random((documents, words)) < 0.7 ** np.arange(words))
@@ -232,7 +232,7 @@ def self_check(card: Device) -> None:
     builder.add(np.arange(documents + 1) * words, columns, counts.ravel())
     arrays = {"header": np.array([_FORMAT, documents, words, _TILES[0], _OWN_STATISTICS]), **builder.finish()}
     queries = (np.arange(3) * words, columns, random.random(2 * words, np.float32))
-    found, scores = InvertedIndex.from_arrays(arrays, device=card)._native.search(*queries, k)
+    found, scores = InvertedIndex.from_arrays(arrays, device=gpu)._native.search(*queries, k)
     ranking, expected = InvertedIndex.from_arrays(arrays, device=CPU)._native.search(*queries, documents)
     same_documents = (ranking[:, None] == found[..., None]) & np.isclose(expected[:, None], scores[..., None])
     if not (np.allclose(scores, expected[:, :k]) and same_documents.any(axis=2).all()):

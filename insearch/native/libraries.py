@@ -9,23 +9,23 @@ import numpy as np
 class Library:
     """NumPy, and whatever it can read. A call's results go to the library and the place of its main argument."""
 
-    card: int | None = None
-    """The number of the card that the array is on."""
+    gpu: int | None = None
+    """The number of the GPU that the array is on."""
 
     def to_host(self, array: Any) -> np.ndarray:
-        """A dense array as NumPy's, which is a view unless it was on a card."""
+        """A dense array as NumPy's, which is a view unless it was on a GPU."""
         return np.asarray(array)
 
     def from_host(self, array: np.ndarray) -> Any:
         return array
 
     def to_scipy(self, matrix: Any) -> Any:
-        """A sparse or dense matrix as SciPy or NumPy has it. Only the entries that aren't zero leave a card."""
+        """A sparse or dense matrix as SciPy or NumPy has it. Only the entries that aren't zero leave a GPU."""
         return matrix
 
 
-class CardLibrary(Library):
-    """One whose arrays may be on a card. Its operations run in the caller's current stream."""
+class GpuLibrary(Library):
+    """One whose arrays may be on a GPU. Its operations run in the caller's current stream."""
 
     def is_dense(self, array: Any) -> bool:
         raise NotImplementedError
@@ -41,10 +41,10 @@ class CardLibrary(Library):
         raise NotImplementedError
 
 
-class Torch(CardLibrary):
+class Torch(GpuLibrary):
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
-        self.card = device.index if device.type == "cuda" else None
+        self.gpu = device.index if device.type == "cuda" else None
 
     def is_dense(self, array: Any) -> bool:
         return bool(array.layout == self._torch.strided)
@@ -61,7 +61,7 @@ class Torch(CardLibrary):
         return self._torch.from_numpy(array).to(self._device)
 
     def to_scipy(self, matrix: Any) -> Any:
-        if matrix.ndim not in (1, 2) or (self.card is None and self.is_dense(matrix)):
+        if matrix.ndim not in (1, 2) or (self.gpu is None and self.is_dense(matrix)):
             return self.to_host(matrix)
         entries = matrix.detach().to_sparse_coo().coalesce()
         return _coo(self.to_host(entries.values()), list(self.to_host(entries.indices())), matrix.shape)
@@ -73,10 +73,10 @@ class Torch(CardLibrary):
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=self._device)
 
 
-class Cupy(CardLibrary):
+class Cupy(GpuLibrary):
     def __init__(self, cupy: Any, device: Any) -> None:
         self._cupy, self._device = cupy, device
-        self.card = device.id
+        self.gpu = device.id
 
     def is_dense(self, array: Any) -> bool:
         return isinstance(array, self._cupy.ndarray)

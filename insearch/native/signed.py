@@ -164,7 +164,7 @@ class SignedIndex:
 class SignedGroup:
     """One or more indexes of one device as one collection, whose documents are numbered through.
 
-    The first search puts each index on the card that fits and isn't there yet. It stays until the index and its groups
+    The first search puts each index on the GPU that fits and isn't there yet. It stays until the index and its groups
     are gone.
     """
 
@@ -177,7 +177,7 @@ class SignedGroup:
 
     @property
     def resident(self) -> int:
-        """The number of indexes that are on the card."""
+        """The number of indexes that are on the GPU."""
         return int(self._native.resident)
 
     def frequencies(self, words: np.ndarray) -> np.ndarray:
@@ -249,17 +249,17 @@ def _invert(starts: np.ndarray, words: np.ndarray, signatures: np.ndarray, posit
     }
 
 
-def self_check(card: Device) -> None:
-    """Score a small random index, and sign some descriptors, on `card` and on the CPU."""
+def self_check(gpu: Device) -> None:
+    """Score a small random index, and sign some descriptors, on `gpu` and on the CPU."""
     random = np.random.default_rng(0)
     words, signatures = random.integers(8, size=2000), random.integers(256, size=(2000, BITS // 8), dtype=np.uint8)
     arrays = SignedIndex(np.arange(0, 2001, 100), words, signatures, words, device=CPU).arrays()
     probes = Probes(words[:20], signatures[:20], random.random(20), selective_kernel(60, 1))
-    ours, theirs = (SignedIndex.from_arrays(arrays, device=device).score(probes) for device in (CPU, card))
+    ours, theirs = (SignedIndex.from_arrays(arrays, device=device).score(probes) for device in (CPU, gpu))
     if not np.allclose(ours, theirs, rtol=1e-4):
         raise DeviceError("its signature scores differ from the CPU's")
     projection = random.integers(-PROJECTION_RANGE, PROJECTION_RANGE, (BITS, BITS // 8), np.int16)
     given = signatures[:50], words[:50, None].astype(np.uint32)
-    ours, theirs = (Signer(signatures[:8], projection, device).sign(*given) for device in (CPU, card))
+    ours, theirs = (Signer(signatures[:8], projection, device).sign(*given) for device in (CPU, gpu))
     if not np.array_equal(ours, theirs):
         raise DeviceError("its signatures differ from the CPU's")

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from insearch.errors import InputError
 from insearch.native.arrayfile import ALIGNMENT
-from insearch.native.card_arrays import OnCard
+from insearch.native.card_arrays import GpuArray
 from insearch.native.checks import finite, numeric
 
 MAX_DIMS = 4096
@@ -20,7 +20,7 @@ MAX_VALUE = 1e17
 CHUNK_BYTES = 2**28
 
 
-Rows = TypeVar("Rows", np.ndarray, OnCard)
+Rows = TypeVar("Rows", np.ndarray, GpuArray)
 
 
 def matrix(name: str, values: Any) -> np.ndarray:
@@ -34,7 +34,7 @@ def matrix(name: str, values: Any) -> np.ndarray:
 def native(name: str, array: Rows) -> Rows:
     """`array` as contiguous uint8 if it is uint8, and otherwise as checked float32."""
     dtype = np.uint8 if array.dtype == np.uint8 else np.float32
-    if isinstance(array, OnCard):
+    if isinstance(array, GpuArray):
         converted = array.contiguous(dtype)
         _check_range(name, converted.array, dtype)
         return converted

@@ -11,7 +11,7 @@ import numpy as np
 from insearch.errors import DeviceError, InputError, StoreError
 from insearch.native import vectors
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
-from insearch.native.card_arrays import OnCard, in_place
+from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU, Device, choose
 from insearch.native.forest import Encoder, Forest, calibrate, grow
@@ -100,7 +100,7 @@ class Vocabulary:
         if not isinstance(effort, numbers.Real) or not effort > 0:
             raise InputError(f"effort must be a number above 0, not {effort!r}")
         shape = (len(given), k)
-        if isinstance(given, OnCard):
+        if isinstance(given, GpuArray):
             results = given.empty(shape, np.int32), given.empty(shape, np.float32)
             self._assign(given, float(effort), *results)
             return results[0].array, results[1].array
@@ -141,10 +141,10 @@ class Vocabulary:
         return cls.from_arrays(load_arrays(path), device=device)
 
 
-def self_check(card: Device) -> None:
-    """Raise `DeviceError` unless `card` finds the same words as the CPU in a small forest."""
+def self_check(gpu: Device) -> None:
+    """Raise `DeviceError` unless `gpu` finds the same words as the CPU in a small forest."""
     descriptors = np.random.default_rng(0).integers(0, 256, (2200, 32), np.uint8)
     on_cpu = Vocabulary(descriptors[32:], device=CPU)
-    on_card = Vocabulary.from_arrays(on_cpu.arrays(), device=card)
-    if not all(map(np.array_equal, on_cpu.assign(descriptors[:32], 2), on_card.assign(descriptors[:32], 2))):
-        raise DeviceError(f"{card.description} assigns descriptors to other words than the CPU does")
+    on_gpu = Vocabulary.from_arrays(on_cpu.arrays(), device=gpu)
+    if not all(map(np.array_equal, on_cpu.assign(descriptors[:32], 2), on_gpu.assign(descriptors[:32], 2))):
+        raise DeviceError(f"{gpu.description} assigns descriptors to other words than the CPU does")
