@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from insearch.arguments import checked_seconds, checked_text, is_file_name
 from insearch.errors import InputError, MediaError, NotFoundError
 from insearch.media.digests import fingerprint
+from insearch.media.events import video_track_of
 from insearch.media.files import name_key
 from insearch.media.picture import Picture
 from insearch.native.checks import whole_number
@@ -19,7 +20,9 @@ from insearch.store.reader import Reader, reading
 MOST_ROWS = 1 << 62
 
 _FILES = """
-SELECT f.name, f.path, coalesce(last.number + 1, 0), last.end, k.id, coalesce(k.width, 0), coalesce(k.height, 0)
+SELECT f.name, f.path, coalesce(last.number + 1, 0),
+       CASE WHEN instr(last.name, '#track') THEN (SELECT max(end) FROM shots WHERE file = f.id) ELSE last.end END,
+       k.id, coalesce(k.width, 0), coalesce(k.height, 0)
 FROM (SELECT * FROM files WHERE state = 'live' AND {} ORDER BY name LIMIT ? OFFSET ?) f
 LEFT JOIN shots last ON last.file = f.id AND last.number = (SELECT max(number) FROM shots WHERE file = f.id)
 LEFT JOIN keyframes k ON k.id = (SELECT id FROM keyframes WHERE file = f.id ORDER BY shot LIMIT 1)
@@ -63,6 +66,8 @@ class Shot:
     time: float | None
     """Of its first keyframe."""
     keyframe: int | None
+    video_track: int = 0
+    """Which of its file's video tracks it is in; 0 is the main one."""
 
 
 class Collection:
@@ -95,12 +100,12 @@ class Collection:
         with reading(self._folder) as reader:
             _one(reader.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)), "file", name)
             query = _SHOTS.format("f.name = ? AND s.number BETWEEN ? AND ?")
-            return [Shot(*row) for row in reader.db.execute(query, (name, offset, offset + limit - 1))]
+            return [_shot(row) for row in reader.db.execute(query, (name, offset, offset + limit - 1))]
 
     def shot(self, id: str) -> Shot:
         id = checked_text("a shot's id", id)
         with reading(self._folder) as reader:
-            return Shot(*_one(reader.db.execute(_SHOTS.format("s.name = ?"), (id,)), "shot", id))
+            return _shot(_one(reader.db.execute(_SHOTS.format("s.name = ?"), (id,)), "shot", id))
 
     def around(self, id: str, count: int = 3) -> list[Shot]:
         """A shot, among up to `count` neighbours on each side."""
@@ -138,7 +143,9 @@ class Collection:
             raise MediaError(path, "it has changed since it was indexed, or can't be read; index it again")
         return Path(path)
 
-    def frame(self, name: str, time: float | None = None, page: int = 0, max_side: int | None = None) -> Picture:
+    def frame(
+        self, name: str, time: float | None = None, page: int = 0, max_side: int | None = None, video_track: int = 0
+    ) -> Picture:
         """What a video shows at `time` seconds, or a photo, or a `page` of a file that has several."""
         from insearch.media.pages import read_page
         from insearch.media.video import frames_at
@@ -147,13 +154,13 @@ class Collection:
         max_side = None if max_side is None else whole_number("max_side", max_side, 1)
         if self.file(name).duration is None:
             return read_page(self.media(name), whole_number("page", page, 0), max_side)
-        return frames_at(self.media(name), time, max_side=max_side)[0][1]
+        return frames_at(self.media(name), time, max_side=max_side, video_track=video_track)[0][1]
 
-    def clip(self, name: str, start: float, end: float) -> bytes:
+    def clip(self, name: str, start: float, end: float, video_track: int = 0) -> bytes:
         """A stretch of a video as an MP4 that any browser plays, whatever the file's own codecs."""
         from insearch.media.preview import clip
 
-        return clip(self.media(name), checked_seconds("start", start), checked_seconds("end", end))
+        return clip(self.media(name), checked_seconds("start", start), checked_seconds("end", end), video_track)
 
 
 def _checked_name(name: str) -> str:
@@ -178,6 +185,10 @@ def _window(offset: int, limit: int) -> tuple[int, int]:
 def _file(reader: Reader, row: tuple) -> File:
     name, path, shots, duration, keyframe, *size = row
     return File(name, reader.path(path), shots, duration, keyframe, size)
+
+
+def _shot(row: tuple) -> Shot:
+    return Shot(*row, video_track_of(row[0]))  # type: ignore[call-arg]
 
 
 def _one(rows: Iterable[sqlite3.Row], noun: str, name: str) -> tuple:

@@ -52,6 +52,22 @@ def write(path, frames, codec="libx264", *, ticks=None, rate=RATE, format=None, 
     return path
 
 
+def write_tracks(path, *tracks, rate=RATE, rates=()):
+    """A file with a video track for each list of frames. The first is the default; `rates` may give each its own."""
+    with av.open(path, "w") as container:
+        streams = [
+            container.add_stream("libx264", one, {"preset": "veryfast"}) for one in rates or [rate] * len(tracks)
+        ]
+        for stream, frames in zip(streams, tracks, strict=True):
+            stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        streams[0].disposition = av.stream.Disposition.default
+        for stream, frames in zip(streams, tracks, strict=True):
+            for pixels in frames:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+            container.mux(stream.encode())
+    return path
+
+
 class Reading:
     """The events of a file or of a list of frames, sorted by kind and checked against each other."""
 

@@ -81,6 +81,13 @@ def test_a_card_that_agrees_decodes_it_all(tmp_path, card, caplog, layout):
     assert events(path, ON_CARD) == events(path) and len(seen) == 70 and not caplog.records
 
 
+def test_the_gpu_decodes_every_track_and_untagged_hd_as_the_cpu_does(tmp_path, card, caplog):
+    tracks = ([footage.scene(seed, 1280, 32)] * 14 for seed in (0, 1))
+    path, seen = footage.write_tracks(tmp_path / "a.mp4", *tracks), []
+    card[0] = lambda video, number, frame: seen.append(video.track) or frame
+    assert events(path, ON_CARD) == events(path) and seen == [0] * 14 + [1] * 14 and not caplog.records
+
+
 def inverted(frame):
     other = av.VideoFrame.from_ndarray(255 - frame.to_ndarray(), frame.format.name)
     other.pts, other.duration = frame.pts, frame.duration

@@ -64,6 +64,13 @@ def test_the_parts_follow_a_shot_table(tmp_path):
     assert [event.reason[-5:] for event in events if isinstance(event, Damage)] == ["shot6"]
 
 
+def test_the_last_part_reads_the_further_video_tracks(tmp_path):
+    path = footage.write_tracks(tmp_path / "a.mp4", edited(1, 45, 8), footage.stills(20, 20), rate=10)
+    events, used = in_parts(path, 15)
+    assert used >= 3 and events == list(map(plain, read_media(path, MediaOptions())))
+    assert events[-1].suffix == "#track1-20"
+
+
 def test_one_take_stays_in_one_part_and_a_raw_stream_has_no_parts(tmp_path):
     path = footage.write(tmp_path / "a.mp4", footage.stills(300), rate=10)
     assert in_parts(path, 15) == (list(map(plain, read_media(path, MediaOptions()))), 1)

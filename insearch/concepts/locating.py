@@ -41,4 +41,4 @@ def _frames(collection: Collection, shot: Shot, every: float) -> Iterator[tuple[
     seconds, frames = shot.end - shot.start, shot.last_frame - shot.first_frame + 1
     count = max(math.ceil(seconds / every), 1) if every * frames > seconds else frames
     times = [shot.start + seconds * (k + 0.5) / count for k in range(count)]
-    yield from frames_on(collection.media(shot.file_name), times, MAX_SIDE, shot.end)
+    yield from frames_on(collection.media(shot.file_name), times, MAX_SIDE, shot.end, shot.video_track)

@@ -20,8 +20,8 @@ class Filler(CatalogueWriter):
         self._executor, self._channels, self._progress = executor, channels, progress
         self._files: Mapping[str, int] = {}
         self._names: Sequence[str] = ()
-        self._waiting: dict[str, dict[int, list[Place]]] = {}
-        """Each file's keyframes by frame."""
+        self._waiting: dict[str, dict[tuple[int, int], list[Place]]] = {}
+        """Each file's keyframes, by video track and frame."""
         self._reached: dict[int, int | None] = {}
         self._fraction = self._step = 0.0
         self.filled: set[str] = set()
@@ -55,12 +55,12 @@ class Filler(CatalogueWriter):
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
         self._fraction = min(self._fraction + self._step, 1)
         self._progress(f"adding {' and '.join(self._names)}", self._fraction)
-        return self._waiting[source.path][keyframe.frame]
+        return self._waiting[source.path][keyframe.video_track, keyframe.frame]
 
     def note(self, source: Source, event: Event) -> None:
         file, waiting = self._files[source.path], self._waiting[source.path]
         if isinstance(event, Extracted):
-            self._reached[file] = waiting.pop(event.frame)[-1][KEYFRAME]
+            self._reached[file] = waiting.pop((event.video_track, event.frame))[-1][KEYFRAME]
         elif isinstance(event, Ended) and waiting:
             cause = event.failure or "some of its keyframes can't be decoded"
             self.problems.append(Problem(source.path, f"it still lacks {' and '.join(self._names)}: {cause}"))

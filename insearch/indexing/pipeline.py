@@ -30,11 +30,11 @@ from insearch.native.device import CPU, threads
 
 COMMIT_KEYFRAMES = 128
 CARD_COMMIT_KEYFRAMES = 1024
-"""About the most that a segment is built from in memory. As many again are extracted while a commit is written."""
+"""Keyframes in one commit, on the CPU and on a GPU. As many again are extracted while a commit is written."""
 CORES_PER_VIDEO = 4
-"""More videos at once would only hold more frames."""
+"""The threads that one video keeps busy. Reading more videos at once would only hold more frames in memory."""
 PHOTO_PIXELS = 200_000_000
-"""Of the photos that are open at full size."""
+"""The most pixels of all the photos that are open at full size at one time."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,14 @@ class Extracted:
     frame: int
     time: float | None
     size: tuple[int, int]
+    video_track: int
     thumbnail: bytes
     features: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A new file's first event: what it is known by."""
+    """A new file's first event, with the digests and the change time by which a later run recognises it."""
 
     fingerprint: str | None = None
     stamp: tuple[int | None, str | None] = (None, None)
@@ -80,7 +81,7 @@ Reader = Callable[[S, MediaOptions, Callable[[float], None], Decoding], Generato
 class _Pending(NamedTuple):
     """The fields of an `Extracted`, of which the last are still being made."""
 
-    head: tuple[int, int, float | None, tuple[int, int]]
+    head: tuple[int, int, float | None, tuple[int, int], int]
     seen: Future[Seen]
 
 
@@ -108,7 +109,7 @@ class Pipeline:
 
 
 class Round(Generic[S]):
-    """The threads at work. `videos` is about how many will come, which share the cores for their decoders."""
+    """The reader and extractor threads. `videos` is the expected number of videos, whose decoders share the cores."""
 
     def __init__(self, pipeline: Pipeline, channels: Mapping[str, Channel], reader: Reader[S], videos: int) -> None:
         self._options, self._reader = pipeline.options, reader
@@ -155,10 +156,11 @@ class Round(Generic[S]):
                     if not isinstance(event, Keyframe):
                         put(event)
                         continue
-                    # Against the last that was extracted, so that slow changes add up.
+                    # Compared with the last keyframe that was extracted, so that slow changes add up.
                     if last is None or not repeats(last[0], event.picture):
                         last = event.picture, self._extractors.submit(event.picture)
-                    put(_Pending((event.shot, event.frame, event.time, event.picture.size), last[1]))
+                    head = event.shot, event.frame, event.time, event.picture.size, event.video_track
+                    put(_Pending(head, last[1]))
             put(Ended())
         except MediaError as error:
             self._events.put((source, Ended(error.reason)))
@@ -167,12 +169,12 @@ class Round(Generic[S]):
 
 
 def _weight(item: Event | _Pending) -> int:
-    """Other events are small, and pass whenever a keyframe could."""
+    """Only keyframes count towards the bound on unread events; the others are small."""
     return int(isinstance(item, _Pending))
 
 
 def most_videos() -> int:
-    """That are read at once."""
+    """How many videos are decoded in parallel."""
     return max(threads() // CORES_PER_VIDEO, min(threads(), 2))
 
 

@@ -55,7 +55,7 @@ class Source:
     mtime_ns: int | None = None
     spans: Sequence[Span] | None = None
     decoded: Decoded | None = None
-    keyframes: Collection[int] | None = None
+    keyframes: Collection[tuple[int, int]] | None = None
     """The frames to read, where the file has been indexed before and only lacks a channel."""
 
     @property

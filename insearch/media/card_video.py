@@ -1,4 +1,8 @@
-"""Video that a card decodes, for as long as the result is what the CPU would give."""
+"""Video that the GPU decodes (NVDEC), with the CPU's decoder as a check and a stand-by.
+
+FFmpeg parses the container and the headers on the CPU, and so notices damage there. The slices go to NVDEC unread,
+and FFmpeg never asks for their decoding status, so the GPU conceals damage inside a slice without any report.
+"""
 
 import contextlib
 import itertools
@@ -17,13 +21,13 @@ CODECS = ("h264", "hevc", "vp8", "vp9")
 """Their standards define every pixel. Those of MPEG-2, MPEG-4 and JPEG leave the rounding to the decoder."""
 LEAST_PIXELS = 1280 * 720
 LEAST_SECONDS = 20
-"""A smaller or shorter video isn't worth a context on the card and a copy of each frame from it."""
+"""A smaller or shorter video isn't worth a CUDA context and a copy of each frame from the GPU."""
 COMPARED = 12
-"""The frames that both decode."""
+"""How many frames at the start are decoded on both, and compared."""
 
 
 class CardVideo:
-    """With the verbs of `Video`. Where the card fails, differs or meets damage, the CPU takes over at that frame."""
+    """Reads like a `Video`. The CPU takes over at the frame where the GPU differs, fails or reports damage."""
 
     def __init__(self, video: Video) -> None:
         self._cpu = self._active = video
@@ -45,7 +49,7 @@ class CardVideo:
         given = 0
         for shown in itertools.islice(reference, COMPARED):
             if self._fault is None and not _same(shown, next(on_card, None)):
-                self._fault = self._fault or "the card decodes it differently"
+                self._fault = self._fault or "the GPU decodes it differently"
             given += 1
             yield shown
         compared = given
@@ -60,20 +64,20 @@ class CardVideo:
             yield from itertools.islice(reference, given - compared, None)
 
     def _on_card(self) -> Iterator[Shown]:
-        """It ends early, with a `_fault`, in place of raising an error."""
+        """The GPU's frames. On any error it sets `_fault` and ends early."""
         codec, pixels, seconds = self._cpu.outline()
         if codec not in CODECS:
-            self._fault = f"a card may not decode {codec} exactly as the CPU does"
+            self._fault = f"a GPU may not decode {codec} exactly as the CPU does"
         elif pixels < LEAST_PIXELS or 0 < seconds < LEAST_SECONDS:
-            self._fault = "it is too small or too short to gain from the card"
+            self._fault = "it is too small or too short to gain from the GPU"
         else:
             try:
                 self._active = card = self._opened.enter_context(contextlib.closing(self._cpu.on_card()))
                 yield from itertools.takewhile(lambda _: not card.errors, card.frames())
                 if card.damage():  # which each decoder conceals in its own way
-                    self._fault = "the card can't decode all of it"
+                    self._fault = "the GPU can't decode all of it"
             except Exception as error:
-                self._fault = f"the card can't decode it ({describe(error)})"
+                self._fault = f"the GPU can't decode it ({describe(error)})"
 
 
 def _same(ours: Shown, theirs: Shown | None) -> bool:

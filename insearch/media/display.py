@@ -18,6 +18,8 @@ _PLANAR_BITS = {
     for sampling in ("420", "422", "444", "411", "440")
     for suffix, bits in (("", 8), ("10le", 10), ("12le", 12))
 }
+_BT709, _UNSPECIFIED, _BT2020 = 1, 2, 9  # matrix coefficients and primaries, by their numbers in ITU-T H.273
+_SD_PRIMARIES = (4, 5, 6)
 
 
 class Scalers(threading.local):
@@ -50,6 +52,8 @@ class VideoPixels:
     """The `Pixels` of a video frame, which become RGB only on demand."""
 
     def __init__(self, frame: "VideoFrame", pixel_aspect: float, display: Display) -> None:
+        if frame.colorspace == _UNSPECIFIED:
+            frame.colorspace = _usual_matrix(frame)
         self._frame, self._display = frame, display
         self._size = max(1, round(frame.width * pixel_aspect)), frame.height
         self._planes: list[np.ndarray] | None = None
@@ -91,6 +95,15 @@ class VideoPixels:
         if frame.interlaced_frame:
             pixels = _deinterlace(pixels, height)
         return self._display.orientation.picture(pixels, self._size)
+
+
+def _usual_matrix(frame: "VideoFrame") -> int:
+    """The YUV matrix that players assume where a video names none. The scaler takes `_UNSPECIFIED` for BT.601."""
+    if frame.color_primaries == _BT2020 or frame.color_trc in HDR_TRANSFERS:
+        return _BT2020
+    shorter, longer = sorted((frame.width, frame.height))
+    is_hd = longer >= 1280 or shorter > 576
+    return _BT709 if is_hd and frame.color_primaries not in _SD_PRIMARIES else _UNSPECIFIED
 
 
 def _deinterlace(pixels: np.ndarray, height: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What reading a file yields."""
 
+import re
 from dataclasses import dataclass
 
 from insearch.media.picture import Picture
@@ -12,6 +13,8 @@ class Keyframe:
     frame: int
     time: float | None
     picture: Picture
+    video_track: int = 0
+    """0 is a file's main video track. Each track counts its own frames."""
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,21 @@ class Shot:
     end: float | None
     """When its last frame leaves the screen."""
     suffix: str
-    """What its id has after the file's name."""
+    """What its id has after the file's name: `#120` if it starts at frame 120, or `#track1-120` in video track 1."""
     name: str | None = None
     """Its id in the shot table."""
 
 
 @dataclass(frozen=True)
 class Damage:
-    """Part of the file couldn't be read."""
+    """Part of the file couldn't be read, or was left out."""
 
     reason: str
 
 
 Event = Keyframe | Shot | Damage
+
+
+def video_track_of(shot_id: str) -> int:
+    """The video track that a shot belongs to. A file's name is percent-encoded in an id, so it never contains "#"."""
+    return int(match[1]) if (match := re.search(r"#track(\d+)-\d+$", shot_id)) else 0

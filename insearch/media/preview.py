@@ -46,13 +46,13 @@ def browser_type(path: FilePath) -> str | None:
     return None
 
 
-def clip(path: FilePath, start: float, end: float) -> bytes:
+def clip(path: FilePath, start: float, end: float, video_track: int = 0) -> bytes:
     """A fragmented MP4 whose time 0 is `start`. It always has a sound track, so that any two can be joined."""
     import av
 
     if not 0 <= start < end <= start + LONGEST_CLIP or not math.isfinite(end):
         raise InputError(f"a clip runs from 0 s or later for up to {LONGEST_CLIP} s, not from {start} s to {end} s")
-    with reading(path), contextlib.closing(open_media(path, SIDE)) as media:
+    with reading(path), contextlib.closing(open_media(path, SIDE, video_track=video_track)) as media:
         if isinstance(media, Image.Image):
             raise MediaError(path, "a still picture can't be played")
         out = io.BytesIO()
@@ -70,7 +70,7 @@ def clip(path: FilePath, start: float, end: float) -> bytes:
 def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tuple[int, int, np.ndarray]]:
     """Each with the ticks at which it appears and goes. The first is there from the start."""
     reached = 0
-    for _, goes, pixels in media.frames(start):
+    for _, goes, pixels in media.frames_until_end(start) if isinstance(media, Video) else media.frames(start):
         if (until := round((min(goes, end) - start) * TICKS)) > reached:
             picture = pixels.picture().pixels
             for appears in range(reached, until, LONGEST_FRAME):

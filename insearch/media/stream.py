@@ -1,11 +1,12 @@
 """Reading a photo or a video in one pass, as a stream of shots and keyframes."""
 
 import contextlib
+import dataclasses
 import itertools
 import logging
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,7 @@ from insearch.media.shot_table import Span
 from insearch.media.shots import mark_boundaries, takes
 from insearch.media.timeline import with_ends
 from insearch.media.video import CORES, MOST_CORES, Video, open_media
+from insearch.media.video_tracks import is_copy
 
 __all__ = [
     "Damage",
@@ -48,7 +50,7 @@ _FRAMES_PER_REPORT = 25
 
 @dataclass(frozen=True)
 class Decoding:
-    """The hardware for one file. It changes the speed and nothing else."""
+    """The hardware that reads one file. An undamaged file gives the same events with any."""
 
     cores: int = CORES
     staged: bool = False
@@ -72,50 +74,118 @@ def read_media(
     """The shots of a file, each after its keyframes, and any damage. `spans` replace shot detection in a video.
 
     `progress` is given the fraction of the file that is done. Raises `MediaError` if nothing in it can be read.
-    The events of a `part` of a video come between two seams, and its shots count from 0.
+    The events of a `part` of a video come between two seams, and its shots count from 0. A file's further video
+    tracks follow the main one, in the part that reaches its end.
     """
-    from insearch.media.takes import by_detection, by_table
-
-    gate = Gate(part or WHOLE)
-    media = _open(path, options, decoding, whole=part is None)
-    with contextlib.closing(media), _stages(decoding) as relay:
+    with reading(path):
+        media = open_media(path, options.max_side, cores=decoding.cores)
+    with contextlib.closing(media):
         if isinstance(media, Image.Image):
             with reading(path), _room_for(media, decoding):
                 yield from read_pages(media, options)
         else:
-            frames = _frames(path, media, progress, gate.part.lead_in)
-            events = (
-                by_detection(frames, options, relay, gate)
-                if spans is None
-                else by_table(frames, spans, options, relay, gate)
-            )
-            yield from events if part is None else gate.seamed(events)
-            if reason := media.flaw() if gate.left and isinstance(media, Video) else media.damage():
-                yield Damage(reason)
+            gate, shots = Gate(part or WHOLE), itertools.count()
+            events = _read_track(path, media, options, spans, progress, decoding, gate)
+            with contextlib.closing(events):
+                for event in events if part is None else gate.seamed(events):
+                    if isinstance(event, Shot):
+                        next(shots)
+                    yield event
+            if isinstance(media, Video) and gate.entered and not gate.left:
+                yield from _read_further_tracks(media, next(shots), options, spans, progress, decoding)
     if progress:
         progress(1.0)
 
 
+def _read_track(
+    path: FilePath,
+    media: Video | Animation,
+    options: MediaOptions,
+    spans: Sequence[Span] | None,
+    progress: OnFraction | None,
+    decoding: Decoding,
+    gate: Gate,
+) -> Generator[Event, None, None]:
+    from insearch.media.takes import by_detection, by_table
+
+    with _decoder(media, decoding.on_card and gate.part is WHOLE) as decoder, _stages(decoding) as relay:
+        frames = _frames(path, decoder, _of_whole_file(progress, media), gate.part.lead_in)
+        if spans is None:
+            yield from by_detection(frames, options, relay, gate)
+        else:
+            yield from by_table(frames, spans, options, relay, gate)
+        if reason := decoder.flaw() if gate.left and isinstance(decoder, Video) else decoder.damage():
+            yield Damage(reason)
+
+
+def _read_further_tracks(
+    main: Video,
+    shots: int,
+    options: MediaOptions,
+    spans: Sequence[Span] | None,
+    progress: OnFraction | None,
+    decoding: Decoding,
+) -> Iterator[Event]:
+    """The events of the tracks after `main`, which had so many `shots`, and a `Damage` for all that is left out."""
+    path = main.path
+    if main.stills:
+        yield Damage("its cover art or chapter pictures are left out")
+    for track in range(1, main.tracks):
+        first = shots
+        try:
+            if spans is not None:
+                raise MediaError(path, "the shot table describes only the main track")
+            with reading(path), _track(path, track) as copy, _track(path, 0) as original:
+                if is_copy(copy, original):
+                    raise MediaError(path, "it is a copy of the main track")
+            with _track(path, track, options.max_side, decoding.cores) as video:
+                events = _read_track(path, video, options, None, progress, decoding, Gate(WHOLE))
+                with contextlib.closing(events):
+                    for event in events:
+                        shots = max(shots, first + _shots_begun(event))
+                        yield _in_track(event, track, first)
+        except MediaError as error:
+            if shots > first:  # its last shot is unfinished
+                raise
+            yield Damage(f"video track {track} is left out: {error.reason}")
+
+
+def _shots_begun(event: Event) -> int:
+    return event.shot + 1 if isinstance(event, Keyframe) else event.number + 1 if isinstance(event, Shot) else 0
+
+
+def _in_track(event: Event, track: int, first_shot: int) -> Event:
+    if isinstance(event, Keyframe):
+        return dataclasses.replace(event, shot=first_shot + event.shot, video_track=track)
+    if isinstance(event, Shot):
+        return dataclasses.replace(event, number=first_shot + event.number, suffix=f"#track{track}-{event.first_frame}")
+    return Damage(f"in video track {track}, {event.reason}")
+
+
 def read_keyframes(
     path: FilePath,
-    numbers: Collection[int],
+    numbers: Collection[tuple[int, int]],
     options: MediaOptions,
     progress: OnFraction | None = None,
     decoding: Decoding = PLAIN,
 ) -> Iterator[Keyframe]:
-    """The frames or pages with these numbers, which an earlier reading chose. Their `shot` means nothing."""
-    media = _open(path, options, decoding)
-    with contextlib.closing(media), reading(path):
-        if isinstance(media, Image.Image):
-            with _room_for(media, decoding):
-                pages = read_pages(media, options)
-                yield from (page for page in pages if isinstance(page, Keyframe) and page.frame in numbers)
-            return
-        for number, (time, _, pixels) in enumerate(itertools.islice(media.frames(), max(numbers, default=-1) + 1)):
-            if number in numbers:
-                yield Keyframe(0, number, time, pixels.picture())
-                if progress:
-                    progress(media.fraction())
+    """The frames or pages that an earlier reading chose, as (video track, number). Their `shot` means nothing."""
+    for track, last in dict(sorted(numbers)).items():
+        with (
+            reading(path),
+            contextlib.closing(open_media(path, options.max_side, False, decoding.cores, track)) as media,
+        ):
+            if isinstance(media, Image.Image):
+                with _room_for(media, decoding):
+                    pages = read_pages(media, options)
+                    yield from (page for page in pages if isinstance(page, Keyframe) and (0, page.frame) in numbers)
+                return
+            with _decoder(media, decoding.on_card) as decoder:
+                for number, (time, _, pixels) in enumerate(itertools.islice(decoder.frames(), last + 1)):
+                    if (track, number) in numbers:
+                        yield Keyframe(0, number, time, pixels.picture(), track)
+                        if progress:
+                            progress(decoder.fraction())
 
 
 def read_frames(
@@ -129,7 +199,7 @@ def read_frames(
 
 
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
-    """The shots between a video's cuts and gradual transitions. Damage is logged as a warning."""
+    """The shots between the cuts and gradual transitions of the main video track. Damage is logged as a warning."""
     with reading(path):
         media = open_media(path, options.max_side, quick=True, cores=2 * MOST_CORES)
     with contextlib.closing(media):
@@ -148,14 +218,24 @@ def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | N
     return shots
 
 
-def _open(path: FilePath, options: MediaOptions, decoding: Decoding, whole: bool = True) -> Moving | Image.Image:
+def _track(path: FilePath, track: int, max_side: int | None = None, cores: int = CORES) -> contextlib.closing[Video]:
     with reading(path):
-        media = open_media(path, options.max_side, cores=decoding.cores)
-    return CardVideo(media) if decoding.on_card and whole and isinstance(media, Video) else media
+        return contextlib.closing(Video(path, max_side, cores=cores, track=track))
+
+
+def _decoder(media: Video | Animation, on_gpu: bool) -> contextlib.closing[Moving]:
+    return contextlib.closing(CardVideo(media) if on_gpu and isinstance(media, Video) else media)
+
+
+def _of_whole_file(progress: OnFraction | None, media: Video | Animation) -> OnFraction | None:
+    """Turns the fraction of one video track into the fraction of all of them."""
+    if progress is None or not isinstance(media, Video):
+        return progress
+    return lambda fraction: progress((media.track + fraction) / media.tracks)
 
 
 def _room_for(image: Image.Image, decoding: Decoding) -> contextlib.AbstractContextManager[None]:
-    """A baseline JPEG needs none, since it is reduced as it is decoded."""
+    """Reserves memory for decoding a picture. A baseline JPEG needs none, since it is reduced as it is decoded."""
     if decoding.photo_pixels is None or (image.format == "JPEG" and not image.info.get("progressive")):
         return contextlib.nullcontext()
     return decoding.photo_pixels.holding(image.width * image.height)
@@ -163,7 +243,7 @@ def _room_for(image: Image.Image, decoding: Decoding) -> contextlib.AbstractCont
 
 @contextlib.contextmanager
 def _stages(decoding: Decoding) -> Iterator[Callable[[Iterator[Frame]], Iterator[Frame]]]:
-    """A relay, whose threads end with the context."""
+    """A function that gives a stage its own thread if `decoding` is staged. The threads end with the context."""
     with contextlib.ExitStack() as threads:
         yield (lambda frames: threads.enter_context(ahead(frames, _share_of_part))) if decoding.staged else iter
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from PIL import Image
 
@@ -25,30 +25,48 @@ if TYPE_CHECKING:
 
 _MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tells from one JPEG
 _ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
-_PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # a card's layouts of the same samples
+_PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # the GPU decoder's layouts of the same samples
 _SMALL_FRAME = 500_000  # pixels under which handing frames between threads adds a third to their decoding
 CORES = 8
+"""How many threads decode one video by default."""
 MOST_CORES = 16
-"""That FFmpeg's decoders are meant for."""
+"""The most threads that FFmpeg recommends for one decoder."""
+
+
+class Outline(NamedTuple):
+    """What a file's header says of a video track."""
+
+    codec: str
+    pixels: int
+    """The area of a frame."""
+    seconds: float
+    """0 if the header doesn't say."""
 
 
 class Video:
-    """The main video stream of a file, decoded by up to `cores` threads.
+    """One video track of a file, decoded by up to `cores` threads.
 
-    `quick` gives up some fidelity for speed, where only thumbnails are wanted.
+    Track 0 is the one that a player chooses, and the others follow in the file's order. `quick` gives up some
+    fidelity for speed, where only thumbnails are wanted.
     """
 
     def __init__(
-        self, path: FilePath, max_side: int | None, quick: bool = False, cores: int = CORES, on_card: bool = False
+        self,
+        path: FilePath,
+        max_side: int | None,
+        quick: bool = False,
+        cores: int = CORES,
+        on_card: bool = False,
+        track: int = 0,
     ) -> None:
         self.path, self._max_side, self._quick, self._cores, self._on_card = path, max_side, quick, cores, on_card
-        self._bytes = Path(path).stat().st_size
+        self.track, self._bytes = track, Path(path).stat().st_size
         self._open()
 
     def _open(self) -> None:
         with contextlib.ExitStack() as opened:
             self._container = opened.enter_context(open_container(self.path, self._on_card))
-            self._stream = self._main_stream()
+            self._stream = self._choose_stream()
             self._opened = opened.pop_all()
         codec = self._stream.codec_context
         codec.thread_type = "AUTO"
@@ -67,13 +85,12 @@ class Video:
         self._opened.close()
 
     def on_card(self) -> "Video":
-        """The same video, opened for the card's decoder."""
-        return Video(self.path, self._max_side, on_card=True)
+        """The same video, opened for the GPU's decoder."""
+        return Video(self.path, self._max_side, on_card=True, track=self.track)
 
-    def outline(self) -> tuple[str, int, float]:
-        """The codec, the pixels of a frame, and the seconds that the header promises or else 0."""
+    def outline(self) -> Outline:
         codec = self._stream.codec_context
-        return codec.name, codec.width * codec.height, self._promised
+        return Outline(codec.name, codec.width * codec.height, self._promised)
 
     def fraction(self) -> float:
         """How much of the file has been read."""
@@ -90,7 +107,7 @@ class Video:
         return "part of the video is damaged" if self.errors else None
 
     def frame_times(self) -> list[float]:
-        """As the packets tell them, without decoding; empty if they don't. Damage can make them wrong."""
+        """The frames' times, read from the packets without decoding; empty if any is missing. Damage can skew them."""
         if not self.can_seek():
             return []
         self.close()
@@ -120,15 +137,28 @@ class Video:
             self._open()
         return timeline(self._stamped())
 
-    def _main_stream(self) -> "VideoStream":
+    def frames_until_end(self, start: float) -> Iterator[Shown]:
+        """The same, but the last frame stays on screen for as long as another video track goes on."""
+        shown = None
+        for shown in self.frames(start):
+            yield shown
+        if shown is not None and self.tracks > 1:
+            yield shown[1], (self._container.duration or 0) / 1e6, shown[2]
+
+    def _choose_stream(self) -> "VideoStream":
+        """Also counts the file's `tracks`, and its `stills`: cover art and chapter pictures."""
         import av
 
         still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
         videos = [stream for stream in self._container.streams.video if not stream.disposition & still]
         if not videos:
             raise MediaError(self.path, "it has sound but no video" if self._container.streams.audio else "no video")
+        self.tracks, self.stills = len(videos), len(self._container.streams.video) - len(videos)
+        if self.track >= self.tracks:
+            raise MediaError(self.path, f"it has no video track {self.track}; its last is {self.tracks - 1}")
         best = self._container.streams.best("video")
-        stream = next((video for video in videos if best is not None and video.index == best.index), videos[0])
+        videos.sort(key=lambda video: (video.codec_context is None, best is None or video.index != best.index))
+        stream = videos[self.track]
         if stream.codec_context is None:
             raise MediaError(self.path, "there is no decoder for its video")
         check_size(stream.codec_context.width, stream.codec_context.height)
@@ -214,7 +244,7 @@ class Video:
 
 
 def _planar(frames: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
-    """A card's frames as the CPU's decoder lays them out, so that they are scaled and converted in the same way."""
+    """The GPU's frames in the CPU decoder's layout, so that both are scaled and converted in the same way."""
     from av.video.reformatter import VideoReformatter
 
     scaler = VideoReformatter()
@@ -222,19 +252,25 @@ def _planar(frames: Iterable["VideoFrame"]) -> Iterator["VideoFrame"]:
 
 
 def open_media(
-    path: FilePath, max_side: int | None, quick: bool = False, cores: int = CORES
+    path: FilePath, max_side: int | None, quick: bool = False, cores: int = CORES, video_track: int = 0
 ) -> Video | Animation | Image.Image:
-    """Whichever the file holds, for the caller to close."""
-    image = None if Path(path).suffix.lower() in _MOTION_JPEG else open_image(path)
+    """The video, animation or picture that a file holds. The caller closes it."""
+    track = whole_number("video_track", video_track, 0)
+    image = None if track or Path(path).suffix.lower() in _MOTION_JPEG else open_image(path)
     if image is None:
-        return Video(path, max_side, quick, cores)
+        return Video(path, max_side, quick, cores, track=track)
     if image.format in ("GIF", "PNG", "WEBP", "AVIF") and getattr(image, "is_animated", False):
         return Animation(image, max_side)
     return image
 
 
 def frames_at(
-    path: FilePath, start: float, end: float | None = None, max_side: int | None = None, most: int = 4
+    path: FilePath,
+    start: float,
+    end: float | None = None,
+    max_side: int | None = None,
+    most: int = 4,
+    video_track: int = 0,
 ) -> list[tuple[float, Picture]]:
     """The frame on screen at `start` seconds, or up to `most` spread from there to `end`, each with its own time."""
     whole_number("most", most, 1)
@@ -242,11 +278,11 @@ def frames_at(
         wanted = f"{start} s" if end is None else f"{start} s to {end} s"
         raise InputError(f"{wanted} in {path}: times count from 0, and a range runs from the earlier to the later")
     times = [start] if end is None else [start + (end - start) * (k + 0.5) / most for k in range(most)]
-    return list(frames_on(path, times, max_side, end or start))
+    return list(frames_on(path, times, max_side, end or start, video_track))
 
 
 def frames_on(
-    path: FilePath, times: Iterable[float], max_side: int | None, end: float
+    path: FilePath, times: Iterable[float], max_side: int | None, end: float, video_track: int = 0
 ) -> Iterator[tuple[float, Picture]]:
     """The distinct frames on screen at rising `times`, each with its own. `end` is the time that an error quotes."""
     frames: Iterator[Shown] = iter(())
@@ -255,7 +291,7 @@ def frames_on(
         for time in times:
             if shown is None or (isinstance(shown[2], VideoPixels) and time > shown[1] + 10):
                 opened.close()
-                media = opened.enter_context(contextlib.closing(open_media(path, max_side)))
+                media = opened.enter_context(contextlib.closing(open_media(path, max_side, video_track=video_track)))
                 if isinstance(media, Image.Image):
                     raise MediaError(path, "a still picture has no times; give it without one")
                 frames = media.frames(time + _ROUNDING)

@@ -92,7 +92,7 @@ def _read(folder: Path, candidates: list[tuple[ShotRecord, np.ndarray]]) -> Iter
         if record.file not in unreadable:
             shot = collection.shot(record.shot)
             try:
-                frame = collection.frame(shot.file_name, record.time, shot.first_frame)
+                frame = collection.frame(shot.file_name, record.time, shot.first_frame, None, shot.video_track)
             except MediaError as error:
                 log.warning("SRCNN learns nothing from %s", error)
                 unreadable.add(record.file)

@@ -26,7 +26,7 @@ def keep_example(folder: Path, example: Example, index_folder: Path) -> list[dic
     example.read(64)  # what can't be searched with isn't kept
     sources: list[Any] = [example.source]
     if not isinstance(example.source, np.ndarray) and (example.start, example.end) != (None, None):
-        frames = frames_at(example.source, example.start or 0, example.end)
+        frames = frames_at(example.source, example.start or 0, example.end, video_track=example.video_track)
         sources = [frame_of(Path(example.source), frame, index_folder) for _, frame in frames]
     if isinstance(example.mask, np.ndarray):
         example = dataclasses.replace(example, mask=(example.mask > example.mask.max() / 2) * np.uint8(255))

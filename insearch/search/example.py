@@ -19,6 +19,7 @@ from insearch.native.checks import finite, numeric
 _NUMBER = r"\s*([-+]?(?:\d+(?:\.\d*)?|\.\d+))\s*"
 _MOMENT = r"(\d+(?::\d\d){1,2}(?:\.\d+)?s?|(?:\d+(?:\.\d*)?|\.\d+)(?:s|(?=-)))"
 _TIME = re.compile(rf"{_MOMENT}(?:-{_MOMENT})?(?:@(.+))?", re.DOTALL)
+_TRACK = re.compile(r"track(\d{1,4})@(.+)", re.DOTALL)
 _BOX = re.compile(",".join([_NUMBER] * 4))
 
 LONGEST_TEXT = 10_000
@@ -45,10 +46,14 @@ class Example:
     mask: str | os.PathLike[str] | np.ndarray | None = None
     start: float | None = None
     end: float | None = None
+    video_track: int = 0
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """`FILE`, then optionally `@12.5s`, `@1:02.5` or `@12.5s-15s`, then optionally `@x1,y1,x2,y2` or `@MASK`."""
+        """`FILE`, then optionally `@12.5s`, `@1:02.5` or `@12.5s-15s`, then optionally `@x1,y1,x2,y2` or `@MASK`.
+
+        `@track1` before the time chooses a further video track.
+        """
         if len(text) > LONGEST_TEXT:
             raise InputError(f"the example {text[:60]}... is longer than {LONGEST_TEXT:,} characters")
         # A file's name may hold "@" too, so the file is the longest beginning that exists.
@@ -58,8 +63,10 @@ class Example:
         else:
             raise InputError(f"the example {text} names no file that exists")
         example, region = cls(file), text[at + 1 :]
+        if (track := _TRACK.fullmatch(region)) and _TIME.fullmatch(track[2]):
+            example, region = cls(file, video_track=int(track[1])), track[2]
         if time := _TIME.fullmatch(region):
-            example = cls(file, start=_seconds(time[1]), end=_seconds(time[2]) if time[2] else None)
+            example = dataclasses.replace(example, start=_seconds(time[1]), end=_seconds(time[2]) if time[2] else None)
             region = time[3]
         elif not region and at < len(text):
             raise InputError(f"the example {text} ends in @; a box, a mask or a time must follow")
@@ -88,9 +95,10 @@ class Example:
 
         def clip(most: int) -> Iterator[Target]:
             last = start if end is None else end
-            return targets(frames_on(name, np.linspace(start, last, most, endpoint=False).tolist(), side, last))
+            times = np.linspace(start, last, most, endpoint=False).tolist()
+            return targets(frames_on(name, times, side, last, self.video_track))
 
-        return list(targets(frames_at(name, start, end, side)))
+        return list(targets(frames_at(name, start, end, side, video_track=self.video_track)))
 
     def _still(self, name: str, side: int | None, max_side: int) -> Target:
         if isinstance(self.source, np.ndarray):

@@ -9,6 +9,7 @@ import numpy as np
 from insearch.channels.base import Evidence, Findings
 from insearch.channels.marks import file_and_number
 from insearch.concepts.base import CONCEPT
+from insearch.media.events import video_track_of
 from insearch.search.confidence import Likeness, is_sure
 from insearch.search.fusion import SEEN, Fused, Part
 from insearch.store.reader import Reader
@@ -35,6 +36,8 @@ class Hit:
     """The figures behind the score, by kind of example and channel."""
     keyframe: int = field(repr=False, compare=False)
     """For `Index.thumbnail`."""
+    video_track: int = 0
+    """Which of its file's video tracks the shot is in; 0 is the main one."""
 
     @property
     def said(self) -> str:
@@ -85,7 +88,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         documents[:, KEYFRAME].tolist(),
         strict=True,
     )
-    hits = [Hit(*record[:4], *rest) for record, rest in zip(records, columns, strict=True)]
+    hits = [Hit(*record[:4], *rest, video_track_of(record.shot)) for record, rest in zip(records, columns, strict=True)]
     return sorted(hits, key=lambda hit: (-hit.score, hit.shot))[:top]
 
 

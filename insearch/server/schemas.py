@@ -86,6 +86,7 @@ class Hit(BaseModel):
     confident: bool
     evidence: Annotated[dict[str, dict[str, dict[str, Any]]], AfterValidator(_checked_figures)]
     keyframe: int = Field(-1, description="For /api/thumbnails; -1 if the shot is blank.")
+    video_track: Number = Field(0, description="For /api/frame and /api/clip; 0 is a file's main video track.")
 
 
 class Results(BaseModel):
@@ -112,6 +113,7 @@ class Moment(Body):
     name: Name = Field(description="An indexed file's.")
     time: Seconds | None = None
     page: Number = 0
+    video_track: Number = 0
 
 
 class Picture(BaseModel):

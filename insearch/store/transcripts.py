@@ -14,6 +14,7 @@ import numpy as np
 
 from insearch.errors import Problem
 from insearch.media.cues import Cue
+from insearch.media.events import video_track_of
 from insearch.store.terms import terms_of
 
 SCHEMA: Sequence[str] = (
@@ -140,7 +141,15 @@ def place_inherited(db: sqlite3.Connection) -> int:
 
 
 def _place(db: sqlite3.Connection, transcript: int, file: int) -> None:
-    shots = db.execute("SELECT number, start, end FROM shots WHERE file = ? ORDER BY start", (file,)).fetchall()
+    """Each video track has the whole of the sound, so a cue is placed in the shots of each."""
+    tracks: dict[int, list[tuple[int, float, float]]] = {}
+    for row in db.execute("SELECT name, number, start, end FROM shots WHERE file = ? ORDER BY start", (file,)):
+        tracks.setdefault(video_track_of(row[0]), []).append(row[1:])
+    for shots in tracks.values():
+        _place_in(db, transcript, file, shots)
+
+
+def _place_in(db: sqlite3.Connection, transcript: int, file: int, shots: Sequence[tuple[int, float, float]]) -> None:
     keyframes: dict[int, list[tuple[int, float]]] = {}
     for shot, id, time in db.execute("SELECT shot, id, time FROM keyframes WHERE file = ?", (file,)):
         keyframes.setdefault(shot, []).append((id, time))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.errors import Problem
+from insearch.media.events import video_track_of
 from insearch.store import removed, transcripts
 from insearch.store.catalogue import (
     CATALOGUE,
@@ -193,12 +194,13 @@ class Writer(Reader):
         rows = self.db.execute("SELECT channel, file, done, path FROM lacking JOIN files ON id = file ORDER BY file")
         return [Gap(channel, file, done, os.fsdecode(path)) for channel, file, done, path in rows]
 
-    def keyframes_after(self, file: int, keyframe: int) -> dict[int, list[tuple[int, int, int]]]:
-        """By frame number, the rows for `documents` of a file's keyframes whose id is above `keyframe`."""
-        query = "SELECT frame, id, file, shot FROM keyframes WHERE file = ? AND id > ? ORDER BY id"
-        found: dict[int, list[tuple[int, int, int]]] = {}
+    def keyframes_after(self, file: int, keyframe: int) -> dict[tuple[int, int], list[tuple[int, int, int]]]:
+        """By video track and frame, the rows for `documents` of a file's keyframes whose id is above `keyframe`."""
+        query = """SELECT s.name, frame, id, k.file, shot FROM keyframes k
+                   JOIN shots s ON s.file = k.file AND number = shot WHERE k.file = ? AND id > ? ORDER BY id"""
+        found: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
         for row in self.db.execute(query, (file, keyframe)):
-            found.setdefault(row[0], []).append(row[1:])
+            found.setdefault((video_track_of(row[0]), row[1]), []).append(row[2:])
         return found
 
     def note_covered(self, channel: str, paths: Iterable[str]) -> None:

@@ -22,4 +22,4 @@ export const call = (method, path, body, signal) => json(send(method, url(path),
 export const thumbnail = (keyframe) => (keyframe == null || keyframe < 0 ? null : url(`thumbnails/${keyframe}`));
 export const pictureUrl = (id, side = 1600) => url(`pictures/${id}`, { side });
 export const frameUrl = (shot, time) =>
-  url("frame", shot.start === null ? { name: shot.file_name, page: shot.number } : { name: shot.file_name, time });
+  url("frame", shot.start === null ? { name: shot.file_name, page: shot.number } : { name: shot.file_name, time, video_track: shot.video_track });

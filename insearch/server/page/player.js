@@ -11,8 +11,8 @@ const INTO_FRAME = 0.002; // seconds, so that rounding doesn't lead to the frame
 
 export class Player {
   /** It stops for good when `signal` aborts. `onfail` is given an error if the video can't be played. */
-  constructor(file, time, signal, onfail) {
-    Object.assign(this, { file, signal, wanted: time, shown: null });
+  constructor(file, track, time, signal, onfail) {
+    Object.assign(this, { file, track, signal, wanted: time, shown: null });
     this.fail = (error) => signal.aborted || onfail(error);
     this.video = h("video", { controls: true, playsinline: true, controlslist: "nodownload", disablepictureinpicture: true });
     this.video.style.opacity = 0; // until it has reached its moment, a browser shows the file's first frame
@@ -85,7 +85,7 @@ export class Player {
         continue;
       }
       const start = number * CLIP;
-      const response = await send("GET", url("clip", { name, start, end: Math.min(start + CLIP, duration) }), undefined, { signal: this.signal });
+      const response = await send("GET", url("clip", { name, start, end: Math.min(start + CLIP, duration), video_track: this.track }), undefined, { signal: this.signal });
       const data = await response.arrayBuffer();
       buffer.timestampOffset = start;
       buffer.appendBuffer(data);

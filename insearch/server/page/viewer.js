@@ -91,7 +91,10 @@ class Viewer {
       hit && file.duration !== null && h("button.plain", { onclick: () => (this.player?.video.pause(), this.player?.seek(time)) }, "Back to the match"),
       file.shots > 1 && h("button.plain", { onclick: only }, "Search only in this file"));
     if (file.duration === null) return this.showStill(shot, hit?.size ?? file.size, box);
-    this.player = new Player(file, time, this.showing.signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box));
+    this.playing?.abort();
+    this.playing = new AbortController();
+    const signal = AbortSignal.any([this.showing.signal, this.playing.signal]);
+    this.player = new Player(file, shot.video_track, time, signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box));
     const { video } = this.player;
     fill(stage, fitted(hit?.size ?? file.size, small(shot.keyframe), video, box));
     fill(line, timeline(file.duration, this.hits.filter((one) => one.file === hit.file), (one) => this.showHit(this.hits.indexOf(one))));
@@ -102,8 +105,14 @@ class Viewer {
       const now = video.currentTime;
       playhead.style.left = percent(now, file.duration);
       box?.classList.toggle("away", Math.abs(now - time) > BOX_SECONDS || now >= shot.end);
-      for (const button of this.dialog.querySelectorAll(".shots button")) button.setAttribute("aria-current", button.shot.start <= now && now < button.shot.end);
+      for (const button of this.dialog.querySelectorAll(".shots button")) button.setAttribute("aria-current", button.shot.video_track === shot.video_track && button.shot.start <= now && now < button.shot.end);
     });
+  }
+
+  /** Plays a shot of another video track of the file that is shown. */
+  showTrack(shot) {
+    const hit = this.hit?.shot === shot.shot ? this.hit : undefined;
+    this.show(this.file, shot, hit?.time ?? shot.start, hit);
   }
 
   /** The thumbnail stands in until the picture has come. */
@@ -124,11 +133,12 @@ class Viewer {
 
   shotButton(shot) {
     const onclick = () => {
+      if (this.player && shot.video_track !== this.player.track) return this.showTrack(shot);
       if (this.player) return this.player.seek(shot.start), this.player.play();
       const box = this.hit?.shot === shot.shot && hitBox(this.hit);
       return shot.start === null ? this.showStill(shot, this.file.size, box) : fill(this.parts.stage, fitted(this.file.size, small(shot.keyframe), box));
     };
-    const label = shot.start === null ? `Page ${shot.number + 1}` : clock(shot.start);
+    const label = shot.start === null ? `Page ${shot.number + 1}` : clock(shot.start) + (shot.video_track ? ` · track ${shot.video_track}` : "");
     const button = h("button", { onclick, "aria-current": String(shot.shot === this.hit?.shot) }, small(shot.keyframe), h("span.badge", {}, label));
     return Object.assign(button, { shot });
   }
@@ -148,8 +158,8 @@ class Viewer {
   async take() {
     if (!this.shot || this.taking) return;
     this.player?.video.pause();
-    const { start, number } = this.shot;
-    const moment = start === null ? { page: number } : { time: this.player?.time ?? this.moment };
+    const { start, number, video_track } = this.shot;
+    const moment = start === null ? { page: number } : { time: this.player?.time ?? this.moment, video_track };
     this.taking = true;
     const picture = await call("POST", "pictures/take", { name: this.file.name, ...moment }).finally(() => (this.taking = false));
     if (await addPicture(picture)) this.dialog.close();

@@ -74,9 +74,12 @@ async def thumbnail(keyframe: Number, service: Serving) -> Response:
 
 
 @router.get("/frame", response_class=Response, responses=JPEG)
-async def frame(name: Name, service: Serving, time: Seconds = 0, page: Number = 0, side: Side = 1600) -> Response:
+async def frame(
+    name: Name, service: Serving, time: Seconds = 0, page: Number = 0, side: Side = 1600, video_track: Number = 0
+) -> Response:
     """A photo, a page, or what a video shows at `time`."""
-    jpeg = await service.media.run(lambda: encode(service.index.collection.frame(name, time, page, side), "JPEG"))
+    held = service.index.collection
+    jpeg = await service.media.run(lambda: encode(held.frame(name, time, page, side, video_track), "JPEG"))
     return Response(jpeg, media_type="image/jpeg")
 
 
@@ -102,7 +105,7 @@ async def video(name: Name, service: Serving) -> Response:
 
 
 @router.get("/clip", response_class=Response, responses={200: {"content": {"video/mp4": {}}}})
-async def clip(name: Name, start: Seconds, end: Seconds, service: Serving) -> Response:
+async def clip(name: Name, start: Seconds, end: Seconds, service: Serving, video_track: Number = 0) -> Response:
     """Up to a minute of any video, as H.264 and AAC."""
-    data = await service.media.run(lambda: service.index.collection.clip(name, start, end))
+    data = await service.media.run(lambda: service.index.collection.clip(name, start, end, video_track))
     return Response(data, media_type="video/mp4")
