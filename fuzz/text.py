@@ -78,7 +78,8 @@ def _topics(path: Path) -> None:
 
 
 def _subtitles(path: Path) -> None:
-    for cue in read_subtitles(str(path)).cues:
+    path.with_name("talk.y4m").write_bytes(b"YUV4MPEG2 W2 H2 F25:1 Cmono\nFRAME\n1234")
+    for cue in read_subtitles(str(path), str(path.with_name("talk.y4m"))).cues:
         assert 0 <= cue.start <= cue.end < math.inf and cue.text.encode(), cue
 
 
@@ -112,5 +113,5 @@ TARGETS = {
     "boxes": _file("boxes.txt", _boxes),
     "shot_table": _file("shots.txt", lambda path: read_shot_table(path, SAMPLES / "videos.xml")),
     "video_list": _file("videos.xml", lambda path: read_shot_table(SAMPLES / "shots.txt", path)),
-    **{kind: _file(f"talk.{kind}", _subtitles) for kind in ("srt", "vtt", "ass", "ttml")},
+    **{kind: _file(f"talk.{kind}", _subtitles) for kind in ("srt", "vtt", "ass", "ttml", "sub", "smi", "sbv", "scc")},
 }

@@ -190,6 +190,18 @@ def test_phrases_stay_within_a_file_and_searches_within_the_files_given(library)
     assert library.search("morning", files=np.array([library.ids["b"]]))[0][:, 1].tolist() == [library.ids["b"]]
 
 
+def test_text_that_an_earlier_release_read_is_read_again(library, monkeypatch):
+    library.video(cues=[(1, 2, "right")])
+    with monkeypatch.context() as patch:
+        patch.setattr("insearch.channels.speech.READERS", "earlier")
+        patch.setattr(subtitles, "read_subtitles", lambda *_: Transcript([Cue(1, 2, "misread")]))
+        patch.setattr(tracks, "read_text_tracks", lambda _: Transcript([Cue(1, 2, "garbled")]))
+        library.update()
+    assert library.shots("misread") == library.shots("garbled") == [0]
+    assert library.update().files == 1 and library.update().files == 0
+    assert library.shots("right") == [0] and library.shots("misread") == library.shots("garbled") == []
+
+
 def test_subtitle_files_are_followed_while_the_video_is_unchanged(library, monkeypatch):
     library.video()
     assert library.update().files == 0

@@ -44,6 +44,13 @@ def test_an_unclear_run_is_refused(file, text):
         read_run(file(text))
 
 
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#N/A", "#NAME?", "#REF!", "#WERT!", "#¡VALOR!", "#SPILL!"])
+@pytest.mark.parametrize("row", ["{} 0 b 1", "{},0,b,1", "{0};{0};{0};{0}"])
+def test_a_spreadsheet_s_error_is_no_comment(file, cell, row):
+    with pytest.raises(InputError, match=r"line 3: .* is a spreadsheet's error"):
+        read_judgements(file(f"#really!\n7 0 a 1\n{row.format(cell)}\n"))
+
+
 def test_a_shot_that_is_judged_twice_is_named(file, caplog):
     assert read_judgements(file("topic 0 shot relevance\n1 0 a 1\n1 0 a 1\n1 0 a 0\n")) == {"1": {"a": 0}}
     assert "line 4" in caplog.text

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from insearch.store.writer import Writer
 
 COMMIT_SECONDS = 5
+READERS = "readers 2"
+"""Part of each source's stamp. Raising it makes the next `index` read all subtitles again, but no video's pictures."""
 
 # Log odds. BM25 adds up to 2 and a small overlap takes off up to 1, so the three kinds of match never mix.
 EXACT, SCATTERED, PARTIAL = 4.0, 1.0, -3.0
@@ -212,11 +214,11 @@ class _Update:
     def _read_video(self, path: str, video: Video, sidecars: Sequence[str]) -> None:
         for source in video.sources.keys() - {EMBEDDED, TRANSCRIBED, *sidecars}:
             self._drop(video, source)
-        if not _is_current(video, EMBEDDED, "read"):
+        if not _is_current(video, EMBEDDED, READERS):
             from insearch.media.tracks import read_text_tracks
 
             try:
-                self.put(path, video, EMBEDDED, "read", read_text_tracks(path))
+                self.put(path, video, EMBEDDED, READERS, read_text_tracks(path))
             except MediaError as error:
                 self.put(path, video, EMBEDDED, "", Transcript([], f"its text tracks weren't read: {error.reason}"))
         for source in sidecars:
@@ -226,7 +228,7 @@ class _Update:
             elif not _is_current(video, source, stamp := _stamp(file)):
                 from insearch.media.subtitles import read_subtitles
 
-                self.put(path, video, source, stamp, read_subtitles(file))
+                self.put(path, video, source, stamp, read_subtitles(file, path))
         if _is_current(video, TRANSCRIBED, "") and _has_subtitles(video):  # a failure that no longer matters
             self._drop(video, TRANSCRIBED)
 
@@ -262,4 +264,4 @@ def _stamp(path: str) -> str:
         status = os.stat(path)  # noqa: PTH116 - no Path for each file
     except OSError:
         return ""
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {READERS}"

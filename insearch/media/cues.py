@@ -1,13 +1,19 @@
 """Timed text, whatever its source."""
 
+import bisect
 import html
+import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
+
+LONGEST_OPEN_CUE = 7.0
+"""Seconds that a cue with no end of its own may last. Subtitlers' style guides allow a cue about this long."""
 
 _RUBY = re.compile(r"<r[tp](?:\.[^<>]*)?>[^<]*")
 _TAG = re.compile(r"</?\s?(?:[a-zA-Z][^<>]*|[\d:.]+)>")
 _OVERRIDE = re.compile(r"\{(?:\\|[a-zA-Z]:)[^{}]*\}")
-_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _DRAWING = re.compile(r"\\p(\d+)")
 
 
@@ -48,9 +54,12 @@ def without_overrides(text: str) -> str:
     return tidy(re.sub(r"\\[Nnh]", " ", "".join(kept)))
 
 
-def with_losses(cues: list[Cue], faults: list[str]) -> Transcript:
-    """The cues that could be read, with one line on those that couldn't."""
-    if not faults:
-        return Transcript(cues)
-    more = f", and {len(faults) - 1} more like it" if len(faults) > 1 else ""
-    return Transcript(cues, f"{faults[0]}{more}" + ("; the other cues are kept" if cues else ""))
+def until_next(cues: Sequence[Cue]) -> list[Cue]:
+    """Gives each cue whose end is infinite the start of the next as its end. Blank cues only serve as such ends."""
+    starts, ended = [*sorted(cue.start for cue in cues), math.inf], []
+    for start, end, text in cues:
+        if end == math.inf:
+            end = min(starts[bisect.bisect_right(starts, start)], start + LONGEST_OPEN_CUE)
+        if text:
+            ended.append(Cue(start, end, text))
+    return ended

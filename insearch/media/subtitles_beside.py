@@ -6,7 +6,10 @@ from collections.abc import Collection, Iterator
 
 from insearch.media.files import is_named_as_video, name_key
 
-SUBTITLE_ENDINGS = (".srt", ".vtt", ".ass", ".ssa", ".ttml", ".dfxp", ".itt", ".xml")
+_EXTENSIONS = "srt vtt ass ssa ttml dfxp itt xml sub sbv smi sami scc mcc mpl mpl2 aqt jss lrc pjs rt stl sup"
+SUBTITLE_ENDINGS = tuple(f".{extension}" for extension in _EXTENSIONS.split())
+_ENDINGS = (*SUBTITLE_ENDINGS, ".txt")
+"""MicroDVD, MPL2 and TMPlayer subtitles are often named as plain text."""
 _FOLDERS = ("sub", "subs", "subtitle", "subtitles", "captions", "transcripts")
 _LABELS = (
     "ar bg ca cs da de el en es et fa fi fr he hi hr hu id it ja jp ko lt lv ms nb nl no pl pt ro ru sk sl sr sv th tr "
@@ -28,7 +31,7 @@ def find_subtitles(folder: str, videos: Collection[str]) -> dict[str, list[str]]
     """
     names = _listing(folder)
     found: dict[str, list[str]] = {name: [] for name in names if name in videos}
-    candidates = [name for name in names if (low := name.lower()).endswith(SUBTITLE_ENDINGS) or low in _FOLDERS]
+    candidates = [name for name in names if (low := name.lower()).endswith(_ENDINGS) or low in _FOLDERS]
     if not candidates:
         return found
     everyone = [name for name in names if name in videos or is_named_as_video(name)]
@@ -50,12 +53,12 @@ def _in_folder(
 ) -> Iterator[tuple[str, list[str]]]:
     """`Subs/film.en.srt`, `Subs/film/2_English.srt`, and `Subs/English.srt` where there is only one video."""
     for name in _listing(f"{folder}/{subs}"):
-        if name.lower().endswith(SUBTITLE_ENDINGS):
+        if name.lower().endswith(_ENDINGS):
             alone = len(everyone) == 1 and _ONLY_LABELS.fullmatch(_stem(name))
             yield f"{subs}/{name}", everyone if alone else _whose(name, owners)
         elif name_key(name) in owners:
             for inner in _listing(f"{folder}/{subs}/{name}"):
-                if inner.lower().endswith(SUBTITLE_ENDINGS):
+                if inner.lower().endswith(_ENDINGS):
                     yield f"{subs}/{name}/{inner}", owners[name_key(name)]
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from insearch.errors import InputError
-from insearch.media.cues import Cue, Transcript, tidy, with_losses
+from insearch.media.cues import Cue, Transcript, tidy
+from insearch.media.rolling import transcript_of
 from insearch.media.xmltree import parse_xml
 
 _CLOCK = re.compile(r"(\d{1,4}):(\d\d?):(\d\d?(?:[.,]\d+)?)(?:[:;](\d{1,4})(?:\.\d+)?)?")
@@ -22,8 +23,8 @@ def parse_ttml(text: str) -> Transcript:
     document = _Document(root)
     for body in root.iterfind("body"):
         document.visit(body, 0.0, math.inf)
-    cues = sorted(document.cues)
-    return Transcript(cues, damage) if damage else with_losses(cues, document.faults)
+    transcript = transcript_of([document.cues], document.faults)
+    return Transcript(transcript.cues, damage or transcript.problem)
 
 
 def _if_sound(paragraph: re.Match[str]) -> str:
@@ -85,7 +86,7 @@ class _Document:
             raise ValueError(f"{time[:40]!r} isn't a time")
         minutes = int(clock[1]) * 60 + int(clock[2])
         seconds, frames = minutes * 60 + float(clock[3].replace(",", ".")), int(clock[4] or 0)
-        if self._timecode:  # labels of frames, some of which are skipped: so many a minute, on average
+        if self._timecode:  # the time is a frame's label, and drop-frame timecode skips `_dropped` labels a minute
             return (seconds * self._nominal + frames - self._dropped * minutes) / self._frames
         return seconds + frames / self._frames
 

@@ -14,17 +14,24 @@ T = TypeVar("T")
 
 MAX_BYTES = 512 << 20
 LONGEST_ROW = 1 << 16
+"""Characters in one row of a table."""
 LINE_BREAK = re.compile(r"\r{0,2}\n|\r")
 
 _PIECE = 1 << 20
+"""Characters that are split into lines at a time."""
 _MARKS = '",;|\ufeff'
 _FIELD = re.compile(rf"[^\s{_MARKS}]+")
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
 _HEADINGS = 5
+"""How many lines a table may have before its first row."""
+_STRAY_CONTROL = re.compile(rb"\x1a|\x1b(?!\$[@AB()]|\([BIJ])")
+"""DOS's end-of-file mark, or an escape that isn't ISO 2022's. Either makes chardet take a short text for binary."""
+_SPREADSHEET_ERROR = re.compile(r"#(?:[^\W\d][\w/]*[!?]|N/[ADV]|NV|GETTING_DATA|\u00a1[\w/]+!|\u00bf\w+\?)")
+"""A cell such as `#DIV/0!`, `#NAME?` or `#N/A`, in any language of the spreadsheet."""
 
 
 def read_text(path: str | os.PathLike[str], most: int | None = None) -> str:
-    """The text of a file of up to `most` bytes, or else MAX_BYTES."""
+    """The text of a file. One of more than `most` bytes, by default MAX_BYTES, is refused."""
     import chardet
 
     most, data = most or MAX_BYTES, bytearray()
@@ -38,7 +45,8 @@ def read_text(path: str | os.PathLike[str], most: int | None = None) -> str:
         raise InputError(f"can't read {path}: {getattr(error, 'strerror', error)}") from error
     if too_large:
         raise InputError(f"{path} is larger than the {most >> 20} MiB that such a file may have")
-    encoding = chardet.detect(data, max_bytes=max(len(data), 1), prefer_superset=True)["encoding"]
+    sample = _STRAY_CONTROL.sub(b" ", data)
+    encoding = chardet.detect(sample, max_bytes=max(len(data), 1), prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError(f"{path} isn't a text file")
     return data.decode(encoding, errors="replace")
@@ -64,6 +72,8 @@ def read_rows(
             raise InputError(f"{path}, line {number} is longer than the {LONGEST_ROW:,} characters of a row")
         if not (fields := line.split() if is_plain else _FIELD.findall(line)):
             continue
+        if fields[0][0] == "#" and fields[0].isupper() and _SPREADSHEET_ERROR.fullmatch(fields[0]):
+            raise InputError(f"{path}, line {number}: {fields[0]} is a spreadsheet's error, not a value")
         try:
             row = parse(fields) if is_plain else _parsed(line, fields, parse)
         except ValueError as error:
@@ -84,7 +94,7 @@ def read_rows(
 
 
 def _lines(text: str) -> Iterator[list[str]]:
-    """Some at a time, since a list of them all would take many times the file's size."""
+    """The lines in batches, since a list of them all would take many times the file's size."""
     start = 0
     while found := LINE_BREAK.search(text, start + _PIECE):
         yield _split(text[start : found.end()])[:-1]
@@ -104,7 +114,7 @@ def _is_reordered(header: list[str], columns: list[str]) -> bool:
 
 
 def _parsed(line: str, fields: list[str], parse: Callable[[list[str]], T]) -> T:
-    """Where spaces alone, or they and semicolons, give a sound row, a comma is part of a name or a number."""
+    """Tries to split at spaces, then at semicolons too, and only then at commas, which may be in a name or number."""
     for coarse in (line, line.replace(";", " ")):
         with contextlib.suppress(ValueError):
             return parse([word for field in coarse.split() if (word := field.strip(_MARKS))])

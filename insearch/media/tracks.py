@@ -1,16 +1,20 @@
-"""What a video file holds besides pictures: its text tracks and its sound."""
+"""What a video file holds besides pictures: its text tracks, its closed captions and its sound."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from insearch.errors import MediaError
+from insearch.media.captions import CODECS, decode_captions, triplets_in
 from insearch.media.container import READ_ATTEMPTS, open_container, origin_of
-from insearch.media.cues import Cue, Transcript, with_losses, without_overrides
+from insearch.media.cues import Cue, Transcript, until_next, without_overrides
 from insearch.media.picture import reading
 from insearch.media.picture_files import open_image
+from insearch.media.rolling import transcript_of
 from insearch.media.timeline import timeline
 
 if TYPE_CHECKING:
@@ -18,38 +22,119 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 SAMPLE_RATE = 16000
+"""Samples per second, as Whisper takes them."""
+PROBED_BYTES, PROBED_PACKETS = 8 << 20, 1800
+"""How much of a video stream's start is searched for captions. Broadcasts carry their padding in every frame."""
+NOT_TEXT = "holds pictures of words, or text in a form that can't be decoded; --transcribe gives the video text"
 
-_UNTIL_NEXT = 0xFFFFFFFF
+_NO_END = 1 << 31
+"""Milliseconds. FFmpeg gives a cue that has no end a duration beyond this."""
+
+Stamped = tuple[float | None, float, bytes]
+"""A frame's timestamp and duration in seconds, and its caption triplets."""
 
 
 def read_text_tracks(path: str) -> Transcript:
-    """The cues of every text track, one track after another. Tracks that are pictures, as on discs, have none."""
-    import av
-
+    """The cues of every text track in turn, then the closed captions in the video. Tracks left out are the problem."""
     with _opened(path) as container:
         if container is None:
             return Transcript([])
-        streams = [one for one in container.streams.subtitles if one.codec_context and one.codec_context.codec.text_sub]
-        tracks: dict[int, list[Cue]] = {stream.index: [] for stream in streams}
-        faults = []
-        for packet in _packets(container, streams):
-            try:
-                tracks[packet.stream_index] += _decoded(packet, origin_of(container))
-            except av.FFmpegError:
-                faults.append(f"subtitle track {packet.stream_index} has a cue that can't be decoded")
-    return with_losses([cue for cues in tracks.values() for cue in sorted(set(cues))], faults)
+        left_out = [_track_name(stream) for stream in container.streams.subtitles if not _is_text(stream)]
+        has_tracks = len(left_out) < len(container.streams.subtitles)
+        tracks = decode_captions(_captions_in_video(container))
+    faults: list[str] = []
+    if has_tracks:
+        with reading(path), open_container(path) as container:
+            texts, faults = decode_tracks(container, origin_of(container))
+        tracks = texts + tracks
+    cues, problem = transcript_of(tracks, faults)
+    lost = left_out and f"subtitle track {', '.join(left_out)} is left out: it {NOT_TEXT}"
+    return Transcript(cues, "; ".join(filter(None, (lost or None, problem))) or None)
+
+
+def decode_tracks(container: "InputContainer", origin: float) -> tuple[list[list[Cue]], list[str]]:
+    """The cues of each text track, in seconds after `origin`, and a line for each cue that can't be decoded."""
+    import av
+
+    streams = list(filter(_is_text, container.streams.subtitles))
+    tracks: dict[int, list[Cue]] = {stream.index: [] for stream in streams}
+    captions: dict[int, list[tuple[float, bytes]]] = {}
+    faults = []
+    for packet in _packets(container, streams):
+        try:
+            if packet.stream.codec_context.name == "cc_dec":
+                time = float((packet.pts or 0) * (packet.time_base or 0)) - origin
+                captions.setdefault(packet.stream_index, []).append((time, bytes(packet)))
+            else:
+                tracks[packet.stream_index] += _decoded(packet, origin)
+        except av.FFmpegError:
+            faults.append(f"subtitle track {packet.stream_index} has a cue that can't be decoded")
+    channels = itertools.chain.from_iterable(map(decode_captions, captions.values()))
+    return [*map(until_next, tracks.values()), *channels], faults
+
+
+def _is_text(stream: Any) -> bool:
+    return bool(stream.codec_context and stream.codec_context.codec.text_sub)
+
+
+def _track_name(stream: Any) -> str:
+    facts = ", ".join(filter(None, (stream.codec_context and stream.codec_context.name, stream.language)))
+    return f"{stream.index} ({facts})" if facts else str(stream.index)
 
 
 def _decoded(packet: Any, origin: float) -> list[Cue]:
-    """The times are the decoder's: a closed caption comes out of the packet that clears it."""
-    shown = packet.stream.codec_context.decode2(packet)
-    events = (event.ass.decode(errors="replace").split(",", 8)[-1] for event in shown or ())
-    if not (text := " ".join(map(without_overrides, events)).strip()):
+    if not (shown := packet.stream.codec_context.decode2(packet)):
         return []
+    events = (event.ass.decode(errors="replace").split(",", 8)[-1] for event in shown)
     start, end = (
         round(shown.pts / 1e6 + ms / 1e3 - origin, 6) for ms in (shown.start_display_time, shown.end_display_time)
     )
-    return [Cue(start, start if shown.end_display_time == _UNTIL_NEXT else end, text)]
+    has_end = 0 < shown.end_display_time < _NO_END
+    return [Cue(start, end if has_end else math.inf, " ".join(map(without_overrides, events)).strip())]
+
+
+def _captions_in_video(container: "InputContainer") -> Iterator[tuple[float, bytes]]:
+    """The caption triplets of each frame, with its time. A video with none at its start isn't read any further."""
+    stream = container.streams.best("video")
+    if stream is None or stream.codec_context is None or stream.codec_context.name not in CODECS:
+        return
+    packets, probed, size = _packets(container, [stream]), [], 0
+    for packet in packets:
+        probed.append(packet)
+        if triplets_in(memoryview(packet)):
+            break
+        if (size := size + packet.size) > PROBED_BYTES or len(probed) == PROBED_PACKETS:
+            return
+    else:
+        return
+    # AVI and raw streams don't stamp the order in which frames are shown, so only the decoder knows it.
+    is_stamped = container.start_time is not None and container.format.name != "avi"
+    in_order = _sorted_packets if is_stamped else _decoded_frames
+    for time, _, triplets in timeline(in_order(itertools.chain(probed, packets), stream, origin_of(container))):
+        yield time, triplets
+
+
+def _sorted_packets(packets: Iterable["Packet[Any]"], stream: Any, origin: float) -> Iterator[Stamped]:
+    """Frames are stored out of order only between key frames. Across those, timestamps may start again."""
+    period, time = 1 / float(stream.guessed_rate or 25), 0.0
+    group: list[tuple[float, float, bytes]] = []
+    for packet in packets:
+        if packet.is_keyframe:
+            yield from sorted(group, key=lambda frame: frame[0])
+            group = []
+        time = time if packet.pts is None else float(packet.pts * stream.time_base) - origin
+        group.append((time, period, triplets_in(memoryview(packet))))
+    yield from sorted(group, key=lambda frame: frame[0])
+
+
+def _decoded_frames(packets: Iterable["Packet[Any]"], stream: Any, origin: float) -> Iterator[Stamped]:
+    import av
+
+    period = 1 / float(stream.guessed_rate or 25)
+    for packet in itertools.chain(packets, [None]):
+        with contextlib.suppress(av.FFmpegError):
+            for frame in stream.codec_context.decode(packet):
+                yield None, period, bytes(frame.side_data.get("A53_CC") or b"")
 
 
 def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator[tuple[float, np.ndarray]]:
@@ -89,7 +174,7 @@ def _stamped_sound(container: "InputContainer", stream: Any) -> Iterator[tuple[f
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator["InputContainer | None"]:
-    """None for an animated picture."""
+    """The file's streams, or None if it is an animated picture."""
     with reading(path):
         if (image := open_image(path)) is not None:
             image.close()
@@ -100,7 +185,7 @@ def _opened(path: str) -> Iterator["InputContainer | None"]:
 
 
 def _packets(container: "InputContainer", streams: Sequence[Any]) -> Iterator["Packet[Any]"]:
-    """Those of `streams`, through any damage. Where the format allows, the other streams aren't read from the disk."""
+    """The packets of `streams`, skipping damage. Where the format allows, other streams aren't read from the disk."""
     import av
 
     wanted = {stream.index for stream in streams}
