@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from insearch.errors import (
     ClusterError,
+    ConflictError,
     DeviceError,
     InputError,
     InsearchError,
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
     from insearch.search.ranking import Hit
 
 __all__ = [
-    "Box", "ClusterError", "Concept", "Decoded", "DeviceError", "Example", "Hit", "Index", "InputError",
-    "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError", "Probes", "Query",
-    "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check", "set_threads",
+    "Box", "ClusterError", "Concept", "ConflictError", "Decoded", "DeviceError", "Example", "Hit", "Index",
+    "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError", "Probes",
+    "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check", "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.

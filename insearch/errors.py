@@ -1,6 +1,6 @@
 """The errors that insearch raises. Each message is one line that names the cause."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Problem(NamedTuple):
@@ -11,7 +11,23 @@ class Problem(NamedTuple):
 
 
 class InsearchError(Exception):
-    """The base of them all."""
+    """The base of them all. Its message is `cause`, followed by `advice` if there is any.
+
+    `cause` says what is wrong in words that suit every interface, and is all that the web page shows. `advice` is for
+    someone at a terminal or in a program: a command, a flag, an environment variable, or a library's own words.
+    """
+
+    def __init__(self, cause: str, *, advice: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.advice = cause, advice
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}" if self.advice else self.cause
+
+    def about(self, subject: str) -> Self:
+        """The same error, with what it concerns in front: `raise error.about(f"topic {id}") from None`."""
+        self.cause = f"{subject}: {self.cause}"
+        return self
 
 
 class InputError(InsearchError, ValueError):
@@ -21,16 +37,18 @@ class InputError(InsearchError, ValueError):
 class MediaError(InputError):
     """A picture or a video can't be read."""
 
-    def __init__(self, file: object, reason: str) -> None:
-        super().__init__(file, reason)
+    def __init__(self, file: object, reason: str, *, advice: str = "") -> None:
+        super().__init__(f"{file}: {reason}", advice=advice)
+        self.args = file, reason  # pickle calls the constructor with these
         self.file, self.reason = str(file), reason
-
-    def __str__(self) -> str:
-        return f"{self.file}: {self.reason}"
 
 
 class NotFoundError(InputError):
     """A file, a shot or a saved search isn't in the index."""
+
+
+class ConflictError(InputError):
+    """A saved search has changed since the caller read it."""
 
 
 class NoFeaturesError(InputError):
