@@ -113,3 +113,11 @@ def archive(tmp_path_factory):
         return Index.open(shutil.copytree(index.folder, tmp_path_factory.mktemp("copy") / "index"))
 
     return SimpleNamespace(media=media, index=index, copy=copy, boxes=boxes, picture=root / "example.png", box=box)
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    from browsing import launched
+
+    with launched(request.param) as browser:
+        yield browser

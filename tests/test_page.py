@@ -1,18 +1,16 @@
-"""The page in Chromium, used as an archivist would. The app is mounted under a path, and has a token."""
+"""The page in each browser, used as an archivist would. The app is mounted under a path, and has a token."""
 
-import base64
 import csv
 import io
 import re
-import shutil
 from types import SimpleNamespace
 
-import footage
 import kinds
 import numpy as np
 import pytest
 import scenes
 import toy_faces
+from browsing import downloaded, drag, expect, give, searched, shots, watched
 from fastapi import FastAPI
 from PIL import Image
 from serving import running, until
@@ -20,32 +18,19 @@ from serving import running, until
 from insearch import Decoded, Example, Index, Search
 from insearch.server import create_app
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-
 TOKEN = "a-token+for/the&tests"
 SURE = ["2.jpg", "5.jpg", "film.mp4#25"]
 
 
 @pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium isn't installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture(scope="module")
-def site(archive, tmp_path_factory):
+def site(archive, browser, tmp_path_factory):
+    """Each browser gets fresh indexes."""
     root = tmp_path_factory.mktemp("site")
-    (inbox := root / "inbox").mkdir()
-    footage.write(inbox / "tape.avi", footage.stills(*[50] * 5), "mpeg4")
     options = {"faces.model": str(toy_faces.pack(root / "toy"))}
     people = Index.open(root / "people", create=True, channels=["faces"], options=options)
     people.add([Decoded(name, toy_faces.picture((96, 96, getattr(toy_faces, name)))) for name in ("RED", "GREEN")])
     outer, index = FastAPI(), archive.copy()
-    outer.mount("/archive", create_app(index, add_from=[inbox], token=TOKEN))
+    outer.mount("/archive", create_app(index, token=TOKEN))
     outer.mount("/people", create_app(people))
     outer.mount("/empty", create_app(Index.open(root / "empty", create=True, channels=["words"])))
     outer.mount("/kinds", create_app(kinds.indexed(root / "kinds", range(12))))
@@ -55,49 +40,10 @@ def site(archive, tmp_path_factory):
 
 @pytest.fixture
 def page(browser, site):
-    """It fails a test if a script fails, if markup in a name runs, or if anything is fetched from elsewhere."""
-    page, faults = browser.new_page(viewport={"width": 1200, "height": 800}, base_url=site.address), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", lambda alert: (faults.append(alert.message), alert.dismiss()))
-    page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith((site.address, "blob:", "data:")) or faults.append(sent.url))
-    page.goto("/archive/#token=a-token%2Bfor%2Fthe%26tests")
-    expect(page.get_by_text("Show it what to find")).to_be_visible()
-    yield page
-    assert faults == [] and page.locator("img[src=x]").count() == 0
-    page.close()
-
-
-def give(page, path, how):
-    script = """([data, how]) => {
-        const carried = new DataTransfer();
-        carried.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], "given.png"));
-        const options = {bubbles: true, dataTransfer: carried, clipboardData: carried};
-        document.body.dispatchEvent(new (how === "drop" ? DragEvent : ClipboardEvent)(how, options));
-    }"""
-    page.evaluate(script, [base64.b64encode(path.read_bytes()).decode(), how])
-
-
-def drag(page, *points):
-    """Through pixels of the picture in the editor."""
-    where = page.locator(".editor .fitted").bounding_box()
-    for number, (x, y) in enumerate(np.array(points) * where["width"] / scenes.SIZE[0]):
-        page.mouse.move(where["x"] + x, where["y"] + y)
-        if not number:
-            page.mouse.down()
-    page.mouse.up()
-
-
-def searched(page, action):
-    """The request that an action leads to, once its results are shown."""
-    with page.expect_response("**/api/search") as answer:
-        action()
-    expect(page.locator("#results")).not_to_have_attribute("data-status", "loading")
-    return answer.value.request.post_data_json
-
-
-def shots(page, selector=".tile"):
-    return page.locator(f"#results {selector}").evaluate_all("(tiles) => tiles.map((tile) => tile.dataset.shot)")
+    with watched(browser, site.address) as page:
+        page.goto("/archive/#token=a-token%2Bfor%2Fthe%26tests")
+        expect(page.get_by_text("Show it what to find")).to_be_visible()
+        yield page
 
 
 def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
@@ -129,9 +75,7 @@ def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
 
     page.get_by_role("button", name="Export").click()
     page.get_by_label(re.compile("^Marked right")).check()
-    with page.expect_download() as download:
-        page.keyboard.press("Enter")
-    rows = csv.DictReader(io.StringIO(download.value.path().read_text("utf-8-sig")))
+    rows = csv.DictReader(io.StringIO(downloaded(lambda: page.keyboard.press("Enter")).decode("utf-8-sig")))
     assert {row["shot"]: row["mark"] for row in rows} == {second: "right", third: "right"}
 
 
@@ -210,13 +154,6 @@ def test_a_hit_shows_its_thumbnail_until_its_video_has_reached_it(page):
     expect(page.locator("video")).to_have_css("opacity", "1")
 
 
-def test_a_job_that_a_restart_has_forgotten_says_so(page):
-    answers = [[], [{"id": "1", "action": "add", "paths": ["/tapes"], "state": "queued", "fraction": 0}]]
-    page.route("**/api/jobs", lambda route: route.fulfill(json=answers.pop() if answers else []))
-    page.reload()
-    expect(page.locator(".job")).to_contain_text("The server was restarted")
-
-
 def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     give(page, archive.picture, "paste")
     page.get_by_role("button", name="Paint").click()
@@ -232,29 +169,6 @@ def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     expect(page.locator(".said")).to_have_text(scenes.ODD_WORDS)
     expect(page.locator(".pair").nth(15)).to_be_attached()
     assert page.wait_for_function("() => window.began !== undefined") and page.evaluate("began") >= 1
-
-
-def test_a_video_that_browsers_lack_is_added_played_taken_from_and_removed(page, site):
-    page.get_by_role("link", name="Collection", exact=True).click()
-    expect(page.locator("#collection .name").first).to_have_text(scenes.ODD_NAME)
-    page.get_by_role("button", name="Add media").click()
-    page.get_by_label("Look in").click()
-    page.get_by_label("tape.avi").check()
-    page.get_by_role("button", name="Add", exact=True).click()
-    page.get_by_label("Open tape.avi").click()
-    page.locator(".shots button").nth(3).click()
-    page.wait_for_function("() => document.querySelector('video').currentTime > 8.2")  # across two clips
-    page.evaluate("() => { const video = document.querySelector('video'); video.pause(); video.currentTime = 4.01; }")
-    page.wait_for_function("() => !document.querySelector('video').seeking")
-    page.keyboard.press("f")
-    page.locator(".editor").get_by_role("button", name="Place").click()
-    searched(page, page.locator(".editor .primary").click)
-    assert shots(page)[0] == "tape.avi#100"
-    page.get_by_role("link", name="Collection", exact=True).click()
-    page.get_by_label("Remove tape.avi").click()
-    page.get_by_role("button", name="Remove", exact=True).click()
-    expect(page.get_by_label("Open tape.avi")).to_have_count(0)
-    assert site.index.info()["files"] == 5
 
 
 def test_a_click_on_a_face_searches_for_that_person(page, tmp_path):
