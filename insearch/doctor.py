@@ -102,7 +102,7 @@ def _models(device: str) -> Iterator[Finding]:
     from insearch.drawing import street
     from insearch.models.checkup import MODELS
 
-    yield _attempt("model cache", lambda: str(cache.folder("")))
+    yield _attempt("model cache", lambda: str(cache.folder()))
     runtimes = {"cpu": Runtime("cpu")}
     if device != "cpu" and count_gpus():
         backends = dict(_gpu_backends())

@@ -11,25 +11,31 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from insearch.errors import StoreError
 from insearch.native.shared_setting import one_opencv_thread
 
 PATIENCE = 30.0
-"""Seconds that a fork waits."""
+"""Seconds that a fork, or the interpreter's exit, waits for the calls in progress."""
+
+during_fork: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
+"""Contexts that are entered once a fork has finished waiting, and left after it in both processes."""
 
 
 class _Gate:
+    """The calls in progress and the forks that wait for them. It is `broken` in a child that inherited a call."""
+
     def __init__(self, broken: bool = False) -> None:
         self.changed = threading.Condition()
         self.calls: list[tuple[int, bool]] = []
-        """The thread of each, and whether it writes."""
+        """For each call, its thread and whether it writes."""
         self.forks, self.broken = 0, broken
         self.last_thread: int | None = None
-        """The one that is ending the interpreter."""
+        """The thread that is ending the interpreter, if one is."""
 
     def is_clear(self) -> bool:
+        """Whether every call in progress is this thread's own or a writer's, which aren't waited for."""
         not_awaited = {threading.get_ident(), *(thread for thread, writes in self.calls if writes)}
         return all(thread in not_awaited for thread, _ in self.calls)
 
@@ -70,6 +76,8 @@ def _before() -> None:
         _gate.changed.wait_for(_gate.is_clear, PATIENCE)
     if "cv2" in sys.modules:  # this ends its pool's threads, which a child would wait for
         _forker.undo.enter_context(one_opencv_thread())
+    for context in during_fork:
+        _forker.undo.enter_context(context())
 
 
 def _in_parent() -> None:

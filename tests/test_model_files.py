@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -133,3 +134,16 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(tmp_path, monkeypatch, c
     monkeypatch.setenv("INSEARCH_CACHE", str(put(tmp_path / "file") / "cache"))
     assert cache.cached("entry", put) == cache.cached("entry", pytest.fail)
     assert "name another folder in INSEARCH_CACHE" in caplog.text
+
+
+def test_a_full_cache_costs_a_warning_and_leaves_no_draft(tmp_path, caplog):
+    def write(path):
+        put(path)
+        if path.is_relative_to(tmp_path):
+            put(Path("/dev/full"))
+
+    assert cache.cached("entry", write).read_bytes() == BYTES and cache.cached("entry", pytest.fail)
+    assert f"the cache {tmp_path / 'cache'} can't be written (No space left" in caplog.text
+    assert not list((tmp_path / "cache/graphs").iterdir())
+    with pytest.raises(ModelError, match=r"^the cache .* nor can a temporary folder \(No space left"):
+        cache.cached("other", lambda _: put(Path("/dev/full")))

@@ -1,17 +1,25 @@
+import contextlib
+import gc
 import multiprocessing
+import subprocess
+import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import networks
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
 from networks import noise
 
 from insearch import doctor
 from insearch.errors import DeviceError, InputError, ModelError
-from insearch.models import gpu_providers, runner
+from insearch.indexing.libraries import single_threaded
+from insearch.models import cpu_session, gpu_providers, runner
 from insearch.models.face_models import SFACE, YUNET
 from insearch.models.gpu_providers import CUDA, TENSORRT
 from insearch.models.runner import Network
@@ -72,29 +80,80 @@ def test_bad_arguments(doubler):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads, monkeypatch):
-    monkeypatch.setattr("insearch.models.crowd.CROWDED_FOR", 0)
+def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads):
     use_threads(2)
     held, x = [Network(doubler, CPU)], noise(4, 200_000)
     held[0](x)
 
     def child():
         assert np.array_equal(held.pop()(x)[0], 2 * x)
+        gc.collect()
+        cpu_session._pooled.cache_clear()  # as the interpreter's exit does
 
     (process := multiprocessing.get_context("fork").Process(target=child, daemon=True)).start()
     process.join(20)
     assert process.exitcode == 0
+    assert np.array_equal(held[0](x)[0], 2 * x)
+
+
+def test_a_call_takes_all_cores_unless_indexing_says_otherwise(doubler, use_threads, monkeypatch):
+    use_threads(3)
+    network, counts, run = Network(doubler, CPU), [], ort.InferenceSession.run
+
+    def counting(session, *arguments):
+        counts.append(session.get_session_options().intra_op_num_threads)
+        return run(session, *arguments)
+
+    monkeypatch.setattr(ort.InferenceSession, "run", counting)
+    for setting in (contextlib.nullcontext, single_threaded, contextlib.nullcontext):
+        with setting():
+            network(noise(1, 4))
+    assert counts == [3, 1, 3]
+
+
+def test_a_network_runs_where_nothing_can_be_written(tmp_path):
+    """A limit on the size of files fails the write inside ONNX Runtime, in the cache and in the temporary folder."""
+    path = networks.save(tmp_path / "n.onnx", "g (float[1, 99] x) => (float[] y) { y = MatMul(x, w) }", w=(99, 99))
+    code = f"""
+import logging, resource, numpy
+from insearch.models.runner import Network, Runtime
+logging.basicConfig()
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+print(Network({str(path)!r}, Runtime("cpu"))(numpy.ones((1, 99)))[0].sum())
+"""
+    done = subprocess.run([sys.executable, "-B", "-c", code], capture_output=True, text=True)
+    weights = onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0])
+    assert float(done.stdout) == pytest.approx(weights.sum(), abs=1e-3)
+    assert "name another folder in INSEARCH_CACHE" in done.stderr and "damaged" not in done.stderr
 
 
 @pytest.fixture
-def gpu(monkeypatch):
-    """A GPU whose providers run on the CPU, with faults to order."""
-    gpu = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[])
+def gpu(monkeypatch, tmp_path):
+    """A GPU whose providers run on the CPU, with faults to order. Its `memory` is counted in rows of a batch."""
+    gpu = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[], built=[])
+    gpu.engines, gpu.target = weakref.WeakKeyDictionary(), (101300, b"one model")
+
+    def load_engine(options):
+        """The steps and the messages of ONNX Runtime's TensorRT provider. Returns the memory that it reserves."""
+        batch = int(options["trt_profile_max_shapes"].removeprefix("x:").partition("x")[0])
+        file, free = Path(options["trt_engine_cache_path"], "graph_sm90.engine"), gpu.memory - sum(gpu.engines.values())
+        if not file.exists():
+            if batch > free:
+                raise RuntimeError("TensorRT EP failed to create engine from network for fused node: TRTKernel")
+            gpu.built.append(batch)
+            file.write_text("sound")
+        elif file.read_text() != "sound" or not free:
+            raise RuntimeError(f"TensorRT EP could not deserialize engine from cache: {file}")
+        if batch > free:
+            raise RuntimeError("TensorRT EP could not build execution context for fused node: TRTKernel")
+        return batch
 
     class Session(ort.InferenceSession):
         def __init__(self, graph, options, providers, **more):
             super().__init__(graph, options, ["CPUExecutionProvider"], **more)
             self.wanted = dict(providers) if isinstance(providers[0], tuple) else {}
+            if TENSORRT in self.wanted:
+                gpu.engines[self] = load_engine(self.wanted[TENSORRT])
             gpu.opened += [self.wanted] if self.wanted else []
 
         def get_providers(self):
@@ -112,6 +171,8 @@ def gpu(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: gpu.providers)
     for name in ("_load_cuda", "_load_tensorrt"):
         monkeypatch.setattr(gpu_providers, name, lambda: "")
+    monkeypatch.setattr(gpu_providers, "_engine_target", lambda: gpu.target)
+    monkeypatch.setenv("INSEARCH_CACHE", str(tmp_path / "cache"))
     for module in (runner, doctor):
         monkeypatch.setattr(module, "count_gpus", lambda: 1)
     return gpu
@@ -129,6 +190,50 @@ def test_tensorrt_has_cached_engines_for_ranges_of_shapes(gpu, doubler):
     first, second = (providers[TENSORRT] for providers in gpu.opened)
     assert [one["trt_profile_max_shapes"] for one in (first, second)] == ["x:16x1024", "x:16x2048"]
     assert first["trt_fp16_enable"] == "True" and first["trt_engine_cache_path"] != second["trt_engine_cache_path"]
+
+
+def run_tensorrt(path, width=40):
+    x = noise(19, width)
+    np.testing.assert_array_equal(on_gpu(path, "tensorrt")(x)[0], 2 * x)
+    gc.collect()
+
+
+def test_tensorrt_builds_for_smaller_batches_and_starts_with_them_next_time(gpu, doubler, caplog):
+    gpu.memory = 5
+    run_tensorrt(doubler)
+    assert gpu.built == [4] and max(gpu.batches) == 4
+    caplog.clear()
+    run_tensorrt(doubler)
+    assert gpu.built == [4] and not caplog.text
+
+
+def test_tensorrt_frees_its_larger_engines_to_make_room(gpu, doubler):
+    gpu.memory = 20
+    run_tensorrt(doubler, 1500)
+    assert gpu.built == [16, 8]
+
+
+@pytest.mark.parametrize("memory", [0, 9])
+def test_a_failed_load_keeps_the_engine(gpu, doubler, memory):
+    run_tensorrt(doubler)
+    gpu.memory = memory
+    with contextlib.nullcontext() if memory else pytest.raises(DeviceError, match="too little free memory"):
+        run_tensorrt(doubler)
+    gpu.memory, gpu.built = 99, []
+    gpu.batches.clear()
+    run_tensorrt(doubler)
+    assert not gpu.built and max(gpu.batches) == 16
+
+
+def test_every_build_of_an_engine_is_announced(gpu, doubler, tmp_path, caplog):
+    run_tensorrt(doubler)
+    next(tmp_path.rglob("*.engine")).write_text("cut short")
+    run_tensorrt(doubler)
+    run_tensorrt(doubler)
+    gpu.target = (101400, b"one model")
+    run_tensorrt(doubler)
+    assert gpu.built == [16] * 3 and caplog.text.count("TensorRT is building") == 3
+    assert caplog.text.count("the cached one can't be loaded") == 1
 
 
 def test_cuda_runs_in_half_precision_without_tensorrt(gpu, doubler):
@@ -265,7 +370,7 @@ def test_half_precision_bears_tiny_variances(gpu, tmp_path, monkeypatch, backend
     if backend == "torch":
         pytest.importorskip("torch")
         start = Network._torch
-        monkeypatch.setattr(Network, "_torch", lambda network, _, precision: start(network, "cpu", precision))
+        monkeypatch.setattr(Network, "_torch", lambda network, _, *more: start(network, "cpu", *more))
     text = """g (float[1, 2, 3, 3] x) => (float[] y) {
         c = Conv(x, kernel)
         y = BatchNormalization<epsilon = 1e-20>(c, two, two, mean, variance) }"""

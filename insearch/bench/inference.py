@@ -4,7 +4,6 @@ import functools
 import importlib.util
 import itertools
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,11 +16,11 @@ from insearch.bench.measure import Row, Settings, timed
 from insearch.bench.pictures import drawn_picture
 from insearch.bench.weights import dinov2_weights
 from insearch.models.card_session import BATCHES
-from insearch.models.crowd import CROWDED_FOR
 from insearch.models.dinov2 import SMALL, Dinov2
 from insearch.models.pixels import IMAGENET
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import CPU, threads
+from insearch.native.shared_setting import one_network_thread
 
 SIZE = (322, 238)
 PEER = "transformers, fp32"
@@ -31,8 +30,10 @@ Method = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 
 
 def ours(backbone: Dinov2, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """As indexing calls it: from a thread for each core, a picture at a time."""
-    with ThreadPoolExecutor(threads()) as pool:
+    """One picture as a query embeds it, and several as indexing does: one at a time on each core."""
+    if len(pictures) == 1:
+        return [backbone.embed(pictures)[0][1]]
+    with one_network_thread.held(), ThreadPoolExecutor(threads()) as pool:
         return list(pool.map(lambda picture: backbone.embed([picture])[0][1], pictures))
 
 
@@ -97,7 +98,6 @@ def compare(weights: Path, settings: Settings, folder: Path, note: str) -> Itera
     everything = frames(settings, count)
     for what, pictures in (("frames", everything), ("one example", everything[:1])):
         work = f"DINOv2-S on {what} of {SIZE[0]}x{SIZE[1]}{note}"
-        time.sleep(CROWDED_FOR if len(pictures) == 1 else 0)  # A query has the cores to itself.
         truth = ours(exact, pictures)
         for backbone in (fast, exact):
             method = functools.partial(ours, backbone, pictures)

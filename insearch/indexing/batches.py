@@ -1,11 +1,11 @@
-"""The threads that run the channels on keyframes, in batches where there is a card.
+"""The threads that run the channels on keyframes, in batches where there is a GPU.
 
-A thread takes whatever is waiting, up to a batch, and never waits for more. So batches fill when the card is behind and
-cost no delay when it isn't. While one thread's batch is on the card, the others prepare and finish theirs.
+A thread takes whatever is waiting, up to a batch, and never waits for more. So batches fill when the GPU is behind and
+cost no delay when it isn't. While one thread's batch is on the GPU, the others prepare and finish theirs.
+A kernel or a network that runs out of GPU memory shrinks its own batches.
 """
 
 import collections
-import logging
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,23 +13,21 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from insearch.channels.base import Channel
-from insearch.errors import DeviceError
 from insearch.indexing.stopwatch import Stopwatch
 from insearch.media.flow import Budget
 from insearch.media.picture import Picture, fit
-from insearch.models.card_session import OUT_OF_MEMORY
 from insearch.native.device import CPU, Device, choose, count_gpus, threads
 
-log = logging.getLogger(__name__)
-
 THUMBNAIL_SIDE = 256
+"""The longer side of a thumbnail, in pixels."""
 THUMBNAIL_QUALITY = 70
 
-CARD_BATCH = 8
-MOST_ON_CARD = 96
-"""Keyframes. A network joins the batches of several threads, and the host holds each keyframe as floats too."""
-CARD_BYTES_PER_PIXEL = 48
-"""A keyframe's pyramid and its room for keypoints. The networks get the other half of the free memory."""
+GPU_BATCH = 8
+"""The most keyframes that a channel gets in one call where there is a GPU."""
+MOST_ON_GPU = 96
+"""The most keyframes in all calls at once. A network joins several threads' calls, but each costs host memory too."""
+GPU_BYTES_PER_PIXEL = 48
+"""GPU memory for a keyframe's pyramid and keypoints. Keyframes get half of what is free, and networks the rest."""
 
 
 @dataclass(frozen=True)
@@ -38,15 +36,15 @@ class Pace:
 
     batch: int
     at_once: int
-    on_card: bool
+    on_gpu: bool
 
     @classmethod
     def of(cls, device: str | Device, max_side: int) -> Self:
         if (kernels := choose(device)) is not CPU:
-            fitting = kernels.module.free_bytes() // 2 // (CARD_BYTES_PER_PIXEL * max_side**2)
-            return cls(CARD_BATCH, min(max(fitting, 1), MOST_ON_CARD), True)
+            fitting = kernels.module.free_bytes() // 2 // (GPU_BYTES_PER_PIXEL * max_side**2)
+            return cls(GPU_BATCH, min(max(fitting, 1), MOST_ON_GPU), True)
         if device == "auto" and count_gpus():  # for the networks alone
-            return cls(CARD_BATCH, MOST_ON_CARD, True)
+            return cls(GPU_BATCH, MOST_ON_GPU, True)
         return cls(1, threads(), False)
 
 
@@ -61,12 +59,13 @@ class Extractors:
     """`submit` may be called from any thread, and waits while enough pictures are waiting."""
 
     def __init__(self, channels: Mapping[str, Channel], pace: Pace, stopwatch: Stopwatch) -> None:
-        self._channels, self._batch, self._stopwatch = channels, pace.batch, stopwatch
+        self._channels, self._batch, self._stopwatch = channels, min(pace.batch, pace.at_once), stopwatch
         self._waiting: collections.deque[tuple[Picture, Future[Seen]]] = collections.deque()
-        self._held, self._running = Budget(2 * pace.at_once + 2), Budget(pace.at_once)
+        self._held = Budget(2 * pace.at_once + 2)
         self._lock = threading.Lock()
-        # A thread whose batch is on the card leaves its core to another.
-        count = max(threads(), pace.at_once // pace.batch) if pace.on_card else pace.at_once
+        self._running = Budget(pace.at_once)
+        # A thread whose batch is on the GPU leaves its core to another.
+        count = max(threads(), pace.at_once // pace.batch) if pace.on_gpu else pace.at_once
         self._threads = ThreadPoolExecutor(min(count, pace.at_once), "insearch-extract")
 
     def submit(self, picture: Picture) -> Future[Seen]:
@@ -87,38 +86,21 @@ class Extractors:
     def _serve(self) -> None:
         with self._lock:
             taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), self._batch))]
+        if not taken:  # an earlier call's batch included this call's picture
+            return
         try:
             pictures = [picture for picture, _ in taken]
             with self._stopwatch.stage("thumbnails"):
                 thumbnails = list(map(_thumbnail, pictures))
-            for (_, future), seen in zip(taken, map(Seen, thumbnails, self._within_memory(pictures)), strict=True):
+            with self._running.holding(len(pictures)):
+                features = self._extract(pictures)
+            for (_, future), seen in zip(taken, map(Seen, thumbnails, features), strict=True):
                 future.set_result(seen)
         except BaseException as error:
             for _, future in taken:
                 future.set_exception(error)
         finally:
             self._held.give(len(taken))
-
-    def _within_memory(self, pictures: Sequence[Picture]) -> list[dict[str, Any]]:
-        """All threads share the card, so what is halved is their total, and a keyframe fails only if it was alone."""
-        features: list[dict[str, Any]] = []
-        while some := pictures[len(features) :][: (allowed := self._running.size)]:
-            with self._running.holding(len(some)):
-                try:
-                    features += self._extract(some)
-                except DeviceError as error:
-                    if not OUT_OF_MEMORY.search(str(error)):
-                        raise
-                    if allowed == 1:
-                        raise DeviceError(f"not even one keyframe fits on the card: {error}") from error
-                    self._halve(allowed)
-        return features
-
-    def _halve(self, allowed: int) -> None:
-        with self._lock:
-            if self._running.size == allowed:  # or another thread has met the same shortage
-                self._running.size = max(min(allowed, self._running.used) // 2, 1)
-                log.warning("the card ran out of memory; going on with %d keyframes at a time", self._running.size)
 
     def _extract(self, pictures: Sequence[Picture]) -> list[dict[str, Any]]:
         features: list[dict[str, Any]] = [{} for _ in pictures]

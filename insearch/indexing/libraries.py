@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from insearch.models.crowd import crowd
-from insearch.native.shared_setting import one_blas_thread, one_opencv_thread
+from insearch.native.shared_setting import one_blas_thread, one_network_thread, one_opencv_thread
 
 
 @contextlib.contextmanager
 def single_threaded() -> Iterator[None]:
-    with one_opencv_thread(), one_blas_thread(), crowd.join():
+    """Within this block, each of those libraries keeps to the thread that calls it, in the whole process."""
+    with one_opencv_thread(), one_blas_thread(), one_network_thread.held():
         yield

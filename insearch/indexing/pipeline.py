@@ -90,7 +90,7 @@ class Pipeline:
 
     def __init__(self, options: MediaOptions, pace: Pace) -> None:
         self.options, self.pace, self.stopwatch = options, pace, Stopwatch()
-        self.commit_keyframes = CARD_COMMIT_KEYFRAMES if pace.on_card else COMMIT_KEYFRAMES
+        self.commit_keyframes = CARD_COMMIT_KEYFRAMES if pace.on_gpu else COMMIT_KEYFRAMES
 
     def extract(
         self, sources: Sequence[Source], channels: Mapping[str, Channel]
@@ -120,7 +120,7 @@ class Round(Generic[S]):
         self._videos = ThreadPoolExecutor(most_videos(), "insearch-video")
         self._others = ThreadPoolExecutor(threads(), "insearch-read")
         cores = max(threads() // min(videos or 1, most_videos()), 1) + 1
-        self._decoding = Decoding(cores, threads() > 1, pipeline.pace.on_card, self._photo_pixels)
+        self._decoding = Decoding(cores, threads() > 1, pipeline.pace.on_gpu, self._photo_pixels)
 
     def submit(self, source: S, video: bool) -> None:
         (self._videos if video else self._others).submit(self._read, source)

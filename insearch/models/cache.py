@@ -1,25 +1,26 @@
 """The user's cache of what is slow to make: sums of large files, and prepared graphs.
 
 Anything in it may be deleted at any time. A file appears by a rename, so processes share it without a lock.
+Once a write to the cache has failed, the process writes to a temporary folder instead.
 """
 
 import atexit
 import contextlib
-import errno
-import fcntl
-import functools
 import hashlib
 import logging
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from insearch.errors import ModelError
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SMALL = 1 << 20
 """Bytes up to which a sum is cheaper to compute than to remember."""
@@ -29,9 +30,23 @@ UNUSED = 30 * 86400
 """Seconds after which an entry that nothing has used is deleted."""
 
 
-def folder(part: str) -> Path:
-    """A folder of the cache that can be written to."""
-    return _writable(_root()) / part
+_stand_ins: dict[Path, Path] = {}
+"""The temporary folder for each cache that this process couldn't write to."""
+
+
+class CacheError(ModelError):
+    """Neither the cache nor a temporary folder can be written to."""
+
+
+def folder() -> Path:
+    """The cache's folder, or its temporary stand-in if it can't be written to."""
+
+    def probe(root: Path) -> Path:
+        with tempfile.TemporaryFile(dir=root) as file:
+            file.write(b"probe")
+        return root
+
+    return _writing("", probe)
 
 
 def digest(path: str | Path) -> str:
@@ -51,8 +66,8 @@ def digest(path: str | Path) -> str:
     except OSError as error:
         raise ModelError(f"{path} can't be read: {error.strerror}") from error
     if time.time() - status.st_ctime > CLOCK_TICK:
-        with contextlib.suppress(OSError):
-            _publish(folder("sums"), lambda draft: draft.write_text(f"{value} {key(value)}"), lambda _: note.name)
+        with contextlib.suppress(CacheError):
+            _publish("sums", lambda draft: draft.write_text(f"{value} {key(value)}"), lambda _: note.name)
     return value
 
 
@@ -71,71 +86,55 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
                         (path.parent / f"{name}.used").touch()
                     return path
             log.info("%s is damaged, and is made again", path)
-    graphs = folder("graphs")
-    try:
-        path = _publish(graphs, write, lambda draft: f"{name}.{_sha256(draft)}.onnx")
-    except OSError as error:
-        raise ModelError(f"{graphs} can't be written: {error.strerror}; name a folder in INSEARCH_CACHE") from error
-    _prune(graphs)
+    path = _publish("graphs", write, lambda draft: f"{name}.{_sha256(draft)}.onnx")
+    _prune(path.parent)
     digest(path)
     return path
 
 
-def reserve(target: Path, size: int) -> None:
-    """Raise `OSError` if `size` bytes don't fit, ahead of a library whose own error wouldn't say so."""
-    if shutil.disk_usage(target.parent).free < size:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
 def subfolder(name: str) -> Path:
-    """A folder for what another library caches, which lives as long as an entry does."""
-    path = folder("graphs") / name
-    path.mkdir(parents=True, exist_ok=True)
-    os.utime(path)
-    return path
+    """A folder for what another library caches, with an empty file `lock`. It lives as long as a graph does."""
 
+    def touch(path: Path) -> Path:
+        (path / "lock").touch()
+        os.utime(path)
+        return path
 
-@contextlib.contextmanager
-def building(path: Path) -> Iterator[None]:
-    """One process at a time in a `subfolder`. What a failed or killed one left there is deleted."""
-    with (path / "lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if (unfinished := path / "unfinished").exists():
-            for file in path.iterdir():
-                if file.name != "lock":
-                    file.unlink()
-        unfinished.touch()
-        yield
-        unfinished.unlink()
-
-
-def _root() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  Path's raises without a home
-    return Path(os.environ.get("INSEARCH_CACHE") or Path(base, "insearch"))
-
-
-_stand_ins: dict[Path, Path] = {}
+    return _writing(f"graphs/{name}", touch)
 
 
 def _roots() -> list[Path]:
-    root = _root()
+    """The cache's folder, followed by its stand-in if it has one."""
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  Path's raises without a home
+    root = Path(os.environ.get("INSEARCH_CACHE") or Path(base, "insearch"))
     return [root, _stand_ins[root]] if root in _stand_ins else [root]
 
 
-@functools.cache
-def _writable(root: Path) -> Path:
+def _writing(part: str, write: Callable[[Path], T]) -> T:
+    """Call `write` with the folder `part` of the cache. If that raises `OSError`, call it with a temporary one."""
+
+    def write_in(root: Path) -> T:
+        (root / part).mkdir(parents=True, exist_ok=True)
+        return write(root / part)
+
+    root = _roots()[0]
+    problem, advice = f"the cache {root} can't be written", "name another folder in INSEARCH_CACHE"
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
+        if root not in _stand_ins:
+            try:
+                return write_in(root)
+            except OSError as error:
+                log.warning("%s (%s), so models are prepared at every start; %s", problem, _reason(error), advice)
+            stand_in = Path(tempfile.mkdtemp(prefix="insearch-"))
+            atexit.register(_remove, stand_in, os.getpid())
+            _stand_ins.setdefault(root, stand_in)
+        return write_in(_stand_ins[root])
     except OSError as error:
-        reason = f"{root} can't be written ({error.strerror})"
-        try:
-            _stand_ins[root] = Path(tempfile.mkdtemp(prefix="insearch-"))
-        except OSError:
-            raise ModelError(f"{reason}; name another folder in INSEARCH_CACHE") from error
-        log.warning("%s, so models are prepared at every start; name another folder in INSEARCH_CACHE", reason)
-        atexit.register(functools.partial(_remove, _stand_ins[root], os.getpid()))
-    return _stand_ins.get(root, root)
+        raise CacheError(f"{problem}, nor can a temporary folder ({_reason(error)}); {advice}") from error
+
+
+def _reason(error: OSError) -> str:
+    return error.strerror or str(error)
 
 
 def _remove(stand_in: Path, owner: int) -> None:
@@ -149,11 +148,15 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _publish(target: Path, write: Callable[[Path], object], name: Callable[[Path], str]) -> Path:
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target, prefix="draft-") as drafts:
-        write(draft := Path(drafts, "draft.onnx"))
-        return draft.replace(target / name(draft))
+def _publish(part: str, write: Callable[[Path], object], name: Callable[[Path], str]) -> Path:
+    """Have `write` make a draft, and move it into the folder `part` under the name that `name` gives it."""
+
+    def publish_in(target: Path) -> Path:
+        with tempfile.TemporaryDirectory(dir=target, prefix="draft-") as drafts:
+            write(draft := Path(drafts, "draft.onnx"))
+            return draft.replace(target / name(draft))
+
+    return _writing(part, publish_in)
 
 
 def _prune(graphs: Path) -> None:

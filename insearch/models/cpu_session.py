@@ -1,63 +1,65 @@
 """ONNX Runtime on the CPU.
 
-Indexing calls networks from a thread for each core, and is fastest if each call stays on its thread. A query calls
-them alone, and is fastest if its call takes all cores. So a graph has a narrow and a wide session, each opened at first
-use, and a call is wide unless calls have lately overlapped. Idle threads sleep, since the kernels have their own pool.
+A query is fastest if one call of a network takes all cores, so that is the default. Indexing calls networks from a
+thread for each core, and is fastest if each call stays on its own thread: it says so with `one_network_thread`. ONNX
+Runtime fixes the number of threads when it opens a session, so each of the two ways has its own, opened at first use.
 """
 
 import contextlib
-import ctypes
 import functools
-import os
+import logging
 import threading
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
+from insearch import forking
 from insearch.errors import ModelError
 from insearch.models import cache
-from insearch.models.crowd import crowd
 from insearch.models.files import one_line
 from insearch.models.session import Arrays, Input, Recipe, Session, in_batches
 from insearch.native.device import CPU, threads
+from insearch.native.shared_setting import one_network_thread
+
+log = logging.getLogger(__name__)
 
 MOST_THREADS = 16
-"""One picture doesn't keep more busy."""
+"""The most threads of one call. A single picture doesn't keep more of them busy."""
+KEPT_SESSIONS = 12
+"""How many sessions with a pool of threads stay open: more than the networks of any preset."""
+
+Level = ort.GraphOptimizationLevel
+_opening = threading.Lock()
 
 
 class CpuSession(Session):
     def __init__(self, recipe: Recipe, precision: str) -> None:
         self.description, self.precision = f"ONNX Runtime on the CPU, {precision}", precision
-        self._recipe = recipe
-        self._sessions: dict[int, ort.InferenceSession] = {}
-        self._lock = threading.Lock()
-        self._graph()
-        _everyone.add(self)
+        self._recipe, self._name = recipe, recipe.key(ort.__version__, _processor())
+        self._unsaved: bytes | None = None
+        try:
+            self._optimised_graph()
+        except cache.CacheError as error:
+            log.warning("%s is prepared in memory, since %s", recipe.source.name, error)
+            self._unsaved = recipe.graph().SerializeToString()
 
     @functools.cached_property
-    def inputs(self) -> list[Input]:
-        return inputs_of(self._session(next(iter(self._sessions), min(threads(), MOST_THREADS))))
+    def inputs(self) -> list[Input]:  # type: ignore[override]
+        return inputs_of(self._session(_cores()))
 
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        with crowd.join() as crowded:
-            cores = 1 if crowded else threads()
-            workers = min(cores, len(requests))
-            # Requests that are enough for all cores need no threads of their own, but not at the price of a load.
-            width = min(cores, MOST_THREADS)
-            if workers == cores and (1 in self._sessions or width not in self._sessions):
-                width = 1
-            run = functools.partial(self._run, self._session(width))
-            if workers <= 1:
-                return list(map(run, requests))
+        cores = _cores()
+        run = functools.partial(self._run, self._session(cores))
+        if (workers := min(cores, len(requests))) == 1:
+            return list(map(run, requests))
+        with ThreadPoolExecutor(workers, "insearch-network") as pool:
             largest_first = sorted(range(len(requests)), key=lambda index: -requests[index][0].size)
-            with ThreadPoolExecutor(workers, "insearch-network") as pool:
-                results = dict(zip(largest_first, pool.map(run, (requests[i] for i in largest_first)), strict=True))
-            return [results[index] for index in range(len(requests))]
+            futures = {index: pool.submit(run, requests[index]) for index in largest_first}
+        return [futures[index].result() for index in range(len(requests))]
 
     def _run(self, session: ort.InferenceSession, request: Arrays) -> list[np.ndarray]:
         size = 1 if self.precision == "int8" else self.inputs[0].shape[0]
@@ -66,47 +68,83 @@ class CpuSession(Session):
         except Exception as error:
             raise ModelError(f"{self._recipe.source} can't run on {request[0].shape}: {one_line(error)}") from error
 
-    def _session(self, width: int) -> ort.InferenceSession:
-        with self._lock:
-            if width not in self._sessions:
-                options = session_options(width)
-                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-                self._sessions[width] = self._open(self._graph(), options)
-            return self._sessions[width]
+    def _session(self, cores: int) -> ort.InferenceSession:
+        with _opening:
+            if cores == 1:
+                return self._single_threaded
+            return _pooled(_Graph(self._name, self._open), min(cores, MOST_THREADS))
 
-    def _graph(self) -> Path:
-        return cache.cached(self._recipe.key(ort.__version__, _processor()), self._optimise)
+    @functools.cached_property
+    def _single_threaded(self) -> ort.InferenceSession:
+        return self._open(1)
 
-    def _optimise(self, target: Path) -> None:
-        options = session_options(1)
-        options.optimized_model_filepath = str(target)
-        model = self._recipe.graph().SerializeToString()
-        cache.reserve(target, len(model))
-        self._open(model, options)
+    def _open(self, thread_count: int) -> ort.InferenceSession:
+        if self._unsaved:
+            return _open(self._recipe, self._unsaved, session_options(thread_count))
+        return _open(self._recipe, self._optimised_graph(), session_options(thread_count, Level.ORT_DISABLE_ALL))
 
-    def _open(self, model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
-        try:
-            return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
-        except Exception as error:
-            raise self._recipe.damaged(error) from error
-
-    def forget_parent(self) -> None:
-        """After `fork` a session's threads are gone, and freeing it would wait for them for ever."""
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._sessions))
-        self._sessions, self._lock = {}, threading.Lock()
+    def _optimised_graph(self) -> Path:
+        return cache.cached(self._name, functools.partial(save_optimised, self._recipe, Level.ORT_ENABLE_ALL))
 
 
-def session_options(width: int) -> ort.SessionOptions:
+@dataclass(frozen=True)
+class _Graph:
+    """Two with the same name in the cache are the same graph."""
+
+    name: str
+    open: Callable[[int], ort.InferenceSession] = field(compare=False)
+
+
+@functools.lru_cache(KEPT_SESSIONS)
+def _pooled(graph: _Graph, thread_count: int) -> ort.InferenceSession:
+    """Sessions that own threads are kept here and nowhere else, so that a fork can close them all."""
+    return graph.open(thread_count)
+
+
+@contextlib.contextmanager
+def _without_pools() -> Iterator[None]:
+    """A forked child would get a session without its threads, and wait for them for ever when it frees it."""
+    with _opening:
+        _pooled.cache_clear()
+        yield
+
+
+forking.during_fork.append(_without_pools)
+
+
+def _cores() -> int:
+    return 1 if one_network_thread.is_held else threads()
+
+
+def save_optimised(recipe: Recipe, level: Level, target: Path) -> None:
+    """Write the recipe's graph as ONNX Runtime optimises it. A failed write is an `OSError`."""
+    model, options = recipe.graph().SerializeToString(), session_options(1, level)
+    options.optimized_model_filepath = str(target)
+    try:
+        _open(recipe, model, options)
+    except ModelError as error:
+        _open(recipe, model, session_options(1, level))  # If the model is at fault, it fails without the write too.
+        raise OSError("ONNX Runtime couldn't save a graph; the disk may be full") from error
+
+
+def _open(recipe: Recipe, model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
+    try:
+        return ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:
+        raise recipe.damaged(error) from error
+
+
+def session_options(thread_count: int, level: Level = Level.ORT_ENABLE_ALL) -> ort.SessionOptions:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = width
+    options.intra_op_num_threads, options.graph_optimization_level = thread_count, level
     options.log_severity_level = 4  # Errors come as exceptions.
     options.enable_mem_pattern = False  # It keeps a plan for every shape that it has seen.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # The kernels need the idle cores.
     return options
 
 
 def inputs_of(session: ort.InferenceSession) -> list[Input]:
-    def describe(value: Any) -> Input:
+    def describe(value: ort.NodeArg) -> Input:
         kind = value.type.removeprefix("tensor(").removesuffix(")")
         shape = tuple(size if isinstance(size, int) else None for size in value.shape)
         return Input(value.name, shape, np.dtype("float32" if kind == "float" else kind))
@@ -125,13 +163,3 @@ def _processor() -> str:
     with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         return next((line for line in lines if line.startswith(("flags", "Features"))), "")
     return CPU.description
-
-
-def _after_fork() -> None:
-    crowd.disperse()
-    for session in _everyone:
-        session.forget_parent()
-
-
-_everyone: weakref.WeakSet[CpuSession] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_after_fork)

@@ -1,6 +1,6 @@
 """Reading published ONNX files, and mending what keeps them from running in batches on every back end."""
 
-import tempfile
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import onnxruntime as ort
 from onnx import numpy_helper
 
 from insearch.errors import ModelError
-from insearch.models.cpu_session import session_options
+from insearch.models import cache
+from insearch.models.cpu_session import Level, save_optimised
 from insearch.models.files import one_line
-from insearch.models.session import Input
+from insearch.models.session import Input, Recipe
 
 
 def read(path: Path) -> onnx.ModelProto:
@@ -45,14 +46,10 @@ def clean(model: onnx.ModelProto, free_axes: Sequence[int]) -> onnx.ModelProto:
     return model
 
 
-def folded(model: onnx.ModelProto) -> onnx.ModelProto:
-    """With constants computed and batch norms folded into weights, whose parts may not fit in fp16 where they do."""
-    options = session_options(1)
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
-        ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+def folded(recipe: Recipe) -> onnx.ModelProto:
+    """The graph with constants computed and batch norms folded into weights, whose factors may overflow in fp16."""
+    write = functools.partial(save_optimised, recipe, Level.ORT_ENABLE_BASIC)
+    return onnx.load(cache.cached(recipe.key(ort.__version__, "folded"), write))
 
 
 def inputs(model: onnx.ModelProto) -> list[Input]:

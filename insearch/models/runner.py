@@ -18,9 +18,9 @@ from insearch.native.device import count_gpus
 log = logging.getLogger(__name__)
 
 SAMPLE_SIDE = 224
-"""A size that suits strides of 14, 16 and 32."""
+"""The side, in pixels, of the pictures that networks are tried on. It suits strides of 14, 16 and 32."""
 TOLERANCE = 0.1
-"""How far, for their length, a GPU's outputs may lie from the CPU's. fp16 is nearer, and a fault is much farther."""
+"""The relative L2 error that a GPU's outputs may have against the CPU's. fp16 is well within it, and a fault is not."""
 
 
 class Network:
@@ -64,32 +64,26 @@ class Network:
         from insearch.models.cpu_session import CpuSession
 
         if self._runtime.options.backend == "torch":
-            session = self._torch("cpu", "fp32")
-            session.largest = 1  # Joining calls gains nothing here, and not every graph bears it.
-            return session
+            return self._torch("cpu", "fp32", 1)  # Joining calls gains nothing here, and not every graph bears it.
         if self._read_int8 and self._runtime.options.precision == "auto":
             return CpuSession(dataclasses.replace(self._recipe, read=self._read_int8), "int8")
-        return self._reference()
-
-    def _reference(self) -> Session:
-        from insearch.models.cpu_session import CpuSession
-
         return CpuSession(self._recipe, "fp32")
 
     def _on_gpu(self) -> Session | None:
         """The first back end that starts and agrees with the CPU. None if the CPU is to be used."""
+        from insearch.models.cpu_session import CpuSession
+
         device, backend = self._runtime.device, self._runtime.options.backend
         required = device == "cuda" or (device == "auto" and backend == "tensorrt")
         if device == "cpu" or not (required or count_gpus()):
             return None
         if not count_gpus():
             raise DeviceError(f"{'device cuda' if device == 'cuda' else 'TensorRT'} can't be used: no GPU is visible")
-        reference, name, faults = self._reference(), self._recipe.source.name, []
+        reference, name, faults = CpuSession(self._recipe, "fp32"), self._recipe.source.name, []
         largest = BATCHES[-1] if _takes_batches(reference) else 1
-        for start in self._candidates(reference.inputs):
+        for start in self._candidates(reference.inputs, largest):
             try:
                 session = start()
-                session.largest = largest
                 _check(session, reference)
             except DeviceError as fault:
                 faults.append(str(fault))
@@ -103,28 +97,31 @@ class Network:
         log.warning("%s runs on the CPU, though there is a GPU: %s", name, reasons)
         return None
 
-    def _candidates(self, inputs: list[Input]) -> Iterator[Callable[[], GpuSession]]:
+    def _candidates(self, inputs: list[Input], largest: int) -> Iterator[Callable[[], GpuSession]]:
         from insearch.models.gpu_providers import CudaSession, TensorrtSession
 
         backend = self._runtime.options.backend
         precision = "fp16" if self._runtime.options.precision == "auto" else "fp32"
         if backend in ("auto", "tensorrt"):
-            yield lambda: TensorrtSession(self._recipe, precision, inputs, self._smallest)
+            yield lambda: TensorrtSession(self._recipe, inputs, largest, precision, self._smallest)
         if backend in ("auto", "onnxruntime"):
-            yield lambda: CudaSession(self._recipe, precision)
+            yield lambda: CudaSession(self._recipe, inputs, largest, precision)
         if backend in ("auto", "torch"):
-            yield lambda: self._torch("cuda", precision)
+            yield lambda: self._torch("cuda", precision, largest)
 
-    def _torch(self, device: str, precision: str) -> GpuSession:
+    def _torch(self, device: str, precision: str, largest: int) -> GpuSession:
         try:
             from insearch.models.torch_session import TorchSession
         except (ImportError, OSError) as error:
             raise DeviceError(f"torch can't be imported ({one_line(error)}); {install('torch')}") from error
-        return TorchSession(self._recipe, device, precision)
+        return TorchSession(self._recipe, device, precision, largest)
 
 
 def _check(session: Session, reference: Session) -> None:
-    """A graph doesn't say how its pixels are scaled, and on the wrong scale its outputs may be mostly rounding."""
+    """Raise `DeviceError` unless `session` agrees with `reference` on pixels up to 1 or on pixels up to 255.
+
+    A graph doesn't say which scale it takes, and on the wrong one its outputs may be mostly rounding error.
+    """
     for white in (1, 255):
         sample = _sample(reference.inputs, white)
         if (error := _error(joined(session.each(sample)), joined(reference.each(sample)))) <= TOLERANCE:

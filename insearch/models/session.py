@@ -62,10 +62,7 @@ class Session(abc.ABC):
 
     description: str
     precision: str
-
-    @property
-    @abc.abstractmethod
-    def inputs(self) -> list[Input]: ...
+    inputs: list[Input]
 
     @abc.abstractmethod
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
@@ -73,7 +70,7 @@ class Session(abc.ABC):
 
 
 def in_batches(run: Callable[[Arrays], Arrays], inputs: Arrays, sizes: Sequence[int] = ()) -> list[np.ndarray]:
-    """`run` on parts that are padded to one of the rising `sizes`, if there are any."""
+    """Call `run` on parts of `inputs`, each padded to one of the rising `sizes`. Without sizes, call it once."""
     step, parts = sizes[-1] if sizes else len(inputs[0]), []
     for start in range(0, len(inputs[0]), step):
         part = [array[start : start + step] for array in inputs]
@@ -102,6 +99,7 @@ def _own_code() -> list[str]:
 
 
 def _fingerprint(function: Any) -> object:
+    """A value that changes with a function's code and with what it has captured."""
     if isinstance(function, functools.partial):
         return _fingerprint(function.func), function.args, function.keywords
     if (code := getattr(function, "__code__", None)) is None:

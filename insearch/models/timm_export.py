@@ -1,5 +1,6 @@
 """A timm network as the ONNX file that `OnnxBackbone` takes."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ class _Features(torch.nn.Module):
 
 
 def export(name: str, weights: Path, target: Path) -> None:
+    graph = io.BytesIO()  # so that a failed write isn't taken for a failed export
     try:
         network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}).eval()
         sides = {} if network.pretrained_cfg.get("fixed_input_size") else {2: "height", 3: "width"}
@@ -35,7 +37,7 @@ def export(name: str, weights: Path, target: Path) -> None:
             torch.onnx.export(
                 _Features(network).eval(),
                 (torch.zeros(2, *network.pretrained_cfg["input_size"]),),
-                str(target),
+                graph,
                 input_names=["pixels"],
                 dynamic_axes={"pixels": {0: "batch", **sides}},
                 opset_version=17,
@@ -43,3 +45,4 @@ def export(name: str, weights: Path, target: Path) -> None:
             )
     except Exception as error:
         raise ModelError(f"timm/{name} can't be exported from {weights}: {one_line(error)}") from error
+    target.write_bytes(graph.getbuffer())

@@ -13,7 +13,7 @@ import torch
 from insearch.errors import DeviceError
 from insearch.models import graphs
 from insearch.models.card_session import GpuSession
-from insearch.models.session import Arrays, Input, Recipe
+from insearch.models.session import Arrays, Recipe
 from insearch.models.torch_operators import OPERATORS, TAKE_SETTINGS, as_tensor
 
 
@@ -23,23 +23,22 @@ class Step(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     on_device: list[bool]
-    """Which inputs the operator wants there."""
+    """Which of its inputs the operator wants on the device."""
 
 
 class TorchSession(GpuSession):
-    def __init__(self, recipe: Recipe, device: str, precision: str) -> None:
-        super().__init__(recipe)
+    def __init__(self, recipe: Recipe, device: str, precision: str, largest: int) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise DeviceError(f"torch {torch.__version__} sees no GPU; install a CUDA build that the driver supports")
         self.description = f"torch on the {'CPU' if device == 'cpu' else 'GPU'}, {precision}"
         self.precision, self._device = precision, device
         self._dtype = torch.float16 if precision == "fp16" else torch.float32
-        model = graphs.folded(recipe.graph()) if precision == "fp16" else recipe.graph()
+        model = graphs.folded(recipe) if precision == "fp16" else recipe.graph()
         if unknown := sorted({node.op_type for node in model.graph.node} - OPERATORS.keys()):
             raise DeviceError(
                 f"torch lacks {', '.join(unknown)} for {recipe.source}; use inference.backend=onnxruntime"
             )
-        self._inputs = graphs.inputs(model)
+        super().__init__(recipe, graphs.inputs(model), largest)
         self._outputs = [value.name for value in model.graph.output]
         try:
             self._plan(model)
@@ -47,10 +46,6 @@ class TorchSession(GpuSession):
             raise DeviceError(f"the GPU has too little free memory for {recipe.source.name}") from error
         except Exception as error:
             raise recipe.damaged(error) from error
-
-    @property
-    def inputs(self) -> list[Input]:
-        return self._inputs
 
     def _plan(self, model: onnx.ModelProto) -> None:
         opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))

@@ -19,6 +19,10 @@ class SharedSetting:
     def _new_lock(self) -> None:
         self._lock = threading.RLock()  # the garbage collector may close a generator that holds the setting
 
+    @property
+    def is_held(self) -> bool:
+        return self._holders > 0
+
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
@@ -58,3 +62,6 @@ def _narrow_opencv() -> Iterator[None]:
 
 
 one_opencv_thread = SharedSetting(_narrow_opencv).held
+
+one_network_thread = SharedSetting(contextlib.nullcontext)
+"""While it is held, a network's call on the CPU stays on the calling thread."""
