@@ -1,0 +1,69 @@
+"""The accuracy on every labelled set in a folder: python bench/score_sets.py DATA [SET...] [--cache DIR]
+
+A set is a folder with media/, topics.json and qrels.txt. `--cache` keeps each set's index and the features of its
+examples, so a later run that changes only the search takes seconds. Use a new cache after changing what is extracted.
+"""
+
+import argparse
+import pickle
+import statistics
+import tempfile
+from pathlib import Path
+
+from insearch import Index, InputError, Query
+from insearch.formats.topics import read_topics
+from insearch.formats.trec import DEPTH, average_precisions, read_judgements
+
+ROW = "{:12} {:>7} {:>28} {:>32}"
+
+
+def indexed(folder: Path, cache: Path, preset: str, options: dict[str, str]) -> Index:
+    index = Index.open(cache / "index", create=True, preset=preset, options=options)
+    if not (done := cache / "indexed").exists():
+        has_table = (folder / "shots.txt").exists()
+        table = {"shots": folder / "shots.txt", "collection": folder / "collection.xml"} if has_table else {}
+        if missing := index.add(folder / "media", **table).missing:
+            raise SystemExit(f"every channel is needed: {missing}")
+        done.touch()
+    return index
+
+
+def prepared(index: Index, topics: dict, cache: Path) -> dict[str, Query]:
+    if not (file := cache / "queries.pickle").exists():
+        file.write_bytes(pickle.dumps({id: index.prepare(**topic) for id, topic in topics.items()}))
+    return pickle.loads(file.read_bytes())
+
+
+def figures(folder: Path, cache: Path, preset: str, options: dict[str, str]) -> list[str]:
+    """The mAP, the confident hits that are right, and the right shots that are confident. Junk counts for neither."""
+    topics, judgements = read_topics(folder / "topics.json"), read_judgements(folder / "qrels.txt")
+    index = indexed(folder, cache, preset, options)
+    hits = {id: index.search(query, top=DEPTH) for id, query in prepared(index, topics, cache).items()}
+    scores = average_precisions({id: [hit.shot for hit in found] for id, found in hits.items()}, judgements)
+    labels = [judgements[id].get(hit.shot, 0) for id, found in hits.items() for hit in found if hit.confident]
+    right, judged = sum(label > 0 for label in labels), sum(label >= 0 for label in labels)
+    relevant = sum(label > 0 for id in hits for label in judgements[id].values())
+    return [f"{statistics.mean(scores.values()):.4f}", f"{right} of {judged}", f"{right} of {relevant}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("sets", nargs="*", help="their names; by default, all")
+    parser.add_argument("--cache", type=Path)
+    parser.add_argument("--preset", default="default")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="settings")
+    arguments = parser.parse_args()
+    options = dict(setting.split("=", 1) for setting in arguments.settings)
+    print(ROW.format("set", "mAP", "confident hits that are right", "right shots that are confident"))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.sets or sorted(one.name for one in arguments.data.iterdir() if one.is_dir()):
+            folder, cache = arguments.data / name, (arguments.cache or Path(scratch)) / arguments.preset / name
+            try:
+                print(ROW.format(name, *figures(folder, cache, arguments.preset, options)), flush=True)
+            except InputError as error:
+                print(f"{name:12} not scored: {error}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
