@@ -172,7 +172,7 @@ def test_a_place_alone_must_be_in_view_or_the_nearest(strengths, verified, simil
     assert is_sure("place", judged, np.arange(3), sure, likeness, alone).tolist() == wanted
 
 
-@pytest.mark.parametrize(("aligned", "wanted"), [([0.05, 0.05], [True, False]), ([0.02, 0.05], [False, False])])
+@pytest.mark.parametrize(("aligned", "wanted"), [([0.05, 0.05], [True, False]), ([0.01, 0.05], [False, False])])
 def test_a_faint_place_is_sure_in_its_best_shot_if_the_layout_is_kept(aligned, wanted):
     similarity = np.array([0.08, 0.06])
     judged, sure = fusion.Judged.plain(calibration.SLOPE * np.log(similarity)), {"scene": np.zeros(2, bool)}

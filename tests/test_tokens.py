@@ -77,7 +77,7 @@ def test_the_box_follows_the_matches_that_agree(zoom):
     np.testing.assert_allclose(box * 32, [10, 5, 10 + 8 * zoom, 5 + 6 * zoom], atol=1)
 
 
-@pytest.mark.parametrize(("rows", "columns", "wanted"), [(16, 24, 0.1), (5, 6, 0.01)])
+@pytest.mark.parametrize(("rows", "columns", "wanted"), [(16, 24, 0.1), (4, 8, 0.1 * 32 / 300)])
 def test_matches_are_aligned_where_they_keep_their_layout_and_a_small_view_counts_for_less(rows, columns, wanted):
     points = centres(rows, columns)
     x, y = (points + np.array([3, 2])).astype(int).T
@@ -86,3 +86,12 @@ def test_matches_are_aligned_where_they_keep_their_layout_and_a_small_view_count
     nearest = np.stack([moved, np.random.default_rng(0).permutation(moved)])
     _, (kept, shuffled) = locate(view, nearest, np.full(nearest.shape, 0.1))
     assert kept == pytest.approx(wanted) and shuffled < wanted / 10
+
+
+@pytest.mark.parametrize("overlay", [np.s_[:4, :6], np.s_[13:, :], np.s_[:, 20:], np.s_[6:10, 3:21]])
+def test_matches_within_one_band_are_not_aligned(overlay):
+    points, weights = centres(16, 24), np.full((16, 24), 1e-6)
+    weights[overlay] = 1
+    view = View(points, points, following(points), np.array([0, 0, 24, 16]), True)
+    _, (aligned,) = locate(view, pack_grid(16, 24, (3, 2))[None], weights.reshape(1, -1))
+    assert aligned < 1e-5

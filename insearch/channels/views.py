@@ -10,6 +10,8 @@ from insearch.native.tokens import pitches_of
 
 FEW_TOKENS = 300
 """A smaller view fits an affinity by chance more easily, so it is weighed as if it had so many."""
+BAND = 1 / 4
+"""The share of a view's width or height that a station's logo, a caption or a date stamp may take up."""
 
 
 class View(NamedTuple):
@@ -71,5 +73,17 @@ def locate(view: View, nearest: np.ndarray, weights: np.ndarray) -> tuple[np.nda
         errors = affinity.mT @ here - there
     halves = np.maximum((view.box[2:] - middle) @ np.abs(affinity[:, :2]), 0.5)
     fitting = np.square(errors).sum(axis=1) < float(reach / 5) ** 2
-    aligned = (weights * fitting).sum(axis=1) / max(len(view.points), FEW_TOKENS)
+    aligned = _beyond_any_band(view.points, weights * fitting) / max(len(view.points), FEW_TOKENS)
     return np.hstack([affinity[:, 2] - halves, affinity[:, 2] + halves]) * pitches / UNITS, aligned
+
+
+def _beyond_any_band(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row's total weight without its heaviest horizontal or vertical band, scaled up to the whole view.
+
+    An overlay keeps its layout in unrelated pictures too, but it lies within one band, whereas a place fills the view.
+    """
+    bands = []
+    for axis in points.T:
+        offsets = axis[:, None] - np.unique(axis)
+        bands.append((offsets >= 0) & (offsets < BAND * (np.ptp(axis) + 1)))
+    return (weights @ (~np.hstack(bands)).astype(weights.dtype)).min(axis=1) / (1 - BAND)

@@ -17,7 +17,7 @@ LEVEL, CLOSE = 0.97, 0.9
 """Shares of another shot's strength."""
 UNVERIFIED = 0.11
 """The similarity that the best shot needs without verification. Other places of its kind seldom reach it."""
-ALIGNED = 0.035
+ALIGNED = 0.02
 """Or the weight that fits one affinity. Other light weakens a place's matches but leaves them where they are, whereas
 another place of its kind has like things in other spots."""
 
