@@ -284,7 +284,9 @@ class Trials:
                         self.failures.append(f"flip of {bits:#x} at {offset} in {path.name}: {outcome}")
                 flips = flips[len(outcomes) + 1 :]
                 self.life.restore(3)
-        self.figures["files with flips"] = sum(one.is_file() for one in self.life.folder.rglob("*")) - 1
+        self.figures["files with flips"] = sum(
+            one.is_file() for one in self.life.folder.rglob("*") if one.suffix != ".lock"
+        )
 
     def _flip_each(self, path: Path, flips: list[tuple[int, int]]) -> None:
         """Every other search verifies no more than it would in a large index, so that the kernels meet the damage."""

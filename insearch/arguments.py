@@ -1,4 +1,4 @@
-"""Checks of a caller's arguments. They come before a transaction, in which a `TypeError` is taken for damage."""
+"""Checks of a caller's arguments. Each raises an `InputError` that names the argument and its value."""
 
 import numbers
 import os
@@ -14,7 +14,7 @@ def require(name: str, value: Any, kind: Any, wanted: str) -> None:
 
 
 def checked_text(name: str, value: Any) -> str:
-    """SQLite takes no lone surrogate."""
+    """A string that SQLite can store, which rules out lone surrogates."""
     require(name, value, str, "a string")
     if any("\ud800" <= letter <= "\udfff" for letter in value):
         raise InputError(f"{name} must be valid Unicode, not {value!r:.80}")
@@ -27,7 +27,7 @@ def checked_seconds(name: str, value: Any) -> float:
 
 
 def is_file_name(text: str) -> bool:
-    """Of lone surrogates, a name has only those that stand for its undecodable bytes."""
+    """Whether the system can take it as a path. Lone surrogates are allowed where they stand for undecodable bytes."""
     try:
         return b"\0" not in os.fsencode(text)
     except UnicodeEncodeError:
@@ -35,7 +35,7 @@ def is_file_name(text: str) -> bool:
 
 
 def checked_path(name: str, value: Any) -> str:
-    """An empty one would mean the working folder."""
+    """A path as a string. An empty one, as from an unset variable, is refused: it would mean the working folder."""
     path = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(path, str) or not path or not is_file_name(path):
         raise InputError(f"{name} must be a path, not {value!r:.80}")
@@ -54,5 +54,5 @@ def checked_strings(name: str, given: Any) -> list[str]:
 
 
 def _several(given: Any) -> list[Any]:
-    """One stands for a list of one, so that a string is never taken letter by letter."""
+    """A single value counts as a list of one, so that a string is never taken letter by letter."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]

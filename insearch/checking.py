@@ -1,29 +1,31 @@
 """Finding damage in an index, and mending it. Nothing here needs the index to open."""
 
 import contextlib
-import fcntl
 import os
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from insearch.arguments import checked_path
 from insearch.errors import Problem, StoreError
 from insearch.media.picture import FilePath
-from insearch.native.arrayfile import load_array, verify_arrays
+from insearch.native.arrayfile import UnreadableError, load_array, verify_arrays
 from insearch.progress import Progress, silent
 from insearch.removal import finish_erasing
 from insearch.roster import Roster
 from insearch.saved import SavedSearches
 from insearch.store import thumbnails
-from insearch.store.catalogue import ASK_CHECK, CATALOGUE, SEGMENTS, NewerFormatError, format_of
+from insearch.store.catalogue import CATALOGUE, NewerFormatError
 from insearch.store.consistency import inconsistencies
-from insearch.store.lock import holding
-from insearch.store.pages import SEALED, UNSEALED, Pages, connect, locked
+from insearch.store.database import DamageError, Digest, require_sound
 from insearch.store.reader import Reader, reading
+from insearch.store.salvage import salvage
 from insearch.store.shelf import FILE, Segment
 from insearch.store.writer import writing
+
+_Damaged = tuple[str, Segment, str]
+"""A damaged segment, with its shelf's name before it and the reason after it."""
 
 
 @dataclass
@@ -54,7 +56,7 @@ def check(folder: FilePath, *, repair: bool = False, device: str = "auto", progr
 
     `repair` discards what is damaged and reads the files concerned again. The result is what is wrong after that.
     """
-    folder = Path(os.path.realpath(folder))
+    folder = Path(os.path.realpath(checked_path("folder", folder)))
     if not (folder / CATALOGUE).is_file():
         raise StoreError(f"there is no index in {folder}, or it has lost {CATALOGUE}")
     before = _Inspection(folder, progress)
@@ -63,100 +65,97 @@ def check(folder: FilePath, *, repair: bool = False, device: str = "auto", progr
     _repair(before, device, progress)
     after = _Inspection(folder, progress).checked
     after.repaired = [problem for problem in before.checked.damage if problem not in after.damage]
+    if before.is_damaged(before.saved.file) and before.saved.file in before.usable:
+        after.warnings.append("the saved searches were damaged and can still be read; look through them for changes")
     return after
 
 
 class _Inspection:
+    """One pass over an index. `checked` is the result, and the other attributes say what a repair must do."""
+
     def __init__(self, folder: Path, progress: Progress) -> None:
-        self.folder, self.checked = folder, Checked()
+        self.folder, self.catalogue, self.saved = folder, folder / CATALOGUE, SavedSearches(folder)
+        self.checked = Checked()
         self.lost: list[int] = []
-        """The segments that a repair drops."""
+        """The ids of the segments that a repair drops."""
         self.files: set[int] = set()
-        """The files that it reads again."""
-        self.opens = False
-        """Whether the catalogue can be read, and agrees with itself."""
-        segments = self._catalogue()
-        damaged = self._segments(segments, progress)
-        self._saved()
-        with contextlib.suppress(StoreError), reading(folder) as reader:  # the catalogue has been named already
-            self._consequences(reader, damaged)
+        """The ids of the files that it reads again."""
+        self.usable: set[Path] = set()
+        """The databases that can be read and agree with themselves, whatever their digests say."""
+        segments = self._check_catalogue()
+        damaged = self._check_segments(segments, progress)
+        self._check_saved()
+        with self._noting_damage(self.catalogue), reading(folder) as reader:
+            self._find_consequences(reader, damaged)
 
-    def is_damaged(self, *paths: Path) -> bool:
-        return any(problem.file in map(str, paths) for problem in self.checked.damage)
+    def is_damaged(self, path: Path) -> bool:
+        return any(problem.file == str(path) for problem in self.checked.damage)
 
-    def _note(self, path: Path, reason: object) -> None:
-        text = str(reason).removesuffix(f"; {ASK_CHECK}").removeprefix(f"can't read {path}: ")
-        self.checked.damage.append(Problem(str(path), text))
+    def _note(self, path: Path, reason: str) -> None:
+        self.checked.damage.append(Problem(str(path), reason.removeprefix(f"can't read {path}: ")))
 
-    def _catalogue(self) -> list[tuple[str, Segment]]:
-        """Commits wait for this part alone."""
-        pages, segments = Pages(self.folder / CATALOGUE), []
-        with _still(self.folder / SEGMENTS):
-            try:
-                with reading(self.folder) as reader:
-                    segments = [(name, one) for name in reader.shelves() for one in reader.shelf(name).all()]
-                    faults = list(inconsistencies(reader))
-                    self.opens, self.checked.bytes = not faults, reader.bytes_on_disk()
-                    if pages.state() is None and format_of(reader.db) >= 3 and "commit" in reader.settings():
-                        self._note(pages.sums, "it is missing")
-                    if count := reader.count_unerased():
-                        self.checked.warnings.append(
-                            f"the erasure of {count:,} removed file{'s' * (count > 1)} is unfinished; "
-                            "the next index, remove or check --repair finishes it"
-                        )
-            except NewerFormatError as error:
-                if not (pages.can_be_mended() and 0 in pages.faults()):  # or it only seems newer
-                    raise
-                faults = [str(error)]
-            except StoreError as error:
-                faults = [str(error)]
-            self._pages(pages)
-        for fault in faults:
-            self._note(pages.path, fault)
+    @contextlib.contextmanager
+    def _noting_damage(self, database: Path) -> Iterator[None]:
+        """Ends the block at damage, and notes the first that is found in each database."""
+        try:
+            yield
+        except DamageError as error:
+            if not self.is_damaged(database):
+                self._note(database, error.reason)
+        except NewerFormatError:
+            if not self.is_damaged(database):  # or else the damage may be in the format's number
+                raise
+
+    def _check_digest(self, database: Path) -> None:
+        with self._noting_damage(database):
+            if not require_sound(database):
+                self.checked.warnings.append(f"{database} has no checksum until a writer or check --repair has ended")
+
+    def _check_catalogue(self) -> list[tuple[str, Segment]]:
+        """Returns the segments that it names, each with its shelf. Commits wait for this part of the check alone."""
+        segments = []
+        self._check_digest(self.catalogue)
+        with self._noting_damage(self.catalogue), reading(self.folder) as reader:
+            for fault in inconsistencies(reader):
+                raise DamageError(fault)
+            segments = [(name, one) for name in reader.shelves() for one in reader.shelf(name).all()]
+            self.checked.bytes = reader.bytes_on_disk()
+            self.usable.add(self.catalogue)
+            if count := reader.count_unerased():
+                self.checked.warnings.append(
+                    f"the erasure of {count:,} removed file{'s' * (count > 1)} is unfinished; "
+                    "the next index, remove or check --repair finishes it"
+                )
         return segments
 
-    def _pages(self, pages: Pages) -> None:
-        try:
-            if (state := pages.state()) in (None, UNSEALED):
-                self.checked.warnings.append(f"{pages.path} has no checksums until its next writer or check --repair")
-            elif state != SEALED:
-                self._note(pages.sums, "its first bytes are damaged")
-            elif faults := sorted(pages.faults()):
-                more = f", as do {len(faults) - 1:,} more" * (len(faults) > 1)
-                self._note(pages.path, f"page {faults[0] + 1} differs from its checksum in {pages.sums.name}{more}")
-        except OSError as error:
-            self._note(pages.path, error.strerror)
-
-    def _segments(self, segments: list[tuple[str, Segment]], progress: Progress) -> list[tuple[str, Segment, str]]:
+    def _check_segments(self, segments: list[tuple[str, Segment]], progress: Progress) -> list[_Damaged]:
         damaged = []
         for done, (name, segment) in enumerate(segments):
             progress("checking", done / len(segments))
             try:
                 verify_arrays(segment.path)
-            except StoreError as error:
+            except UnreadableError as error:
                 damaged.append((name, segment, str(error)))
         self.checked.segments = len(segments)
         return damaged
 
-    def _saved(self) -> None:
-        saved = SavedSearches(self.folder)
-        with _still(saved.file.parent):
-            try:
-                if saved.file.exists():
-                    with connect(saved.file, 60) as db:
-                        if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                            self._note(saved.file, " ".join(verdict.split()))
-                    for name in sorted(saved.damaged_pictures()):
-                        self._note(saved.pictures / name, "it is missing, or fails its checksum")
-            except (StoreError, sqlite3.DatabaseError, ValueError) as error:
-                self._note(saved.file, error)
-            if saved.file.exists() or Pages(saved.file).state():
-                self._pages(Pages(saved.file))
+    def _check_saved(self) -> None:
+        saved = self.saved
+        if not saved.file.exists():
+            if Digest(saved.file).exists():
+                self._note(saved.file, "it is missing")
+            return
+        self._check_digest(saved.file)
+        with self._noting_damage(saved.file):
+            saved.all()
+            for name in sorted(saved.damaged_pictures()):
+                self._note(saved.pictures / name, "it is missing, or fails its checksum")
+            self.usable.add(saved.file)
 
-    def _consequences(self, reader: Reader, damaged: list[tuple[str, Segment, str]]) -> None:
-        live = reader.files_under(None) if damaged or self.is_damaged(self.folder / CATALOGUE) else {}
+    def _find_consequences(self, reader: Reader, damaged: list[_Damaged]) -> None:
+        live = reader.files_under(None) if damaged or self.is_damaged(self.catalogue) else {}
         everything = {file.id for file in live.values()}
-        if self.is_damaged(self.folder / CATALOGUE) and not Pages(self.folder / CATALOGUE).can_be_mended():
+        if self.is_damaged(self.catalogue):
             self.files |= everything
         for name, segment, reason in damaged:
             if reader.shelf(name).segment(segment.id):  # or a writer has merged it away meanwhile
@@ -182,32 +181,17 @@ def _lost_with(reader: Reader, name: str, segment: Segment, everything: set[int]
     return reader.shelf(name).all(), everything  # a vocabulary, or an older segment that doesn't say what it holds
 
 
-@contextlib.contextmanager
-def _still(folder: Path) -> Iterator[None]:
-    """Holds off the commits that lock this folder. Where there is none yet, there has been no commit."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            stack.enter_context(locked(folder, fcntl.LOCK_SH))
-        yield
-
-
 def _repair(found: _Inspection, device: str, progress: Progress) -> None:
-    folder, pages = found.folder, Pages(found.folder / CATALOGUE)
+    folder = found.folder
     _repair_saved(found)
-    if found.is_damaged(pages.path, pages.sums):
-        with holding(folder), locked(folder / SEGMENTS, fcntl.LOCK_EX):
-            was_mended = pages.can_be_mended()
-            if was_mended:
-                pages.mend()
-        if was_mended:
-            found = _Inspection(folder, progress)
-        if not found.opens:
-            raise StoreError(f"{pages.path} is beyond repair; restore a copy of the index, or index into a new folder")
-        with holding(folder), locked(folder / SEGMENTS, fcntl.LOCK_EX):
-            pages.seal()
+    if found.catalogue not in found.usable:
+        salvage(folder)
+        found = _Inspection(folder, progress)
     with writing(folder) as writer:
         writer.discard(found.lost, found.files)
         writer.commit()
+        if found.is_damaged(found.catalogue):
+            writer.digest.delete()  # only now, so that a kill can't leave the damage forgotten
         again = [path for path, file in writer.damaged().items() if file.size is not None and os.path.lexists(path)]
         finish_erasing(writer, device, progress)
         roster = Roster.stored(writer, device)
@@ -218,17 +202,11 @@ def _repair(found: _Inspection, device: str, progress: Progress) -> None:
 
 
 def _repair_saved(found: _Inspection) -> None:
-    """What a user has saved can't be made again, so a file that can't be mended is left for them to decide on."""
-    saved = SavedSearches(found.folder)
-    pages = Pages(saved.file)
+    """Saved searches can't be made again. So they are kept if they can be read, and otherwise left to the user."""
+    saved = found.saved
     if not saved.file.exists():
-        pages.sums.unlink(missing_ok=True)
-        return
-    with locked(saved.file.parent, fcntl.LOCK_EX):
-        if found.is_damaged(pages.sums):
-            pages.seal()
-        elif found.is_damaged(saved.file) and not pages.can_be_mended():
-            return
-        elif found.is_damaged(saved.file):
-            pages.mend()
-    saved.drop_pictures(saved.damaged_pictures())
+        Digest(saved.file).delete()
+    elif saved.file in found.usable:
+        if found.is_damaged(saved.file):
+            Digest(saved.file).delete()
+        saved.drop_pictures(saved.damaged_pictures())

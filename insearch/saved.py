@@ -1,7 +1,8 @@
 """Saved searches: examples, words and marks. They have a store of their own, so they never wait for a writer.
 
 saved/searches.sqlite    `PRAGMA user_version` is the version
-saved/searches.sums      the checksums of its pages
+saved/searches.digest    its checksum
+saved/searches.lock      locked by whoever changes them
 saved/pictures/DIGEST    a copy of each example and mask, named by its SHA-256
 """
 
@@ -20,17 +21,17 @@ from urllib.parse import unquote_to_bytes
 
 from insearch.arguments import checked_path, checked_strings, checked_text, require
 from insearch.channels.base import KINDS
-from insearch.errors import InputError, NotFoundError, StoreError
+from insearch.errors import InputError, InsearchError, NotFoundError
 from insearch.native.checks import whole_number
 from insearch.search import copies
 from insearch.search.example import Example, as_examples
 from insearch.search.feedback import MOST_MARKS, read_marks
 from insearch.search.query import concept_names
 from insearch.store import removed
-from insearch.store.catalogue import ASK_CHECK, cause_of
-from insearch.store.pages import Pages, connect, locked
+from insearch.store.catalogue import NewerFormatError, make_subfolder
+from insearch.store.database import DamageError, Digest, connect, locked, require_sound, store_error, vacuum
 from insearch.store.places import along
-from insearch.store.reader import SYMPTOMS, Reader, absolute, reading
+from insearch.store.reader import REMOVED_PLACE, Reader, absolute, reading
 
 VERSION = 1
 _SCHEMA = (
@@ -126,7 +127,10 @@ class SavedSearches:
         self._sweep()
 
     def erase(self, reader: Reader) -> None:
-        """Drop the examples that came from removed files, and the marks and paths that name nothing in the index."""
+        """Drop the examples that came from removed files, and the marks that name nothing in the index.
+
+        A `within` that holds nothing any more becomes REMOVED_PLACE, so that its search never widens.
+        """
 
         @functools.cache
         def is_removed(picture: str) -> bool:
@@ -138,7 +142,8 @@ class SavedSearches:
             self._drop_examples(db, lambda example: is_removed(example["picture"]))
             for id, text in db.execute("SELECT id, query FROM searches").fetchall():
                 if (within := self._within(query := json.loads(text))) and not reader.files_within(within):
-                    db.execute("UPDATE searches SET query = ? WHERE id = ?", (json.dumps(query | {"within": None}), id))
+                    query["within"] = REMOVED_PLACE
+                    db.execute("UPDATE searches SET query = ? WHERE id = ?", (json.dumps(query), id))
             marked = {shot for (shot,) in db.execute("SELECT shot FROM marks")}
             gone = marked - {shot.id for shot in reader.shots_named(list(marked))}
             db.executemany("DELETE FROM marks WHERE shot = ?", [(shot,) for shot in gone])
@@ -147,6 +152,8 @@ class SavedSearches:
     def damaged_pictures(self) -> set[str]:
         """The names of those that are missing, or aren't what they were."""
         with self._transaction() as db:
+            if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                raise DamageError(" ".join(verdict.split()))
             return {name for name in _pictures(db) if not copies.is_intact(self.pictures / name)}
 
     def drop_pictures(self, names: set[str]) -> None:
@@ -166,7 +173,7 @@ class SavedSearches:
         id = _checked_id(id)
         if (row := db.execute("SELECT name, query, changed FROM searches WHERE id = ?", (id,)).fetchone()) is None:
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise StoreError(f"{self.file} is damaged; {ASK_CHECK}")
+                raise DamageError(f"{self.file} is damaged")
             raise NotFoundError(f"there is no saved search {id}; it may have been deleted")
         query = {"concept": []} | json.loads(row[1])
         query["within"] = self._within(query)
@@ -215,21 +222,25 @@ class SavedSearches:
         try:
             with self._writing(wipe) if write else self._reading() as db:
                 if (version := _version(db)) > VERSION:
-                    raise StoreError(f"{self.file} has version {version} and this program reads {VERSION}; upgrade it")
+                    raise NewerFormatError(
+                        f"{self.file} has version {version} and this program reads {VERSION}; upgrade it"
+                    )
                 for statement in () if version else _SCHEMA:
                     db.execute(statement)
                 yield db
         except (OSError, sqlite3.DatabaseError) as error:
-            raise StoreError(f"can't use the saved searches in {self.file.parent}: {cause_of(error)}") from error
-        except InputError:
+            raise store_error(f"can't use the saved searches in {self.file.parent}", error) from error
+        except InsearchError:
             raise
-        except SYMPTOMS as error:
-            raise StoreError(f"{self.file} seems to be damaged ({error!r:.200}); {ASK_CHECK}") from error
+        except Exception:
+            if self.file.exists():
+                require_sound(self.file)
+            raise
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection]:
         if self.file.exists():
-            with connect(self.file, 60) as db:
+            with connect(self.file) as db:
                 db.execute("BEGIN")
                 if _version(db):  # its first writer has committed
                     yield db
@@ -239,15 +250,20 @@ class SavedSearches:
 
     @contextlib.contextmanager
     def _writing(self, wipe: bool) -> Iterator[sqlite3.Connection]:
-        self.pictures.mkdir(parents=True, exist_ok=True)
-        pages = Pages(self.file)
-        with locked(self.file.parent, fcntl.LOCK_EX), connect(self.file, 60, "rwc") as db:
-            pages.lay_out(db)
-            db.execute("BEGIN IMMEDIATE")
-            yield db
-            pages.commit(db)
-            if wipe:
-                pages.wipe(db)
+        make_subfolder(self._index_folder, "saved")
+        self.pictures.mkdir(exist_ok=True)
+        with locked(self.file.with_suffix(".lock"), fcntl.LOCK_EX):
+            digest = Digest(self.file)
+            if not self.file.exists():
+                digest.delete()
+            with connect(self.file, "rwc") as db:
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+                digest.withdraw()
+                db.execute("COMMIT")
+                if wipe:
+                    vacuum(db)
+            digest.renew()
 
 
 def _pictures(db: sqlite3.Connection) -> set[str]:

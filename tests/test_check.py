@@ -1,6 +1,7 @@
 """Finding damage and repairing it. bench/faults.py, which test_store.py runs, adds kills and searches."""
 
 import contextlib
+import errno
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +19,8 @@ import scenes
 from insearch import Decoded, Index, Search, StoreError, check
 from insearch.drawing import emblem, street
 from insearch.native.arrayfile import save_arrays, verify_arrays
-from insearch.store.pages import Pages, connect
-from insearch.store.reader import reading
+from insearch.store.reader import Reader, reading
+from insearch.store.writer import writing
 
 EMBLEM = np.asarray(emblem(0))
 
@@ -44,6 +46,13 @@ def index(built, tmp_path):
     return Index.open(shutil.copytree(built / "index", tmp_path / "index"))
 
 
+def root_page(database, name):
+    """The offset of the first page of a table or an index."""
+    with contextlib.closing(sqlite3.connect(database)) as db:
+        query = "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name = ?"
+        return db.execute(query, (name,)).fetchone()[0]
+
+
 def newest(index, channel, kind):
     with reading(index.folder) as reader:
         return reader.shelf(channel).segments(kind)[-1].path
@@ -60,23 +69,25 @@ def test_every_byte_of_an_array_file_is_verified(tmp_path):
     verify_arrays(path)
 
 
-def test_the_sums_follow_a_database_that_grows_and_shrinks(tmp_path):
-    pages, chance = Pages(tmp_path / "test.sqlite"), random.Random(0)
-    with connect(pages.path, 1, "rwc") as db:
-        pages.lay_out(db)
-        db.executescript("CREATE TABLE t (key REAL, value BLOB); CREATE INDEX i ON t (key)")
-        for _ in range(40):
-            db.execute("BEGIN")
-            for _ in range(2):
-                rows = [(chance.random(), chance.randbytes(chance.choice([9, 700, 9000]))) for _ in range(90)]
-                db.executemany("INSERT INTO t VALUES (?, ?)", rows[: chance.randrange(90)])
-                db.execute("DELETE FROM t WHERE key < ?", (chance.random() ** 6,))
-            pages.commit(db)
-            assert pages.faults() == {}
-        rows = db.execute("SELECT * FROM t ORDER BY key").fetchall()
-        pages.wipe(db)
-        assert db.execute("SELECT * FROM t ORDER BY key").fetchall() == rows and pages.faults() == {}
-        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+def test_a_digest_is_of_the_whole_file_and_outlasts_an_interrupt(index):
+    def interrupt(stage, fraction):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        index.add(Decoded("new", EMBLEM), progress=interrupt)
+    index.saved.save(Search("Words", text="kettle"))
+    for path in (index.folder / "insearch.sqlite", index.saved.file):
+        assert int(path.with_suffix(".digest").read_text(), 16) == zlib.crc32(path.read_bytes())
+
+
+def test_a_killed_writer_leaves_a_warning_and_no_damage(index):
+    with writing(index.folder) as writer:
+        writer.add_root("/media", "")
+        writer.commit()
+        left = shutil.copytree(index.folder, index.folder.parent / "as a kill leaves it")
+    assert check(left).ok and "no checksum" in check(left).warnings[0]
+    Index.open(left).add()
+    assert check(left).ok and check(left).warnings == []
 
 
 def test_verifying_leaves_the_locks_of_the_process_alone(index):
@@ -87,17 +98,73 @@ def test_verifying_leaves_the_locks_of_the_process_alone(index):
     assert b"database is locked" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["insearch.sqlite", "insearch.sums", "saved/searches.sqlite", "saved/searches.sums"])
-def test_a_flipped_byte_in_a_database_is_found_and_put_right(index, name):
-    index.add()  # which notes the index's new folder
-    path, chance, sound = index.folder / name, random.Random(name), scenes.contents(index.folder)
+@pytest.mark.parametrize(
+    "name", ["insearch.sqlite", "insearch.digest", "saved/searches.sqlite", "saved/searches.digest"]
+)
+def test_a_flipped_byte_in_a_database_is_found(index, name):
+    path, chance = index.folder / name, random.Random(name)
     size = path.stat().st_size
     for offset in [0, *(one % size for one in (17, 63, 69)), size - 1, *chance.sample(range(size), 3)]:
-        flip(path, offset, chance.randrange(1, 256))
-        found = check(index.folder)
-        assert not found.ok and {os.path.dirname(one.file) for one in found.damage} == {str(path.parent)}
-        assert found.reindex == [] and check(index.folder, repair=True).ok
-        assert path.read_bytes() == sound[name]
+        flip(path, offset, bits := chance.randrange(1, 256))
+        assert [one.file for one in check(index.folder).damage] == [str(path.with_suffix(".sqlite"))]
+        flip(path, offset, bits)
+    assert check(index.folder).ok
+
+
+@pytest.mark.parametrize("broken", ["keyframes", "keyframes_by_shot", "files_by_name", "cue_index_data"])
+def test_a_broken_table_or_index_is_mended_by_reading_the_media_again(built, index, broken):
+    wanted, catalogue = index.search(object=EMBLEM)[:2], index.folder / "insearch.sqlite"
+    flip(catalogue, root_page(catalogue, broken))  # the page's type
+    assert not check(index.folder).ok and check(index.folder, repair=True).ok
+    assert {hit.shot for hit in wanted} == set(scenes.confident(index.search(object=EMBLEM)))
+    assert index.saved.all()[0].right == ["5.jpg"] and index.check().warnings == []
+    assert index.check().segments == len(list(index.folder.glob("segments/*")))
+
+
+def test_format_3_is_checked_by_its_page_sums_which_its_next_writer_deletes(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "indexes/3/index", tmp_path / "index")
+    for database in folder.rglob("*.sqlite"):
+        flip(database, 80)  # in the header's unused bytes
+        assert [one.file for one in check(folder).damage] == [str(database)]
+        flip(database, 80)
+    Index.open(folder).remove("face.png")
+    assert list(folder.rglob("*.sums")) == [] and check(folder).ok and check(folder).warnings == []
+
+
+def test_saved_searches_that_can_still_be_read_are_kept(index):
+    flip(index.saved.file, index.saved.file.read_bytes().index(b"Emblem"), 1)
+    assert not index.check().ok
+    checked = index.check(repair=True)
+    assert checked.ok and "look through them" in checked.warnings[0] and index.saved.all()[0].name == "Dmblem"
+
+
+@pytest.mark.parametrize("error", [TypeError, AttributeError, MemoryError])
+def test_an_error_is_called_damage_only_if_a_checksum_fails(index, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(Reader, "shots", fail)
+    monkeypatch.setattr(type(index.saved), "_read", fail)
+    for call, path in (
+        (lambda: index.search(object=EMBLEM), newest(index, "words", "raw")),
+        (index.saved.all, index.saved.file),
+    ):
+        with pytest.raises(error):
+            call()
+        flip(path, 80)
+        with pytest.raises(StoreError, match="run insearch check"):
+            call()
+
+
+def test_a_repair_discards_nothing_for_want_of_memory(index, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    before = scenes.contents(index.folder)
+    monkeypatch.setattr("insearch.native.arrayfile._mapped", fail)
+    with pytest.raises(StoreError, match=r"Cannot allocate memory$"):
+        index.check(repair=True)
+    assert scenes.contents(index.folder) == before
 
 
 def test_a_commit_does_not_hide_earlier_damage(index):
@@ -157,11 +224,7 @@ def test_a_merge_does_not_pass_damage_on(built, index):
 
 
 def test_a_saved_search_that_damage_hides_is_not_said_to_be_deleted(index):
-    with contextlib.closing(sqlite3.connect(index.saved.file)) as db:
-        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'searches'").fetchone()
-    with open(index.saved.file, "r+b") as file:
-        file.seek((page - 1) * 4096 + 4)  # the number of its rows
-        file.write(b"\x09")
+    flip(index.saved.file, root_page(index.saved.file, "searches") + 4, 8)  # the number of its rows
     with pytest.raises(StoreError, match="check"):
         index.saved.all()
 

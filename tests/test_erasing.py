@@ -15,12 +15,13 @@ import scenes
 import toy_faces
 from PIL import Image
 
-from insearch import Example, Index, Search, check
+from insearch import Example, Index, InputError, Search, check
 from insearch.channels.words import WordsChannel
 from insearch.drawing import street, write_video
 from insearch.media.digests import fingerprint
 from insearch.native.arrayfile import load_arrays
-from insearch.store.pages import Pages
+from insearch.store import writer as writer_module
+from insearch.store.reader import REMOVED_PLACE
 from insearch.store.shelf import FILE
 from insearch.store.writer import Writer, writing
 
@@ -96,8 +97,11 @@ def test_nothing_of_a_removed_folder_is_left(built, index):
     assert len(index.remove(built.private)) == 3
     assert left(index, built.needles) == set()
     (saved,) = index.saved.all()
-    assert (len(saved.object), saved.within, saved.right) == (1, None, ["1.jpg"])
-    assert index.search(**saved.arguments())[0].shot == "1.jpg" and index.search(text="kettle")[0].confident
+    assert (len(saved.object), saved.within, saved.right) == (1, REMOVED_PLACE, ["1.jpg"])
+    with pytest.raises(InputError, match=r"within \(a removed file or folder\)"):  # and not everywhere
+        index.search(**index.saved.save(saved).arguments())
+    assert index.search(**saved.arguments() | {"within": None})[0].shot == "1.jpg"
+    assert index.search(text="kettle")[0].confident
     assert index.check().ok and all(index.thumbnail(hit) for hit in index.search(place=built.root / "media/0.jpg"))
 
 
@@ -155,7 +159,8 @@ def test_the_rest_answers_as_if_the_files_had_never_been_there(built, index, tmp
 
 
 @pytest.mark.parametrize(
-    ("cut", "writer"), [((WordsChannel, "erase"), "add"), ((Writer, "erase"), "remove"), ((Pages, "wipe"), "repair")]
+    ("cut", "writer"),
+    [((WordsChannel, "erase"), "add"), ((Writer, "erase"), "remove"), ((writer_module, "vacuum"), "repair")],
 )
 def test_the_next_writer_finishes_an_erasure(built, index, monkeypatch, cut, writer):
     def interrupt(*_):

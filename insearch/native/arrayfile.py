@@ -1,6 +1,7 @@
 """Named arrays in one immutable, memory-mapped file. docs/format.md gives the layout."""
 
 import contextlib
+import errno
 import json
 import math
 import os
@@ -141,4 +142,6 @@ def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, struct.error) as error:
-        raise UnreadableError(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from error
+        is_sound = getattr(error, "errno", None) in (errno.EACCES, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+        kind = StoreError if is_sound else UnreadableError
+        raise kind(f"can't read {path}: {getattr(error, 'strerror', None) or error}") from error

@@ -8,6 +8,7 @@ import re
 import secrets
 import shutil
 import sqlite3
+import stat
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,23 +17,23 @@ from typing import Any
 from insearch.errors import InsearchError, StoreError
 from insearch.native.arrayfile import UnreadableError
 from insearch.store import removed, transcripts
-from insearch.store.pages import PAGE, connect, locked
+from insearch.store.database import ASK_CHECK, DamageError, connect, locked, store_error
 
 FORMAT = 4
 CATALOGUE = "insearch.sqlite"
 SEGMENTS = "segments"
-ASK_CHECK = "run insearch check --index DIR"
+COMMIT_LOCK = "commit.lock"
+"""A commit holds it alone, and each transaction passes it before it starts. To SQLite the threads of one process are
+one reader, so a busy server would otherwise never let a commit through."""
 LIVE_FILES, LACKING, DROPPED_TEXT, UNERASED = "live files", "lacking ", "dropped text", "unerased"
-"""Rows of `tallies`. LACKING is followed by a channel. The last two count what has been deleted since the last erasure:
-transcripts, and files that were removed."""
+"""The names of the counts in the table `tallies`. LACKING is followed by a channel's name. DROPPED_TEXT counts the
+transcripts that have been deleted since the last erasure, and UNERASED the files that have been removed since then."""
 
 _APPLICATION_ID = int.from_bytes(b"insr")
 _PARTIAL = ".insearch-partial-"
-_BUSY_SECONDS = 600
 _CHECKSUM = "checksum"
 _KERNELS_COMPLAINT = re.compile("the [a-z ]+ (is|are) damaged")
-"""The kernels don't know whether their arrays are a caller's or an index's."""
-_OUTSIDE_FAULTS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
+"""How a kernel refuses inconsistent arrays. It raises `InputError`, since it can't tell that they are an index's."""
 
 # Paths are blobs, since a file's name need not be valid text.
 _SCHEMA = """
@@ -108,7 +109,10 @@ class NewerFormatError(StoreError):
 
 
 def create_folder(folder: Path, settings: Callable[[], Mapping[str, Any]]) -> None:
-    """Make an empty index where there is none. It appears whole or not at all; a folder in use is left alone."""
+    """Make an empty index where there is none. It appears whole or not at all; a folder in use is left alone.
+
+    It will hold thumbnails and faces, so it is closed to other users. The umask says what the group may do.
+    """
     try:
         if (folder / CATALOGUE).exists():
             return
@@ -117,10 +121,16 @@ def create_folder(folder: Path, settings: Callable[[], Mapping[str, Any]]) -> No
             raise StoreError(f"{folder} holds something other than an index; name a new or empty folder")
         first_settings = settings()
         partial = (folder if exists else folder.parent) / f"{_PARTIAL}{secrets.token_hex(4)}"
-        partial.mkdir(parents=True)
+        partial.mkdir(0o770, parents=True)
         try:
-            _create_catalogue(partial / CATALOGUE, first_settings)
+            with contextlib.closing(new_catalogue(partial / CATALOGUE)) as db:
+                write_settings(db, first_settings)
+                db.execute("COMMIT")
             if exists:
+                try:
+                    _close_to_others(folder)
+                except PermissionError:  # the folder is another user's, as a mounted volume often is
+                    _close_to_others(partial / CATALOGUE)
                 (partial / CATALOGUE).rename(folder / CATALOGUE)
             else:
                 partial.rename(folder)
@@ -128,25 +138,33 @@ def create_folder(folder: Path, settings: Callable[[], Mapping[str, Any]]) -> No
             shutil.rmtree(partial, ignore_errors=True)
     except (OSError, sqlite3.Error) as error:
         if not os.path.exists(folder / CATALOGUE):  # noqa: PTH110 - otherwise another process has just made it
-            raise StoreError(f"can't create an index in {folder}: {cause_of(error)}") from error
+            raise store_error(f"can't create an index in {folder}", error) from error
 
 
-def _create_catalogue(path: Path, settings: Mapping[str, Any]) -> None:
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.executescript(f"PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = FULL")
-        db.executescript(f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = 1;{_SCHEMA}")
-        migrate(db, path.parent)
-        write_settings(db, settings)
-        db.execute("COMMIT")
+def _close_to_others(path: Path) -> None:
+    path.chmod(stat.S_IMODE(path.stat().st_mode) & ~stat.S_IRWXO)
+
+
+def make_subfolder(folder: Path, name: str) -> None:
+    """Make a folder in an index, unless it exists. It is closed to other users if the catalogue is."""
+    (folder / name).mkdir(0o777 if (folder / CATALOGUE).stat().st_mode & stat.S_IROTH else 0o770, exist_ok=True)
+
+
+def new_catalogue(path: Path, version: int = FORMAT) -> sqlite3.Connection:
+    """An empty catalogue of the given format, in a transaction that the caller commits."""
+    db = sqlite3.connect(path, isolation_level=None)
+    db.executescript(f"BEGIN; PRAGMA application_id = {_APPLICATION_ID}; PRAGMA user_version = 1;{_SCHEMA}")
+    migrate(db, path.parent, version)
+    return db
 
 
 def format_of(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def migrate(db: sqlite3.Connection, folder: Path) -> None:
+def migrate(db: sqlite3.Connection, folder: Path, target: int = FORMAT) -> None:
     """Bring the catalogue to this program's format, as part of the open transaction. Only a writer does so."""
-    for version in range(format_of(db) + 1, FORMAT + 1):
+    for version in range(format_of(db) + 1, target + 1):
         hidden = db.execute("SELECT path, size, fingerprint FROM removed").fetchall() if version == 3 else []
         for statement in _ADDITIONS[version]:
             db.execute(statement)
@@ -166,12 +184,13 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
     try:
         if not (folder / CATALOGUE).is_file():
             raise StoreError(f"there is no index in {folder}; make one with: insearch index MEDIA --index DIR")
-        with connect(folder / CATALOGUE, _BUSY_SECONDS) as db:
+        with connect(folder / CATALOGUE) as db:
             db.execute("BEGIN")
-            with contextlib.suppress(OSError), turnstile(folder, fcntl.LOCK_SH):  # no folder, so no commit yet
+            # There is no lock file until a writer of format 4 has been here. SQLite's own locks still keep this safe.
+            with contextlib.suppress(OSError), locked(folder / COMMIT_LOCK, fcntl.LOCK_SH):
                 pass
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-                raise StoreError(f"{folder / CATALOGUE} is not the catalogue of an index, or is damaged; {ASK_CHECK}")
+                raise DamageError(f"{folder / CATALOGUE} is not the catalogue of an index, or is damaged")
             if (version := format_of(db)) > FORMAT:
                 raise NewerFormatError(
                     f"{folder} has format {version} and this program reads up to {FORMAT}; upgrade it, "
@@ -181,29 +200,21 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
     except InsearchError as error:
         if not isinstance(error, UnreadableError) and not _KERNELS_COMPLAINT.match(str(error)):
             raise
-        raise StoreError(f"can't use the index in {folder}: {error}; {ASK_CHECK}") from error
+        raise DamageError(f"can't use the index in {folder}: {error}") from error
     except (sqlite3.DatabaseError, PermissionError) as error:
-        raise StoreError(f"can't use the index in {folder}: {cause_of(error)}") from error
-
-
-def turnstile(folder: Path, lock: int) -> contextlib.AbstractContextManager[int]:
-    """The segments' folder, open and locked. A commit holds it alone, and each transaction passes it before it starts.
-
-    To SQLite the threads of one process are one reader, so a busy server would otherwise never let a commit through.
-    """
-    return locked(folder / SEGMENTS, lock)
+        raise store_error(f"can't use the index in {folder}", error) from error
 
 
 def read_settings(db: sqlite3.Connection) -> dict[str, Any]:
-    """They have a checksum of their own, since a damaged option would pass for the user's mistake."""
+    """The settings have a checksum of their own, since a damaged option would pass for the user's mistake."""
     rows = dict(db.execute("SELECT key, value FROM settings"))
     if rows.pop(_CHECKSUM, None) not in (_checksum(rows), None):
-        raise StoreError(f"the index's settings fail their checksum; {ASK_CHECK}")
+        raise DamageError("the index's settings fail their checksum")
     return {key: json.loads(value) for key, value in rows.items()}
 
 
 def write_settings(db: sqlite3.Connection, settings: Mapping[str, Any]) -> None:
-    """Those that are as they were change nothing, so they call for no commit."""
+    """Store the settings that differ from the stored ones. If none does, there is nothing to commit."""
     stored = read_settings(db)
     rows = [(key, json.dumps(value)) for key, value in settings.items()]
     if rows := [(key, text) for key, text in rows if key not in stored or json.loads(text) != stored[key]]:
@@ -218,11 +229,3 @@ def _note_checksum(db: sqlite3.Connection) -> None:
 
 def _checksum(rows: Mapping[str, str]) -> str:
     return str(zlib.crc32(json.dumps(sorted(rows.items())).encode()))
-
-
-def cause_of(error: Exception) -> str:
-    """In one line, and with the way out unless the fault is the system's."""
-    if isinstance(error, OSError):
-        return error.strerror or str(error)
-    text = " ".join(str(error).split())
-    return text if getattr(error, "sqlite_errorcode", 0) & 0xFF in _OUTSIDE_FAULTS else f"{text}; {ASK_CHECK}"

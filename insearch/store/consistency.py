@@ -1,5 +1,6 @@
-"""What must hold between the catalogue's tables. Checksums vouch for its bytes; these would show a writer's fault."""
+"""The rules that hold between the catalogue's tables. A breach shows damage, or a writer's bug."""
 
+import json
 from collections.abc import Iterator
 
 from insearch.store.catalogue import format_of
@@ -28,7 +29,7 @@ _RULES = (
     (2, "a shot has a cue that is gone", "SELECT 1 FROM cue_shots WHERE cue NOT IN (SELECT id FROM cues)"),
     (2, "a cue isn't in the text index", "SELECT 1 FROM cues WHERE id NOT IN (SELECT id FROM cue_index_docsize)"),
 )
-"""The first format that has the rule, its breach, and a query that finds one."""
+"""For each rule: the first format that has it, a description of a breach, and a query that finds one."""
 
 
 def inconsistencies(reader: Reader) -> Iterator[str]:
@@ -36,10 +37,15 @@ def inconsistencies(reader: Reader) -> Iterator[str]:
     if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
         yield " ".join(verdict.split())
         return
-    reader.settings()
     for first, breach, query in _RULES:
         if version >= first and db.execute(query).fetchone():
             yield breach
+    try:
+        reader.settings()
+        for shelf in reader.shelves():
+            reader.shelf(shelf).all()
+    except json.JSONDecodeError:
+        yield "its settings, or a segment's facts, can't be read"
     if reader.count_files() != db.execute(f"SELECT count(*) FROM ({_LIVE})").fetchone()[0]:
         yield "its count of files is wrong"
     if version >= 2 and reader.gaps() != dict(db.execute("SELECT channel, count(*) FROM lacking GROUP BY channel")):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from insearch.errors import StoreError
 from insearch.forking import unforked
-from insearch.store.catalogue import SEGMENTS
+from insearch.store.catalogue import SEGMENTS, make_subfolder
+from insearch.store.database import locked
 
 LOCK = "writer.lock"
 
@@ -28,14 +29,12 @@ def holding(folder: Path) -> Iterator[int]:
     """The writer's lock, as a descriptor. The system releases it if the process dies."""
     with unforked(writes=True), contextlib.ExitStack() as stack:
         with writing_in(folder):
-            stack.callback(os.close, lock := os.open(folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666))
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock = stack.enter_context(locked(folder / LOCK, fcntl.LOCK_EX | fcntl.LOCK_NB))
             except BlockingIOError:
-                holder = os.pread(lock, 1000, 0).decode(errors="replace").strip() or "another process"
+                holder = (folder / LOCK).read_text(errors="replace").strip() or "another process"
                 raise StoreError(f"{folder} is being written by {holder}; wait for it") from None
-            stack.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # closing isn't enough once a child shares the file
-            (folder / SEGMENTS).mkdir(exist_ok=True)
+            make_subfolder(folder, SEGMENTS)
         yield lock
 
 

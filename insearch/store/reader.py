@@ -12,9 +12,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from insearch.errors import InsearchError, Problem, StoreError
+from insearch.errors import InsearchError, Problem
+from insearch.native.arrayfile import verify_arrays
 from insearch.store.catalogue import (
-    ASK_CHECK,
     CATALOGUE,
     LACKING,
     LIVE_FILES,
@@ -24,12 +24,15 @@ from insearch.store.catalogue import (
     read_settings,
     transaction,
 )
+from insearch.store.database import ASK_CHECK, require_sound
 from insearch.store.places import UNDER, Places, bounds_under
 from insearch.store.shelf import Shelf
 from insearch.store.thumbnails import Thumbnails
 
-SYMPTOMS = (ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
-"""What code raises when the data under it aren't what was written."""
+REMOVED_PLACE = "(a removed file or folder)"
+"""What a saved search's `within` becomes when all that lay there has been removed. No file lies within it."""
+DIAGNOSED_BYTES = 1 << 30
+"""An index of up to this size is verified after an unexpected error, which takes about a second."""
 
 
 class FileRecord(NamedTuple):
@@ -153,6 +156,8 @@ class Reader:
 
     def files_within(self, path: str | os.PathLike[str]) -> list[int]:
         """The ids of the files under a path on disk or, failing that, under a path as it stands in shot ids."""
+        if path == REMOVED_PLACE:
+            return []
         if files := self.files_under(str(absolute(path))):
             return [file.id for file in files.values()]
         stem = encode_name(Path(path))
@@ -221,12 +226,20 @@ def encode_name(name: str | os.PathLike[str]) -> str:
 def reading(folder: Path) -> Iterator[Reader]:
     """The last commit, which stays as it is until the block ends. Keep the block short: the writer waits for it.
 
-    Large arrays and the catalogue's pages are read unverified, so this is where the effects of damage get their name.
+    Large arrays and the catalogue are read unverified, so damage can cause any error. But so can a bug or a full
+    memory, and an error is called damage only if a checksum fails.
     """
     try:
         with transaction(folder) as db:
             yield Reader(db, folder)
     except InsearchError:
         raise
-    except SYMPTOMS as error:
-        raise StoreError(f"the index in {folder} seems to be damaged ({error!r:.200}); {ASK_CHECK}") from error
+    except Exception as error:
+        has_digest = require_sound(folder / CATALOGUE)
+        with transaction(folder) as db:
+            is_small = Reader(db, folder).bytes_on_disk() <= DIAGNOSED_BYTES
+            for (file,) in db.execute("SELECT file FROM segments").fetchall() if is_small else ():
+                verify_arrays(folder / SEGMENTS / file)
+        if not (has_digest and is_small):
+            error.add_note(f"To rule out damage to the index, {ASK_CHECK}")
+        raise

@@ -18,16 +18,16 @@ from insearch.media.events import video_track_of
 from insearch.store import removed, transcripts
 from insearch.store.catalogue import (
     CATALOGUE,
+    COMMIT_LOCK,
     DROPPED_TEXT,
     SEGMENTS,
     UNERASED,
     migrate,
     transaction,
-    turnstile,
     write_settings,
 )
+from insearch.store.database import Digest, locked, sync_folder, vacuum
 from insearch.store.lock import holding, sign, writing_in
-from insearch.store.pages import SEALED, Pages
 from insearch.store.places import UNDER, bounds_under, change_paths
 from insearch.store.reader import FileRecord, Reader
 from insearch.store.thumbnails import Thumbnails
@@ -64,10 +64,10 @@ class Writer(Reader):
 
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         super().__init__(db, folder)
-        self._pages, self._thumbnails = Pages(folder / CATALOGUE), Thumbnails(db, folder)
+        self.digest, self._thumbnails = Digest(folder / CATALOGUE), Thumbnails(db, folder)
         self._thinned: set[int] = set()
         """The segments of thumbnails that have lost keyframes."""
-        self._committed_changes = -1
+        self._committed_changes = db.total_changes
 
     def add_root(self, path: str, prefix: str) -> None:
         self.db.execute("REPLACE INTO roots VALUES (?, ?)", (os.fsencode(path), prefix))
@@ -175,8 +175,9 @@ class Writer(Reader):
         self.db.execute("DELETE FROM files WHERE state != 'live' AND state = 'deleted'")
         self.commit()
         self.delete_unnamed_files()
-        with self._alone():
-            self._pages.wipe(self.db)
+        with self._committing():
+            self.db.execute("COMMIT")
+            vacuum(self.db)
         self.db.execute("UPDATE tallies SET count = 0 WHERE name IN (?, ?)", (DROPPED_TEXT, UNERASED))
         self.commit()
 
@@ -253,10 +254,9 @@ class Writer(Reader):
         write_settings(self.db, {"commit": secrets.token_hex(8)})
         dropped = self.db.execute("SELECT file FROM temp.dropped").fetchall()
         self.db.execute("DELETE FROM temp.dropped")
-        with self._alone() as segments:
-            os.fsync(segments)
-            self._pages.commit(self.db)
-        self.db.execute("BEGIN")
+        with self._committing():
+            sync_folder(self.folder / SEGMENTS)
+            self.db.execute("COMMIT")
         self._committed_changes = self.db.total_changes
         for (file,) in dropped:
             (self.folder / SEGMENTS / file).unlink(missing_ok=True)
@@ -269,11 +269,6 @@ class Writer(Reader):
     def begin(self, after_failure: bool) -> None:
         """Bring the catalogue to this format and this folder, and discard what an earlier writer left half done."""
         self.db.execute("COMMIT")
-        if self._pages.state() == SEALED:
-            self._committed_changes = self.db.total_changes
-        else:
-            with self._alone():
-                self._pages.lay_out(self.db)
         self.db.executescript("""
             PRAGMA temp_store = MEMORY;
             CREATE TEMP TABLE dropped (file TEXT);
@@ -307,9 +302,13 @@ class Writer(Reader):
                 path.unlink()
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[int]:
-        with writing_in(self.folder), turnstile(self.folder, fcntl.LOCK_EX) as segments:
-            yield segments
+    def _committing(self) -> Iterator[None]:
+        """A block that changes the catalogue's file. New readers wait for it, and a new transaction follows it."""
+        with writing_in(self.folder):
+            self.digest.withdraw()
+            with locked(self.folder / COMMIT_LOCK, fcntl.LOCK_EX):
+                yield
+        self.db.execute("BEGIN")
 
 
 @contextlib.contextmanager
@@ -325,6 +324,9 @@ def writing(folder: Path) -> Iterator[Writer]:
             with contextlib.suppress(OSError, sqlite3.Error):  # the next writer tries again
                 db.rollback()
                 writer.delete_unnamed_files()
+                writer.digest.renew()
             raise
+        with writing_in(folder):
+            writer.digest.renew()
         if not writer.has_changes:
             os.ftruncate(lock, 0)
