@@ -99,7 +99,7 @@ _ADDITIONS = {
         "DROP TABLE removed",
         *removed.SCHEMA,
     ),
-    4: (),
+    4: ("ALTER TABLE files ADD timecode TEXT",),
 }
 """What each format adds to the one before. `_SCHEMA` is format 1."""
 

@@ -81,9 +81,10 @@ class Writer(Reader):
         fingerprint: str | None,
         shot_table: str | None,
         stamp: tuple[int | None, str | None] = (None, None),
+        timecode: str | None = None,
     ) -> int:
-        row = (os.fsencode(path), name, size, mtime_ns, fingerprint, shot_table, *stamp)
-        insert = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, 'pending', ?, ?)"
+        row = (os.fsencode(path), name, size, mtime_ns, fingerprint, shot_table, *stamp, timecode)
+        insert = "INSERT INTO files VALUES (NULL, ?, ?, ?, ?, ?, ?, 'pending', ?, ?, ?)"
         return self.db.execute(insert, row).lastrowid or 0
 
     def stamps_under(self, path: str) -> dict[str, tuple[int, int, int, int]]:
@@ -229,7 +230,9 @@ class Writer(Reader):
 
     def _mark_deleted(self, condition: str, *values: object) -> None:
         """The file's id stays as the mark that hides its documents in the segments."""
-        blank = ", ".join(f"{column} = NULL" for column in ("fingerprint", "digest", *FileRecord._fields[2:]))
+        blank = ", ".join(
+            f"{column} = NULL" for column in ("fingerprint", "digest", "timecode", *FileRecord._fields[2:])
+        )
         for (file,) in self.db.execute(f"SELECT id FROM files WHERE {condition}", values).fetchall():
             transcripts.forget(self.db, file)
             self.db.execute(f"UPDATE files SET state = 'deleted', path = x'', name = '', {blank} WHERE id = ?", (file,))
