@@ -21,7 +21,7 @@ from insearch.hosts import HERE, Hosts
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
-from insearch.native.shared_setting import one_blas_thread
+from insearch.native.shared_setting import searches
 from insearch.presets import Configuration
 from insearch.progress import Progress, silent
 from insearch.roster import Roster
@@ -208,7 +208,7 @@ class Index:
             yield id, hits
 
     @unforked()
-    @one_blas_thread()
+    @searches.held()
     def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> Query:
         """The models run outside a transaction, so that they don't hold up a writer."""
         with reading(self.folder) as reader:
@@ -228,7 +228,7 @@ class Index:
         ).prepare(self._sections["fusion"].usable(given), lenient)
 
     @unforked()
-    @one_blas_thread()
+    @searches.held()
     def _answer(
         self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
     ) -> list[Hit]:

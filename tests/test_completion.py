@@ -80,7 +80,10 @@ def test_fish(shell, tmp_path):
     assert shell("fish", f"{script}; complete -C 'insearch search --object ca'") == ["words,faces", "cat.jpg"]
 
 
-def test_advice_on_an_extra_names_its_packages_and_not_ours(monkeypatch):
+@pytest.mark.parametrize(("pip", "command"), [(True, "{} -m pip install"), (False, "uv pip install --python {}")])
+def test_advice_on_an_extra_names_its_packages_and_an_installer_that_is_there(monkeypatch, pip, command):
     required = ["numpy>=2", 'fastapi>=1; extra == "serve"', "a[b]<3; extra == 'serve'", 'ray; extra == "server"']
     monkeypatch.setattr(importlib.metadata, "requires", lambda _: required)
-    assert extras.install("serve").endswith(": pip install 'fastapi>=1' 'a[b]<3'")
+    monkeypatch.setattr("importlib.util.find_spec", lambda _: pip)
+    monkeypatch.setattr("sys.executable", "/my env/python")
+    assert extras.install("serve").endswith(command.format("'/my env/python'") + " 'fastapi>=1' 'a[b]<3'")

@@ -1,11 +1,13 @@
 import hashlib
 import http.server
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -39,6 +41,33 @@ def test_a_file_is_found_in_each_layout(tmp_path, folder):
     assert locate(FILE) is None
     path = put(tmp_path / folder / FILE.name)
     assert fetch(FILE) == path
+
+
+def shared_store(cache):
+    """As huggingface_hub 2.9 lays a cache out, with the file at another commit than the one that we pin."""
+    repository, xet = cache / "models--maker--net", "5" * 64
+    put(cache / "blobs/55" / xet)
+    put(repository / "snapshots" / ("0" * 40) / FILE.name, b"an older version")
+    snapshot = repository / "snapshots" / ("b" * 40) / FILE.name
+    for link, target in ((repository / "blobs" / FILE.sha256, f"55/{xet}"), (snapshot, FILE.sha256)):
+        link.parent.mkdir(parents=True)
+        link.symlink_to(f"../../blobs/{target}")
+    return repository
+
+
+@pytest.mark.parametrize("keep_links", [True, False])
+def test_a_file_is_found_in_a_copy_of_a_cache_with_a_shared_store(tmp_path, keep_links):
+    shutil.copytree(shared_store(tmp_path / "original").parent, tmp_path / "models", symlinks=keep_links)
+    shutil.rmtree(tmp_path / "original")
+    assert locate(FILE).read_bytes() == BYTES
+
+
+def test_a_copy_without_the_shared_store_is_explained(tmp_path, monkeypatch):
+    repository = shared_store(tmp_path / "original")
+    shutil.copytree(repository, tmp_path / "models" / repository.name, symlinks=True)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", Mock(side_effect=ConnectionError))
+    with pytest.raises(ModelError, match=r"b/model\.safetensors links to a missing file, .* cp -rL"):
+        fetch(FILE)
 
 
 def test_another_models_loose_file_is_not_taken_for_ours(tmp_path):

@@ -1,4 +1,3 @@
-import contextlib
 import gc
 import multiprocessing
 import subprocess
@@ -6,6 +5,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +25,7 @@ from insearch.models.gpu_providers import CUDA, TENSORRT
 from insearch.models.runner import Network
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import count_gpus
+from insearch.native.shared_setting import searches
 
 CPU = Runtime("cpu")
 TORCH = Runtime("cpu", InferenceOptions("torch"))
@@ -96,7 +97,7 @@ def test_a_forked_child_runs_and_frees_a_network(doubler, use_threads):
     assert np.array_equal(held[0](x)[0], 2 * x)
 
 
-def test_a_call_takes_all_cores_unless_indexing_says_otherwise(doubler, use_threads, monkeypatch):
+def test_a_call_takes_all_cores_unless_indexing_or_another_search_needs_them(doubler, use_threads, monkeypatch):
     use_threads(3)
     network, counts, run = Network(doubler, CPU), [], ort.InferenceSession.run
 
@@ -105,10 +106,10 @@ def test_a_call_takes_all_cores_unless_indexing_says_otherwise(doubler, use_thre
         return run(session, *arguments)
 
     monkeypatch.setattr(ort.InferenceSession, "run", counting)
-    for setting in (contextlib.nullcontext, single_threaded, contextlib.nullcontext):
-        with setting():
+    for first, second in ((single_threaded, searches.held), (searches.held,) * 2, (searches.held, nullcontext)):
+        with first(), second():
             network(noise(1, 4))
-    assert counts == [3, 1, 3]
+    assert counts == [1, 1, 3]
 
 
 def test_a_network_runs_where_nothing_can_be_written(tmp_path):
@@ -217,7 +218,7 @@ def test_tensorrt_frees_its_larger_engines_to_make_room(gpu, doubler):
 def test_a_failed_load_keeps_the_engine(gpu, doubler, memory):
     run_tensorrt(doubler)
     gpu.memory = memory
-    with contextlib.nullcontext() if memory else pytest.raises(DeviceError, match="too little free memory"):
+    with nullcontext() if memory else pytest.raises(DeviceError, match="too little free memory"):
         run_tensorrt(doubler)
     gpu.memory, gpu.built = 99, []
     gpu.batches.clear()

@@ -1,6 +1,7 @@
 """Output. Results go to standard output, and messages and progress to standard error."""
 
 import contextlib
+import io
 import json
 import logging
 import os
@@ -19,8 +20,7 @@ def printable(text: object) -> str:
 
 
 def show(line: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+    print(printable(line))
 
 
 def tell(message: str) -> None:
@@ -68,13 +68,35 @@ class _Teller(logging.Handler):
             tell(f"warning: {message}" if record.levelno >= logging.WARNING else message)
 
 
+class _StandardOutput(io.FileIO):
+    """Turns a failed write, by whichever library, into a one-line error. A closed pipe ends the program quietly."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())  # or the exit would try the same write again
+            if isinstance(error, BrokenPipeError):
+                sys.exit(1)
+            raise InputError(f"can't write to standard output: {error.strerror}") from error
+
+
 def run_app(app: Callable[..., object], name: str) -> None:
     """Run a command line. An error that the user can mend is one line on standard error, and exit status 2."""
     log = logging.getLogger("insearch")
     log.addHandler(_Teller())
     log.setLevel(logging.INFO)
     try:
-        app(prog_name=name)
+        if sys.stdout is None:
+            raise InputError("standard output is closed")
+        raw, by_line = _StandardOutput(1, "w", closefd=False), sys.stdout.isatty() or "PYTHONUNBUFFERED" in os.environ
+        sys.stdout = io.TextIOWrapper(
+            io.BufferedWriter(raw), sys.stdout.encoding, "backslashreplace", line_buffering=by_line
+        )
+        try:
+            app(prog_name=name)
+        finally:
+            sys.stdout.flush()
     except InsearchError as error:
         tell(f"error: {error}")
         sys.exit(2)

@@ -1,8 +1,8 @@
 """ONNX Runtime on the CPU.
 
-A query is fastest if one call of a network takes all cores, so that is the default. Indexing calls networks from a
-thread for each core, and is fastest if each call stays on its own thread: it says so with `one_network_thread`. ONNX
-Runtime fixes the number of threads when it opens a session, so each of the two ways has its own, opened at first use.
+A search on its own is fastest if a network's call takes all cores. Indexing, and several searches at once, are fastest
+if each call stays on its thread; callers say what they do through `one_network_thread` and `searches`. ONNX Runtime
+fixes the number of threads when it opens a session, so each of the two ways has its own, opened at first use.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ from insearch.models import cache
 from insearch.models.files import one_line
 from insearch.models.session import Arrays, Input, Recipe, Session, in_batches
 from insearch.native.device import CPU, threads
-from insearch.native.shared_setting import one_network_thread
+from insearch.native.shared_setting import one_network_thread, searches
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,8 @@ class CpuSession(Session):
 
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
         cores = _cores()
-        run = functools.partial(self._run, self._session(cores))
+        session = self._session(cores if len(requests) < cores else 1)  # or there is a request for each core
+        run = functools.partial(self._run, session, inputs_of(session))
         if (workers := min(cores, len(requests))) == 1:
             return list(map(run, requests))
         with ThreadPoolExecutor(workers, "insearch-network") as pool:
@@ -61,10 +62,10 @@ class CpuSession(Session):
             futures = {index: pool.submit(run, requests[index]) for index in largest_first}
         return [futures[index].result() for index in range(len(requests))]
 
-    def _run(self, session: ort.InferenceSession, request: Arrays) -> list[np.ndarray]:
-        size = 1 if self.precision == "int8" else self.inputs[0].shape[0]
+    def _run(self, session: ort.InferenceSession, inputs: list[Input], request: Arrays) -> list[np.ndarray]:
+        size = 1 if self.precision == "int8" else inputs[0].shape[0]
         try:
-            return in_batches(functools.partial(run_session, session, self.inputs), request, [size] if size else [])
+            return in_batches(functools.partial(run_session, session, inputs), request, [size] if size else [])
         except Exception as error:
             raise ModelError(f"{self._recipe.source} can't run on {request[0].shape}: {one_line(error)}") from error
 
@@ -113,7 +114,8 @@ forking.during_fork.append(_without_pools)
 
 
 def _cores() -> int:
-    return 1 if one_network_thread.is_held else threads()
+    """How many cores a call may take."""
+    return 1 if one_network_thread.holders or searches.holders > 1 else threads()
 
 
 def save_optimised(recipe: Recipe, level: Level, target: Path) -> None:

@@ -17,11 +17,17 @@ __all__ = ["ModelFile", "digest", "fetch", "graph_digest", "locate", "models_fol
 log = logging.getLogger(__name__)
 
 PATIENCE = 5.0
-"""Seconds for the hub's first answer."""
+"""Seconds that the hub has for its first answer."""
+
+
+_is_file = os.path.isfile
+"""Unlike `Path.is_file`, it doesn't raise where access is denied."""
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A file in a repository of the Hugging Face hub."""
+
     repository: str
     name: str
     sha256: str | None
@@ -40,15 +46,16 @@ def fetch(file: ModelFile) -> Path:
 
 def locate(file: ModelFile) -> Path | None:
     """The file if it is on this machine, checked against its sum. It never touches the network."""
-    found = [path for path in _candidates(file) if os.path.isfile(path)]  # noqa: PTH113  Path's raises if access is denied
-    sound = next((path for path in found if file.sha256 in (None, digest(path))), None)
-    if sound is None and found:
-        return _checked(file, found[0])
-    return sound
+    damaged = None
+    for path in filter(_is_file, _candidates(file)):
+        if file.sha256 is None or digest(path) == file.sha256:
+            return path
+        damaged = damaged or path
+    return damaged and _checked(file, damaged)
 
 
 def models_folder() -> Path | None:
-    """The one that `INSEARCH_MODELS` names."""
+    """The folder that `INSEARCH_MODELS` names, if it is set."""
     return _expanded(named).absolute() if (named := os.environ.get("INSEARCH_MODELS")) else None
 
 
@@ -81,7 +88,7 @@ def _candidates(file: ModelFile) -> Iterator[Path]:
             yield from _snapshots(cache, file)
         # Every model has a config.json and a model.safetensors, so only a sum tells whose a loose one is.
         loose = folder / file.name
-        if loose.stem not in ("config", "model") or (loose.is_file() and digest(loose) == file.sha256):
+        if loose.stem not in ("config", "model") or (_is_file(loose) and digest(loose) == file.sha256):
             yield loose
     yield from _snapshots(_hub_cache(), file)
 
@@ -94,14 +101,15 @@ def _hub_cache() -> Path:
 
 
 def _snapshots(cache: Path, file: ModelFile) -> Iterator[Path]:
-    """The file at its revision, then at any other that has the same bytes."""
+    """The file at its revision, then at any other unless it has other bytes there."""
     repository = cache / f"models--{file.repository.replace('/', '--')}"
     reference = repository / "refs" / file.revision
-    commit = reference.read_text().strip() if os.path.isfile(reference) else file.revision  # noqa: PTH113
+    commit = reference.read_text().strip() if _is_file(reference) else file.revision
     yield repository / "snapshots" / commit / file.name
-    for path in repository.glob(f"snapshots/*/{file.name}"):
-        if path.resolve().name == file.sha256:
-            yield path
+    if file.sha256:
+        # Only the bytes tell: the name of a blob in the hub's shared store isn't its SHA-256, and a copy has no blobs.
+        others = (snapshot / file.name for snapshot in repository.glob("snapshots/*"))
+        yield from (path for path in others if not _is_file(path) or digest(path) == file.sha256)
 
 
 def _checked(file: ModelFile, path: Path) -> Path:
@@ -141,6 +149,8 @@ def _download(file: ModelFile) -> Path:
         status = getattr(getattr(error, "response", None), "status_code", None)
         reason = f"the hub answered {status}" if status else one_line(error)[:120]
         folder = models_folder()
+        if links := [path for path in _candidates(file) if os.path.islink(path)]:  # noqa: PTH114
+            reason += f"; {links[0]} links to a missing file, so copy the hub's cache whole or with cp -rL"
         raise ModelError(
             f"{file.name} of {file.repository} isn't on this machine and can't be downloaded ({reason}); save "
             f"{file.url} as {Path(folder or 'DIR', file.repository, file.name)}"

@@ -12,29 +12,25 @@ class SharedSetting:
     """The first thread to hold it makes the setting, and the last to let go undoes it."""
 
     def __init__(self, make: Callable[[], contextlib.AbstractContextManager[Any]]) -> None:
-        self._make, self._undo, self._holders = make, contextlib.ExitStack(), 0
+        self._make, self._undo, self.holders = make, contextlib.ExitStack(), 0
         self._new_lock()
         os.register_at_fork(after_in_child=self._new_lock)
 
     def _new_lock(self) -> None:
         self._lock = threading.RLock()  # the garbage collector may close a generator that holds the setting
 
-    @property
-    def is_held(self) -> bool:
-        return self._holders > 0
-
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
-            if not self._holders:
+            if not self.holders:
                 self._undo.enter_context(self._make())
-            self._holders += 1
+            self.holders += 1
         try:
             yield
         finally:
             with self._lock:
-                self._holders -= 1
-                if not self._holders:
+                self.holders -= 1
+                if not self.holders:
                     self._undo.close()
 
 
@@ -47,6 +43,9 @@ def _pools() -> Any:
 
 one_blas_thread = SharedSetting(lambda: _pools().limit(limits=1, user_api="blas")).held
 """After each product, the idle threads of NumPy's BLAS would spin against the kernels' own."""
+
+searches = SharedSetting(one_blas_thread)
+"""Each search holds it. While there are several, a network's call on the CPU stays on the calling thread."""
 
 
 @contextlib.contextmanager
