@@ -39,12 +39,12 @@ def test_index_search_and_info_give_json(collection, tmp_path):
 
 
 def test_files_that_are_passed_over_for_their_extension_are_counted(tmp_path):
-    for name in ("a.PDF", "deep/b.pdf", "deep/IMG_0001", "film.srt", ".DS_Store", "old/insearch.sqlite", "old/c.sums"):
+    for name in ("a.DOC", "deep/b.doc", "deep/IMG_0001", "film.srt", ".DS_Store", "old/insearch.sqlite", "old/c.sums"):
         (tmp_path / "media" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "media" / name).touch()
     done = insearch("index", tmp_path / "media", "--index", tmp_path / "i", "--channels", "words", "--json")
-    assert json.loads(done.stdout)["untried"] == {".pdf": 2, "": 1}
-    assert "passed over for their extension: 2 .pdf, 1 without one;" in done.stderr
+    assert json.loads(done.stdout)["untried"] == {".doc": 2, "": 1}
+    assert "passed over for their extension: 2 .doc, 1 without one;" in done.stderr
 
 
 def test_a_files_name_stays_text_in_the_table_and_the_sheet(collection, tmp_path):

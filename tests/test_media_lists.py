@@ -1,10 +1,15 @@
 """Folders, text files and shot tables."""
 
+import collections
 import os
+import random
+import wave
+import zipfile
 from fractions import Fraction
 
 import pytest
 from footage import Reading, error, scene, stills, write
+from PIL import Image
 
 from insearch.errors import InputError, Problem
 from insearch.media import text
@@ -23,7 +28,7 @@ def table(folder, content, encoding="utf-8", videos=LIST):
 
 
 def test_a_folder(tmp_path):
-    wanted = ["a/deep/1.JPG", "a/x.mp4", "b.png", "folder.jpg/c.heic"]
+    wanted = ["a/deep/1.JPG", "a/x.mp4", "b.png", "folder.jpg/c.heic", "g.CR2"]
     ignored = [
         ".DS_Store",
         "a/._x.mp4",
@@ -42,14 +47,49 @@ def test_a_folder(tmp_path):
     (tmp_path / "gone.mp4").symlink_to("nowhere")
     (tmp_path / "self").symlink_to("self")
     os.mkfifo(tmp_path / "pipe.mp4")
-    (tmp_path / "raw.CR2").touch()
+    os.mkfifo(tmp_path / "pipe")
     entries = list(find_media(tmp_path, "insearch.sqlite"))
-    assert [entry[:3] for entry in entries[:4]] == [(str(tmp_path / n), n, len(n)) for n in wanted]
+    assert [entry[:3] for entry in entries[:5]] == [(str(tmp_path / n), n, len(n)) for n in wanted]
     assert entries[0].mtime_ns == (tmp_path / wanted[0]).stat().st_mtime_ns
-    assert [(type(entry), entry.file) for entry in entries[4:]] == [
-        (Problem, str(tmp_path / name)) for name in ("gone.mp4", "pipe.mp4", "raw.CR2", "self")
+    assert [(type(entry), entry.file) for entry in entries[5:]] == [
+        (Problem, str(tmp_path / name)) for name in ("gone.mp4", "pipe.mp4", "self")
     ]
     assert [found.name for found in find_media(tmp_path / "notes.txt", None)] == ["notes.txt"]
+
+
+@pytest.mark.parametrize("ending", ["jpg", "png", "gif", "bmp", "webp", "avif", "tif", "jp2", "ppm", "qoi", "pdf"])
+def test_a_picture_is_found_by_its_content(tmp_path, ending):
+    Image.fromarray(scene(0)).save(path := tmp_path / f"a.{ending}")
+    path.rename(tmp_path / "FILE0001.CHK")
+    (found,) = find_media(tmp_path)
+    assert error(Reading(tmp_path / found.name).keyframes[0].picture.pixels, scene(0)) < 8
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mov", "mkv", "avi", "ts", "m2ts", "flv", "mpg", "asf", "h264"])
+def test_a_video_is_found_by_its_content(tmp_path, ending):
+    write(tmp_path / f"a.{ending}", stills(5)).rename(tmp_path / "recording")
+    (found,) = find_media(tmp_path)
+    assert error(Reading(tmp_path / found.name).keyframes[0].picture.pixels, scene(0)) < 8
+
+
+def test_other_content_is_counted_and_not_taken_for_media(tmp_path):
+    texts = ["G" * 2000, "BMW and others", "GIF89a is a format", "P6 is a form", "The moov box", "#EXTM3U\na.ts", ""]
+    chance = random.Random(0)
+    contents = [one.encode() for one in texts] + [
+        b"\0\0\0\x20ftypM4A ",
+        b"ID3\x04\0",
+        b"OggS\0\x02\x01vorbis",
+        bytes(999),
+    ]
+    for number, content in enumerate(contents + [chance.randbytes(999) for _ in range(200)]):
+        (tmp_path / str(number)).write_bytes(content)
+    with wave.open(str(tmp_path / "sound"), "wb") as sound, zipfile.ZipFile(tmp_path / "letter", "w") as letter:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        letter.writestr("word/document.xml", "<a/>")
+    others = collections.Counter()
+    assert not list(find_media(tmp_path, others=others))
+    assert others == {"": len(contents) + 202}
+    assert [found.name for found in find_media(tmp_path, known={str(tmp_path / "0")})] == ["0"]
 
 
 def test_a_link_to_a_folder_elsewhere_is_followed(tmp_path):

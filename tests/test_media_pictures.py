@@ -123,8 +123,8 @@ def test_a_tiff_in_floating_point_is_upright_and_on_white(tmp_path):
     ("tags", "reason"),
     [
         ({"ImageWidth": 9000, "ImageLength": 9000}, "67 megapixels"),
-        ({"BitsPerSample": (64, 64, 64)}, "one page of 32 bits"),
-        ({"SampleFormat": (2, 2, 2)}, "a kind that isn't read"),
+        ({"SamplesPerPixel": 60000, "BitsPerSample": 32, "SampleFormat": 3}, "2 GiB"),
+        ({"PhotometricInterpretation": 32844}, "a kind that isn't read"),
     ],
 )
 def test_other_deep_tiffs_are_named_with_the_reason(tmp_path, tags, reason):
@@ -145,7 +145,7 @@ def test_a_cut_webp_and_jpeg_xl_are_named_as_such(tmp_path):
     whole = saved(tmp_path / "a.webp").read_bytes()
     (tmp_path / "a.webp").write_bytes(whole[:900])
     (tmp_path / "a.jxl").write_bytes(b"\xff\x0a" + bytes(99))
-    for name, reason in [("a.webp", f"cut short, at 900 of {len(whole):,} bytes"), ("a.jxl", "JPEG XL isn't read")]:
+    for name, reason in [("a.webp", f"cut short, at 900 of {len(whole):,} bytes"), ("a.jxl", "JPEG XL .* cut short")]:
         with pytest.raises(MediaError, match=reason):
             Reading(tmp_path / name)
 
@@ -222,7 +222,7 @@ def test_unusable_files_are_named_with_a_reason(tmp_path):
     huge = bytearray(saved(tmp_path / "a.png").read_bytes())
     huge[16:24] = struct.pack(">II", 60000, 60000)
     huge[29:33] = struct.pack(">I", zlib.crc32(huge[12:29]))
-    for content, reason in [(b"", "empty"), (b"<html>404</html>", "known format"), (huge, "pixels")]:
+    for content, reason in [(b"", "empty"), (b"<html>404</html>", "known format"), (huge, "179 megapixels that")]:
         (tmp_path / "bad.png").write_bytes(content)
         for read in (read_picture, read_mask, Reading):
             with pytest.raises(MediaError, match=rf"bad\.png: .*{reason}"):
@@ -270,7 +270,7 @@ def test_options_are_checked(bad):
 def test_a_jpeg_needs_no_video_or_heic_library(tmp_path):
     script = (
         "import sys; from insearch.media import picture, stream; picture.read_picture(sys.argv[1]);"
-        "assert not {'av', 'pi_heif', 'cv2'} & set(sys.modules)"
+        "assert not {'av', 'pi_heif', 'cv2', 'rawpy', 'tifffile', 'imagecodecs', 'pypdfium2'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, saved(tmp_path / "a.jpg")], check=True, cwd=Path(__file__).parents[1])
 

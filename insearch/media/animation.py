@@ -10,11 +10,11 @@ from insearch.media.frame import PicturePixels, Shown
 from insearch.media.picture import decode, describe
 
 MOST_ANIMATED_PIXELS = 1 << 35
-"""In all the frames of an animation. Each costs the whole canvas, though it may take a few bytes of the file."""
+"""The limit on the pixels of all frames together. A frame of a few bytes still costs the whole canvas to decode."""
 
 
 class Animation:
-    """An animated GIF, PNG, WebP or AVIF, with the verbs of `Video`."""
+    """An animated GIF, PNG, WebP or AVIF, with the same methods as `Video`."""
 
     def __init__(self, image: Image.Image, max_side: int | None) -> None:
         self._image, self._max_side = image, max_side

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +12,16 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from insearch.errors import InputError, MediaError
-from insearch.media.picture_files import eight_bits, load, open_image
+from insearch.media.images.base import CICP, FULL_SIZE
+from insearch.media.images.samples import eight_bits
+from insearch.media.picture_files import load, open_image
 from insearch.media.quiet_pillow import quiet_pillow
+from insearch.media.tone_map import HDR_TRANSFERS, tone_map
 
 FilePath = str | os.PathLike[str]
+
+_ICC_CICP = re.compile(rb"cicp\0\0\0\0(.)(.)", re.DOTALL)
+"""The tag in which an ICC profile gives its primaries and transfer function."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Orientation:
         return np.ascontiguousarray(pixels[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1])
 
     def picture(self, pixels: np.ndarray, size: tuple[int, int]) -> Picture:
-        """The picture whose pixels and full size are these before they are turned."""
+        """The displayed picture, from the pixels and the full size as they are stored."""
         return Picture(self.apply(pixels), self.displayed(size))
 
     def displayed(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -71,7 +78,7 @@ class Still:
         self.size = self._orientation.displayed(self._stored)
 
     def with_part(self, box: tuple[int, int, int, int], max_side: int) -> tuple[Picture, Picture]:
-        """The whole and a box of it, each of up to `max_side`. Call it once."""
+        """The whole picture and a box of it, each shrunk to at most `max_side`. It can be called only once."""
         left, top, right, bottom = self._orientation.stored(box, self.size)
         (width, height), size, image = self._stored, (right - left, bottom - top), self._image
         if image.format == "JPEG":
@@ -84,13 +91,13 @@ class Still:
 
 @contextlib.contextmanager
 def open_still(path: FilePath) -> Iterator[Still]:
-    """Raises `MediaError`."""
+    """The picture in a file, or its first page, ready to be cropped. Raises `MediaError`."""
     with _open_still(path) as image:
         yield Still(image)
 
 
 def as_picture(array: Any, max_side: int | None = None) -> Picture:
-    """A copy of a caller's array."""
+    """A picture made from a copy of the caller's array."""
     pixels = checked_pixels(array)
     size = pixels.shape[1], pixels.shape[0]
     if pixels.shape[2:] == (3,) and fit(size, max_side) == size:
@@ -127,7 +134,7 @@ def read_mask(path: FilePath) -> np.ndarray:
 
 
 def encode(picture: Picture, format: str) -> bytes:
-    """As "JPEG" to look at, or as "PNG" to keep."""
+    """The picture as a file: "JPEG" for viewing, or "PNG" where nothing may be lost."""
     out = io.BytesIO()
     Image.fromarray(picture.pixels).save(out, format, quality=88, compress_level=1)
     return out.getvalue()
@@ -156,16 +163,17 @@ def reading(path: FilePath) -> Iterator[None]:
 
 def describe(error: Exception) -> str:
     """A library's error as one line without a file name."""
+    if isinstance(error, Image.DecompressionBombError):
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        return f"it has more than the {most / 1e6:.0f} megapixels that such a picture may have"
     text = " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
     return text[0].lower() + text[1:]
 
 
 def decode(image: Image.Image, max_side: int | None) -> tuple[Picture, bool]:
     """The current page of an open picture, and whether all of it was there."""
-    size = image.size
-    image, whole = load(image, fit(size, max_side))
-    if image.format != "JPEG":
-        size = image.size  # Pillow turns a TIFF as it loads it
+    image, whole = load(image, fit(image.size, max_side))
+    size = image.info.get(FULL_SIZE, image.size)
     return _orientation(image).picture(_rgb(image, fit(size, max_side)), size), whole
 
 
@@ -175,7 +183,7 @@ def _open_still(path: FilePath) -> Iterator[Image.Image]:
         image = open_image(path)
         if image is None:
             raise MediaError(path, "not a picture in a known format")
-        with image:
+        with contextlib.closing(image):
             yield image
 
 
@@ -186,13 +194,26 @@ def _orientation(image: Image.Image) -> Orientation:
         return Orientation()
 
 
+def _cicp(image: Image.Image) -> tuple[int, int]:
+    """The primaries and the transfer function by their numbers in ITU-T H.273, where 2 stands for unspecified."""
+    profile = image.info.get("icc_profile")
+    found = _ICC_CICP.search(profile) if isinstance(profile, bytes) else None
+    return image.info.get(CICP, (ord(found[1]), ord(found[2])) if found else (2, 2))
+
+
 def _rgb(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """The image at this size, tone-mapped if it is HDR, and on white."""
+    primaries, transfer = _cicp(image)
     image = eight_bits(image)
     mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L") else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
     if image.size != size:
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2.0)
+    if transfer in HDR_TRANSFERS:
+        pixels = np.array(image.convert("RGBA"))
+        pixels[..., :3] = tone_map(pixels[..., :3] * np.uint16(257), transfer, primaries)
+        image, mode = Image.fromarray(pixels), "RGBA"
     if mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", size, "white"), image)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))

@@ -1,71 +1,81 @@
-"""The formats of still pictures: which are opened and how, what is left of a cut file, and their depths."""
+"""Opening a still picture with the decoder that its content calls for, and decoding what is left of a cut file."""
 
 import contextlib
 import io
 import os
 import re
 import stat
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 
 from insearch.errors import MediaError
+from insearch.media.images import heif, jxl, raw, tiff
+from insearch.media.images.base import CICP, FULL_SIZE, MAX_PIXELS, LazyImage, Size, check_size
+from insearch.media.images.pdf import PdfImage
+from insearch.media.images.psd import PsdImage
+from insearch.media.images.samples import from_samples
 from insearch.native.shared_setting import SharedSetting
 
-MAX_PIXELS = 1 << 28
-MAX_SIDE = 1 << 18
-"""A decoder spends memory on each row, however short."""
-MAX_FLOAT_PIXELS = 1 << 26
-"""In colour, at up to 16 bytes each."""
-
-# Pillow knows more, but those are stubs, have no signature, or run another program.
-_FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000", "PSD", "QOI")
+# Pillow knows more formats, but those are stubs, have no signature, or run another program.
+_FORMATS = ("PNG", "GIF", "BMP", "PPM", "WEBP", "AVIF", "JPEG2000", "QOI")
 _BY_NAME = {".tga": ("TGA",), ".pcx": ("PCX",)}
-"""Too much else begins as these do."""
+"""These formats are tried only for their extension, because too many other files begin as they do."""
 _READ_IN_PART = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "TGA", "PCX")
-_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
-"""Pillow's names for the layouts of which it keeps only the high bytes."""
-_STRIP_PIXELS = 1 << 20
+"""The formats of which Pillow decodes the first rows of a cut file."""
+_HEAD_BYTES = 1 << 16
+"""How much of a file is searched for its colour tags."""
+_CICP_TAGS = {
+    "PNG": re.compile(rb"\0\0\0\x04cICP(.)(.)", re.DOTALL),
+    "AVIF": re.compile(rb"colr(?:nclx\0(.)\0(.)|prof|rICC)", re.DOTALL),  # the first is the primary image's
+}
+"""Where these formats give their primaries and transfer function, which Pillow doesn't report."""
+_PNG_DEPTH = 24  # the offset of the bits per sample
 _END_OF_JPEG = b"\xff\xd9"
-
-
-def check_size(width: int, height: int, most: int = MAX_PIXELS) -> None:
-    if width * height > most:
-        raise ValueError(f"{width}x{height} is more than the {most // 10**6} megapixels that such a picture may have")
-    if max(width, height) > MAX_SIDE:
-        raise ValueError(f"{width}x{height} has a side of more than {MAX_SIDE:,} pixels")
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image | None:
     """The picture that a file's first bytes announce, not yet decoded; None if they announce none."""
-    status, suffix = Path(path).stat(), Path(path).suffix.lower()
+    status = Path(path).stat()
     if not stat.S_ISREG(status.st_mode):
         raise MediaError(path, "not a regular file")
     if not status.st_size:
         raise MediaError(path, "the file is empty")
     with Path(path).open("rb") as file:
-        head = file.read(12)
-    if head.startswith(b"\xff\xd8\xff"):
-        return _open_jpeg(Path(path))
-    if head[:4] + head[8:] == b"RIFFWEBP" and (promised := 8 + int.from_bytes(head[4:8], "little")) > status.st_size:
+        head = file.read(_HEAD_BYTES)
+    if head[:4] + head[8:12] == b"RIFFWEBP" and (promised := 8 + int.from_bytes(head[4:8], "little")) > status.st_size:
         raise MediaError(path, f"a WebP that is cut short, at {status.st_size:,} of {promised:,} bytes")
-    if suffix == ".jxl" and head.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL ")):
-        raise MediaError(path, "JPEG XL isn't read; export it as JPEG or TIFF")
+    image = _open_by_signature(Path(path), head)
+    tag = _CICP_TAGS.get(image.format or "") if image is not None else None
+    if image is not None and tag and (found := tag.search(head)) and found[1]:
+        image.info[CICP] = ord(found[1]), ord(found[2])
+    return image
+
+
+def _open_by_signature(path: Path, head: bytes) -> Image.Image | None:
+    suffix = path.suffix.lower()
+    if head.startswith(b"\xff\xd8\xff"):
+        return _open_jpeg(path)
+    if raw.SIGNATURE.match(head):
+        return raw.RawImage(path)
+    if tiff.SIGNATURE.match(head):
+        return tiff.open_tiff(path, suffix[1:] in raw.EXTENSIONS.split())
+    if jxl.SIGNATURE.match(head):
+        return jxl.JxlImage(path)
+    if head.startswith(b"8BPS"):
+        return PsdImage(path, head)
+    if head.startswith(b"%PDF-") or (suffix == ".pdf" and b"%PDF-" in head[:1024]):  # as viewers allow
+        return PdfImage(path)
     try:
         return Image.open(path, formats=_FORMATS + _BY_NAME.get(suffix, ()))
     except UnidentifiedImageError:
-        if head.startswith((b"II*\0", b"MM\0*")):
-            return _open_float_tiff(path)
-        return _open_heif(path) if head[4:8] == b"ftyp" and head[8:] in _HEIF_BRANDS else None
+        return heif.HeifImage(path) if heif.SIGNATURE.match(head) else None
 
 
 def _open_jpeg(source: Path | bytes) -> Image.Image:
-    """`Image.open` would take a phone's depth or gain map for a second page, and refuse its 200 megapixels."""
+    """`Image.open` would take a phone's depth or gain map for a second page, and refuse a photo of 200 megapixels."""
     for limit in (contextlib.nullcontext, _our_limit):
         with limit(), contextlib.suppress(Image.DecompressionBombError):
             return JpegImagePlugin.JpegImageFile(io.BytesIO(source) if isinstance(source, bytes) else source)
@@ -74,7 +84,7 @@ def _open_jpeg(source: Path | bytes) -> Image.Image:
 
 @contextlib.contextmanager
 def _raise_limit() -> Iterator[None]:
-    """From 13.1, Pillow holds a JPEG's header to this limit, of which it allows twice as much."""
+    """From 13.1, Pillow checks a JPEG's header against twice `MAX_IMAGE_PIXELS`."""
     before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2
     try:
         yield
@@ -85,52 +95,24 @@ def _raise_limit() -> Iterator[None]:
 _our_limit = SharedSetting(_raise_limit).held
 
 
-def _open_heif(path: str | os.PathLike[str]) -> Image.Image:
-    """The primary image, which libheif turns upright. No plugin is registered: that would change the host's Pillow."""
-    import pi_heif
+def load(image: Image.Image, least: Size | None = None) -> tuple[Image.Image, bool]:
+    """Decodes as much of the current page as there is, and says whether that was all of it.
 
-    heif = pi_heif.open_heif(path)
-    check_size(*heif.size)
-    data = heif.data
-    return Image.frombytes(heif.mode, heif.size, data, "raw", heif.mode, heif.stride)
-
-
-def _open_float_tiff(path: str | os.PathLike[str]) -> Image.Image:
-    """Pillow reads the tags of one with colour in floating point, but not its pixels. FFmpeg does."""
-    import av
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
-
-    with Path(path).open("rb") as file:
-        page = ImageFileDirectory_v2(file.read(8))
-        file.seek(page.next)
-        page.load(file)
-        tags = {ExifTags.TAGS.get(tag): page[tag] for tag in page}
-    if 3 not in tags.get("SampleFormat", ()):
-        raise MediaError(path, "a TIFF that is damaged, or of a kind that isn't read")
-    check_size(tags["ImageWidth"], tags["ImageLength"], MAX_FLOAT_PIXELS)
-    if page.next or "TileWidth" in tags or set(tags["BitsPerSample"]) != {32}:
-        raise MediaError(path, "a TIFF in floating point is read only as one page of 32 bits without tiles")
-    decoder = av.CodecContext.create("tiff", "r")
-    decoder.thread_count, decoder.options = 1, {"max_pixels": str(MAX_FLOAT_PIXELS)}
-    (frame,) = decoder.decode(av.Packet(Path(path).read_bytes()))
-    image = Image.fromarray(_scaled(frame.to_ndarray()))
-    image.getexif()[ExifTags.Base.Orientation] = tags.get("Orientation", 1)
-    return image
-
-
-def load(image: Image.Image, least: tuple[int, int] | None = None) -> tuple[Image.Image, bool]:
-    """Decodes as much as there is, a JPEG at a reduced size of at least `least`, and says whether that was all.
-
-    Pillow's own switch for cut files is global, and doesn't say when it was needed.
+    Some formats are reduced as they are decoded, to no less than `least`, and then have `FULL_SIZE` in their `info`.
+    Pillow's own switch for cut files isn't used: it is global, and doesn't say when it was needed.
     """
-    check_size(*image.size)
+    if isinstance(image, LazyImage):
+        return image.render(least), True
+    size = image.size
+    check_size(*size)
     image.draft(None, least)
     buffers: list[Any] = []
-    low_tiles = _low_byte_tiles(image)
+    whole = True
     try:
         with _noting_pixels(image, buffers):
             image.load()
     except OSError as error:
+        whole = False
         if isinstance(image, JpegImagePlugin.JpegImageFile) and "truncated" in str(error):
             image = _open_jpeg(Path(os.fsdecode(image.filename)).read_bytes() + _END_OF_JPEG)
             image.draft(None, least)
@@ -138,44 +120,42 @@ def load(image: Image.Image, least: tuple[int, int] | None = None) -> tuple[Imag
         elif image.format in _READ_IN_PART and buffers and buffers[-1].getbbox(False):
             image.im, image.tile = buffers[-1], []  # type: ignore[attr-defined]
             if image.format == "TIFF":
-                image.load_end()  # type: ignore[attr-defined]  # which turns it
+                image.load_end()  # type: ignore[attr-defined]  # which applies the orientation
         else:
             raise
-        return image, False
-    if low_tiles and max(peak for _, peak in image.getextrema()[:3]) < 64:  # type: ignore[misc]  # 14 bits or fewer
-        _rescale_colour(image, low_tiles)
-    return image, True
+    if image.format == "JPEG":
+        image.info[FULL_SIZE] = size
+    return _with_low_bytes(image) if whole and _lacks_low_bytes(image) else image, whole
 
 
-def _low_byte_tiles(image: Image.Image) -> list[Any]:
-    """For colour of 16 bits, Pillow's plan for decoding it with the bytes swapped, which makes it keep the low ones."""
-    tiles = []
-    for tile in getattr(image, "tile", ()) if image.format in ("PNG", "TIFF") else ():
-        layout, *rest = tile.args if isinstance(tile.args, tuple) else [tile.args]
-        if not (found := _DEEP_COLOUR.fullmatch(layout)):
-            return []
-        is_little = found[2] == "L" or (found[2] == "N" and sys.byteorder == "little")
-        swapped = found[1] + ("B" if is_little else "L")
-        tiles.append(tile._replace(args=(swapped, *rest) if isinstance(tile.args, tuple) else swapped))
-    return tiles
+def _lacks_low_bytes(image: Any) -> bool:
+    """Pillow keeps the high byte of 16-bit colour. That is too little where only 14 bits or fewer are used."""
+    if image.mode not in ("RGB", "RGBA") or CICP in image.info:
+        return False
+    if image.format == "PNG" and not image.is_animated:
+        with Path(os.fsdecode(image.filename)).open("rb") as file:
+            is_deep = file.read(_PNG_DEPTH + 1)[_PNG_DEPTH] == 16
+    else:
+        is_deep = image.format == "TIFF" and 16 in image.tag_v2[ExifTags.Base.BitsPerSample]
+    return is_deep and max(peak for _, peak in image.getextrema()[:3]) < 64
 
 
-def _rescale_colour(image: Any, low_tiles: list[Any]) -> None:
-    """Decodes it again for the low bytes, and scales it in place as deep grey is. Opacity has a white of its own."""
-    values, page = np.left_shift(np.asarray(image), 8, dtype=np.uint16), image.tell()
-    if page:  # opening it again would go through all the pages before this one
-        image.seek(0)
-        image.seek(page)
-    with contextlib.nullcontext(image) if page else Image.open(image.filename, formats=[image.format]) as again:
-        again.tile = low_tiles
-        values |= np.asarray(again)
-    pixels = np.dstack([_scaled(part) for part in (values[..., :3], values[..., 3:]) if part.size])
-    image.paste(Image.fromarray(pixels))
+def _with_low_bytes(image: Any) -> Image.Image:
+    """The same page, decoded again with all its bits and scaled as deep grey is."""
+    import imagecodecs
+
+    path = Path(os.fsdecode(image.filename))
+    if image.format == "TIFF":
+        with contextlib.closing(tiff.TiffImage(path, only=image.tell())) as page:
+            return page.render(None)
+    again = from_samples(imagecodecs.png_decode(path.read_bytes()))
+    again.getexif().update(image.getexif())
+    return again
 
 
 @contextlib.contextmanager
 def _noting_pixels(image: Any, buffers: list[Any]) -> Iterator[None]:
-    """From 13.1, Pillow lets go of what it has decoded when it finds the file cut short."""
+    """Collects the decoder's buffer, since Pillow from 13.1 drops it when it finds the file cut short."""
 
     def prepare() -> None:
         type(image).load_prepare(image)
@@ -186,24 +166,3 @@ def _noting_pixels(image: Any, buffers: list[Any]) -> Iterator[None]:
         yield
     finally:
         del image.load_prepare
-
-
-def eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey as 8 bits."""
-    return Image.fromarray(_scaled(np.asarray(image))) if image.mode.startswith(("I", "F")) else image
-
-
-def _scaled(values: np.ndarray) -> np.ndarray:
-    """Sensors put 10, 12 or 14 bits into 16, so white is the least such depth that fits.
-
-    In floating point it is usually 1, and highlights pass it.
-    """
-    strips = np.array_split(values, 1 + values.size // _STRIP_PIXELS)
-    peaks, sums = zip(*((float(one.max(initial=0)), float(one.sum())) for one in map(_levels, strips)), strict=True)
-    peak = 1 if values.dtype.kind == "f" and sum(sums) <= values.size else max(peaks)
-    white = next((2**bits - 1 for bits in (1, 8, 10, 12, 14, 16) if peak <= 2**bits - 1), peak)
-    return np.concatenate([(_levels(one).clip(max=white) * (255 / white) + 0.5).astype(np.uint8) for one in strips])
-
-
-def _levels(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values.astype(np.float32), copy=False, posinf=0).clip(0)

@@ -1,4 +1,4 @@
-"""On a damaged file Pillow warns and logs, and its libtiff writes to standard error."""
+"""Keeps the picture libraries off standard error. On a damaged file they warn and log, and Pillow's libtiff prints."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ from insearch.quiet import silenced
 
 @functools.cache
 def _tiff_handler_setter() -> Callable[[int | None], int | None]:
-    """It returns the handler that it replaces. Pillow may be built without libtiff, or hide it."""
+    """libtiff's function that sets its error handler and returns the old one. Pillow may lack libtiff, or hide it."""
     try:
         setter = ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler
     except (AttributeError, OSError):
@@ -26,7 +26,13 @@ def _tiff_handler_setter() -> Callable[[int | None], int | None]:
 def _silence() -> Iterator[None]:
     before = _tiff_handler_setter()(None)
     try:
-        with silenced("PIL"):
+        with (
+            silenced("PIL"),
+            silenced("tifffile"),
+            silenced("imagecodecs"),
+            silenced("psd_tools"),
+            silenced("pypdfium2"),
+        ):
             yield
     finally:
         _tiff_handler_setter()(before)
