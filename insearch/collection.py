@@ -13,6 +13,7 @@ from insearch.media.digests import fingerprint
 from insearch.media.events import video_track_of
 from insearch.media.files import name_key
 from insearch.media.picture import Picture
+from insearch.media.timecode import Timecode, read_timecode
 from insearch.native.checks import whole_number
 from insearch.store.catalogue import format_of
 from insearch.store.reader import Reader, reading
@@ -142,6 +143,13 @@ class Collection:
         if (Path(path).stat().st_size, fingerprint(path)) != (size, content):
             raise MediaError(path, "it has changed since it was indexed, or can't be read; index it again")
         return Path(path)
+
+    def timecode(self, name: str) -> Timecode:
+        """A video's frame rate and the timecode of its first frame. Before format 4, only the file itself has them."""
+        name, query = self.file(name).name, "SELECT timecode FROM files WHERE name = ? AND state = 'live'"
+        with reading(self._folder) as reader:
+            stored = _one(reader.db.execute(query, (name,)), "file", name)[0] if format_of(reader.db) >= 4 else None
+        return Timecode.from_text(stored) if stored else read_timecode(self.media(name))
 
     def frame(
         self, name: str, time: float | None = None, page: int = 0, max_side: int | None = None, video_track: int = 0

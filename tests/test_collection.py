@@ -17,9 +17,10 @@ import toy_faces
 from PIL import Image
 
 from insearch import Decoded, Example, Index, InputError, MediaError, NotFoundError, Search, StoreError
-from insearch.formats.edl import Clock, format_edl
+from insearch.formats.edl import format_edl
 from insearch.formats.table import format_csv
 from insearch.media.preview import browser_type, clip
+from insearch.media.timecode import Clock
 from insearch.store.writer import writing
 
 
@@ -186,7 +187,12 @@ def test_an_edl_counts_from_the_files_own_timecode(archive, tmp_path):
     edl = format_edl(hits, index.collection)
     assert "FCM: DROP FRAME" in edl and "10:01:00;12 10:01:01;02 01:00:00;00 01:00:00;20" in edl
     tape.unlink()
-    assert "00:00:00:20 00:00:01:10" in format_edl(hits, index.collection)
+    assert format_edl(hits, index.collection) == edl
+    with writing(index.folder) as writer:  # as an earlier release left it
+        writer.db.execute("UPDATE files SET timecode = NULL")
+        writer.commit()
+    edl = format_edl(hits, index.collection)
+    assert "00:00:00:20 00:00:01:10" in edl and "WARNING: its timecode is unknown" in edl
 
 
 def test_an_edl_keeps_the_timecode_of_a_file_at_another_rate_and_outlasts_its_removal(archive, tmp_path):

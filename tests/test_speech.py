@@ -5,6 +5,7 @@ import shutil
 import footage
 import numpy as np
 import pytest
+from scenes import insearch
 
 from insearch import Index, InputError
 from insearch.channels.speech import Speech, SpeechOptions
@@ -188,6 +189,16 @@ def test_phrases_stay_within_a_file_and_searches_within_the_files_given(library)
     library.update()
     assert library.shots("good morning vietnam") == []
     assert library.search("morning", files=np.array([library.ids["b"]]))[0][:, 1].tolist() == [library.ids["b"]]
+
+
+def test_a_search_for_words_says_when_there_are_no_subtitles(tmp_path):
+    index = Index.open(tmp_path / "index", create=True, channels=["words", "speech"])
+    index.add(film := footage.write(tmp_path / "film.mp4", footage.stills(5)))
+    told = insearch("search", "--index", index.folder, "--text", "kettle").stderr
+    assert "has no subtitles" in told and "--transcribe" in told and "near" not in told
+    film.with_suffix(".srt").write_text(srt([(0, 1, "teapot")]))
+    index.add(film)
+    assert "no shot is even near" in insearch("search", "--index", index.folder, "--text", "kettle").stderr
 
 
 def test_text_that_an_earlier_release_read_is_read_again(library, monkeypatch):

@@ -1,15 +1,18 @@
 """Runs, judgements, lists and names, as people and their programs write them."""
 
 import json
+import random
 import unicodedata
 
+import footage
 import pytest
+from scenes import insearch
 
-from insearch import InputError
+from insearch import Index, InputError
 from insearch.concepts.labels import Box, read_boxes
 from insearch.formats.nist import format_run_xml
 from insearch.formats.topics import read_topics
-from insearch.formats.trec import read_judgements, read_run
+from insearch.formats.trec import average_precisions, read_judgements, read_run
 from insearch.media.shot_table import Span, read_shot_table
 from insearch.search.example import Example
 
@@ -65,6 +68,35 @@ def test_a_video_list_in_any_case_and_a_table_with_a_title(file):
     videos = file("<L><x:VIDEOFILE><ID>7</ID><FileName>Q&A.mp4</FileName></x:VIDEOFILE></L>", "videos")
     row = "7 a T00:00:00:00F25 T00:00:01:04F25\n"
     assert read_shot_table(file(f"TRECVID 2018 shots\n#{row}{row}"), videos) == {"Q&A.mp4": [Span("a", 0, 29)]}
+
+
+def test_nist_s_sample_video_is_left_out(tmp_path, file):
+    clips = [footage.write(tmp_path / f"{id}.mp4", footage.stills(5, seed=id)) for id in (0, 1)]
+    entry = "<VideoFile><id>{0}</id><filename>{0}.mp4</filename><use>{1}</use></VideoFile>"
+    videos = file(f"<VideoFileList>{entry.format(0, 'sample')}{entry.format(1, 'test')}</VideoFileList>", "videos")
+    table = file("".join(f"{id} shot{id}_1 T00:00:00:00F25 T00:00:00:04F25\n" for id in (0, 1)))
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
+    index.add(clips[0])
+    (skipped,) = index.add(clips, shots=table, collection=videos).skipped
+    assert skipped.file == str(clips[0]) and "sample" in skipped.reason
+    assert [one.name for one in index.collection.files()] == ["1.mp4"]
+
+
+def test_eval_drops_junk_unless_it_is_told_to_keep_it(file):
+    files = file("7 Q0 a 1 0.9 x\n7 Q0 b 2 0.5 x\n", "run"), file("7 0 a -1\n7 0 b 1\n")
+    assert insearch("eval", *files).stdout == "mAP 1.0000\n"
+    assert insearch("eval", *files, "--keep-junk").stdout == "mAP 0.5000\n"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_keeping_junk_gives_what_trec_eval_gives(seed):
+    trec_eval, chance = pytest.importorskip("pytrec_eval"), random.Random(seed)
+    shots = [f"s{number}" for number in range(200)]
+    run = {topic: chance.sample(shots, 120) for topic in "abc"}
+    judged = {topic: {shot: chance.choice([-1, 0, 1, 2]) for shot in chance.sample(shots, 150)} for topic in run}
+    scores = {topic: {shot: -float(rank) for rank, shot in enumerate(ranked)} for topic, ranked in run.items()}
+    found = trec_eval.RelevanceEvaluator(judged, {"map"}).evaluate(scores)
+    assert average_precisions(run, judged, keep_junk=True) == pytest.approx({key: found[key]["map"] for key in run})
 
 
 def test_a_key_that_is_given_twice_is_refused(file):

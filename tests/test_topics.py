@@ -112,8 +112,8 @@ def test_a_run_has_nist_s_layout():
     text = format_run_xml(results, {"9069": 1.25, 'é<&"': 0})
     root = ElementTree.fromstring(text.encode("ascii"))
     (run,) = root.findall("videoSearchRunResult")
-    assert root.tag == "videoSearchResults"
-    assert list(run.attrib) == ["pType", "pid", "priority", "condition", "exampleSet", "desc"]
+    assert "/tv2016/dtds/videoSearchResults.dtd" in text and root.tag == "videoSearchResults"
+    assert list(run.attrib) == ["pType", "pid", "priority", "exampleSet", "desc"]
     first, second = run.findall("videoSearchTopicResult")
     assert first.attrib == {"tNum": "9069", "elapsedTime": "1.250", "searcherId": "insearch"}
     assert [item.attrib for item in first] == [{"seqNum": str(n), "shotId": f"shot1_{n}"} for n in range(1, 1001)]

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from insearch.search.ranking import Hit
 
 MOST_KINDS = 8
-"""Of files that were passed over, in one line."""
+"""How many extensions the line about files that were passed over names."""
+NO_TEXT = (
+    "the index has no subtitles, so --text finds nothing; put subtitle files beside the videos and run insearch index "
+    "again, or run it with --transcribe"
+)
 
 
 def _count(number: int, noun: str) -> str:
@@ -68,6 +72,9 @@ def show_hits(hits: Sequence["Hit"]) -> None:
         for rank, hit in enumerate(hits, 1)
     ]
     show_table(("rank", "score", "confident", "time", "shot", "box", "file", "said"), rows)
+
+
+def tell_if_unsure(hits: Sequence["Hit"]) -> None:
     if not any(hit.confident for hit in hits):
         tell("no confident hit" + ("; these are only the nearest shots" if hits else ", and no shot is even near"))
 
@@ -88,6 +95,7 @@ def show_demo(result: "DemoResult") -> None:
     show(f"  insearch search --index {shlex.quote(str(result.index))} --object {shlex.quote(result.example)}")
     show("")
     show_hits(result.hits)
+    tell_if_unsure(result.hits)
     show("")
     _show_picture(result.picture)
     show(f"A picture of the result: {result.picture}")

@@ -80,6 +80,10 @@ def search(
         show_json({"hits": [hit.to_json() for hit in hits]})
     else:
         reports.show_hits(hits)
+    if query["text"] and not any(hit.said for hit in hits) and not opened.info()["channels"]["speech"]["cues"]:
+        tell(reports.NO_TEXT)
+    elif not json:
+        reports.tell_if_unsure(hits)
 
 
 @click.command()
@@ -157,8 +161,9 @@ def run(topics: Path, out: Path, examples: Path | None, feedback: Path | None, *
 @argument("run", type=PATH)
 @argument("qrels", type=PATH)
 @option("--each", "-q", is_flag=True, help="Also give each topic's average precision.")
+@option("--keep-junk", is_flag=True, help="A shot judged below 0 keeps its rank and is wrong, as in trec_eval.")
 @json_option
-def evaluate(run: Path, qrels: Path, each: bool, json: bool) -> None:
+def evaluate(run: Path, qrels: Path, each: bool, keep_junk: bool, json: bool) -> None:
     """Give a run's mean average precision.
 
     RUN has lines of 'topic Q0 shot rank score tag', and QRELS of 'topic 0 shot relevance', where -1 is junk.
@@ -166,7 +171,7 @@ def evaluate(run: Path, qrels: Path, each: bool, json: bool) -> None:
     from insearch.formats.trec import average_precisions, read_judgements, read_run
 
     ranked, judged = read_run(run), read_judgements(qrels)
-    scores = average_precisions(ranked, judged)
+    scores = average_precisions(ranked, judged, keep_junk=keep_junk)
     if missing := [topic for topic in judged if topic not in ranked]:
         tell(f"warning: {run} lacks {len(missing)} judged topics, such as {missing[0]}; they score 0")
     if not any(shot in judged.get(topic, ()) for topic in ranked for shot in ranked[topic]):

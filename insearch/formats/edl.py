@@ -1,97 +1,88 @@
 """Hits as a CMX 3600 edit decision list: their shots one after another, for an editor to link to the media."""
 
 import collections
-import contextlib
+import logging
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from insearch.collection import Collection
 from insearch.errors import MediaError, NotFoundError
-from insearch.media.picture import reading
+from insearch.media.timecode import DEFAULT_RATE, Clock, Timecode
 from insearch.search.ranking import Hit
 
+log = logging.getLogger(__name__)
+
 STILL_SECONDS = 4
-DEFAULT_RATE = 25.0
+"""How long a photo is shown."""
+RATES = (24000 / 1001, 24, 25, 30000 / 1001, 30, 48, 50, 60000 / 1001, 60)
+"""The frame rates that SMPTE timecode has. Editors refuse a list at any other."""
 
-
-class Clock(NamedTuple):
-    """How timecode labels the frames of a video."""
-
-    rate: float
-    drops: bool = False
-    """Two labels in 30 are skipped at each minute but every tenth, to keep up with a rate of 29.97."""
-
-    def label(self, frames: int) -> str:
-        hours, minutes, seconds, frame = self.parts(frames)
-        return f"{hours:02}:{minutes:02}:{seconds:02}{':;'[self.drops]}{frame:02}"
-
-    def parts(self, frames: int) -> tuple[int, int, int, int]:
-        base, skipped = self._counting()
-        tens, rest = divmod(frames, 600 * base - 9 * skipped)
-        frames += skipped * (9 * tens + max(rest - skipped, 0) // (60 * base - skipped))
-        seconds, frame = divmod(frames, base)
-        return seconds // 3600 % 24, seconds // 60 % 60, seconds % 60, frame
-
-    def frames(self, hours: int, minutes: int, seconds: int, frame: int) -> int:
-        (base, skipped), minutes = self._counting(), 60 * hours + minutes
-        return (60 * minutes + seconds) * base + frame - skipped * (minutes - minutes // 10)
-
-    def like(self, other: "Clock", frames: int) -> int:
-        """The frame whose label is nearest to that of `other`'s. Equal times won't do: 23.976's lag 36 s at 10:00."""
-        hours, minutes, seconds, frame = other.parts(frames)
-        (base, skipped), (its_base, _) = self._counting(), other._counting()
-        first = skipped if minutes % 10 and not seconds else 0
-        return self.frames(hours, minutes, seconds, max(round(frame * base / its_base), first))
-
-    def _counting(self) -> tuple[int, int]:
-        base = max(round(self.rate), 1)
-        return base, base // 15 * self.drops
-
-
-class _Source(NamedTuple):
-    clock: Clock
-    origin: int = 0
-    """The timecode of its first frame, in frames."""
+_SAME_RATE = 4e-4
+"""The relative difference under which two rates are the same. 29.97 and 30 differ by a thousandth."""
+_UNKNOWN = "its timecode is unknown, so its source times count from zero"
 
 
 def format_edl(hits: Sequence[Hit], collection: Collection, title: str = "insearch") -> str:
-    """A list has one frame rate: that of most of the hits. Source times count from each file's own timecode."""
+    """A list has one frame rate: that of most of the hits. Source times count from each file's own timecode.
+
+    Where that timecode can't be had, the event says so in a comment, and a warning is logged.
+    """
     videos = {hit.file: hit.shot for hit in hits if hit.start is not None}
-    sources = {}
-    for file, shot in videos.items():
-        with contextlib.suppress(NotFoundError):  # removed since the search, so it is like a file with no timecode
-            sources[file] = _source(collection, shot)
-    clocks = collections.Counter(sources[hit.file].clock for hit in hits if hit.file in sources)
+    timecodes, warnings = {}, {}
+    for file, id in videos.items():
+        try:
+            shot = collection.shot(id)
+            timecodes[file] = collection.timecode(shot.file_name)
+        except MediaError as error:  # its frame rate still follows from the frames and times of a shot
+            timecodes[file] = Timecode(Clock((shot.last_frame + 1) / shot.end if shot.end else DEFAULT_RATE))
+            warnings[file] = f"{_UNKNOWN}: {error.reason}"
+        except NotFoundError:
+            warnings[file] = f"{_UNKNOWN}: it has been removed from the index"
+    for file, warning in warnings.items():
+        log.warning("%s: %s", file, warning)
+    clocks = collections.Counter(_standard(timecodes[hit.file].clock) for hit in hits if hit.file in timecodes)
     clock = clocks.most_common(1)[0][0] if clocks else Clock(DEFAULT_RATE)
     lines = [f"TITLE: {_line(title)[:70]}", f"FCM: {'DROP' if clock.drops else 'NON-DROP'} FRAME", ""]
     record = clock.frames(1, 0, 0, 0)
     for number, hit in enumerate(hits, 1):
-        its, origin = sources.get(hit.file, _Source(clock))
+        timecode = timecodes.get(hit.file, Timecode(clock))
         start, end = hit.start or 0, hit.end or STILL_SECONDS
-        first = clock.like(its, origin + round(start * its.rate))
+        first = _source_frame(clock, timecode, start)
         length = max(round(end * clock.rate) - round(start * clock.rate), 1)
         times = " ".join(map(clock.label, (first, first + length, record, record + length)))
         lines.append(f"{number:03}  AX       {'B' if hit.file in videos else 'V'}     C        {times}")
-        lines += [f"* FROM CLIP NAME: {_line(Path(hit.file).name)}", f"* SOURCE FILE: {_line(hit.file)}", ""]
+        # Editors differ in which of these comments they link the media by. OpenTimelineIO reads FROM FILE.
+        comments = {"FROM CLIP NAME": Path(hit.file).name, "FROM FILE": hit.file, "SOURCE FILE": hit.file}
+        if hit.file in warnings:
+            comments["WARNING"] = warnings[hit.file]
+        elif not math.isclose(timecode.clock.rate, clock.rate, rel_tol=_SAME_RATE):
+            comments["NOTE"] = f"the file has {timecode.clock.rate:.5g} frames a second, and this list {clock.rate:.5g}"
+        lines += [*(f"* {name}: {_line(text)}" for name, text in comments.items()), ""]
         record += length
     return "\r\n".join(lines) + "\r\n"
 
 
-def _source(collection: Collection, id: str) -> _Source:
-    """From the file's header or, where that can't be read, from the frames and times of one of its shots."""
-    from insearch.media.container import open_container
+def _standard(clock: Clock) -> Clock:
+    """The clock at the nearest of RATES that is a multiple or a divisor of its own rate, or else at the nearest."""
 
-    shot = collection.shot(id)
-    with contextlib.suppress(MediaError), reading(id), open_container(collection.media(shot.file_name)) as container:
-        rate = round(float(container.streams.video[0].guessed_rate or DEFAULT_RATE), 6)
-        tags = " ".join(part.metadata.get("timecode", "") for part in (container, *container.streams))
-        if not (start := re.search(r"(\d\d):(\d\d):(\d\d)([:;])(\d\d)", tags)):
-            return _Source(Clock(rate))
-        clock = Clock(rate, start[4] == ";" and round(rate) % 30 == 0)
-        return _Source(clock, clock.frames(*map(int, start.group(1, 2, 3, 5))))
-    return _Source(Clock(round((shot.last_frame + 1) / shot.end, 2) if shot.end else DEFAULT_RATE))
+    def distance(rate: float) -> tuple[bool, float]:
+        ratio = max(rate / clock.rate, clock.rate / rate)
+        return not math.isclose(ratio, round(ratio), rel_tol=_SAME_RATE), ratio
+
+    rate = min(RATES, key=distance)
+    return Clock(rate, clock.drops and round(rate) % 30 == 0 and rate != round(rate))
+
+
+def _source_frame(clock: Clock, timecode: Timecode, seconds: float) -> int:
+    """The frame of `clock` that has the label of a video at `seconds`.
+
+    Labels start again at midnight. Only an event's start is wrapped, since readers refuse an end that comes before it.
+    """
+    its = _standard(timecode.clock)
+    frames = its.like(timecode.clock, timecode.origin) + round(seconds * its.rate)
+    return clock.like(its, frames) % clock.frames(24, 0, 0, 0)
 
 
 def _line(text: str) -> str:

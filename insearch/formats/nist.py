@@ -19,12 +19,13 @@ from insearch.search.example import Example
 log = logging.getLogger(__name__)
 
 MOST_FILES = 100_000
-"""Under the folder of examples."""
+"""How many files the folder of examples may hold."""
 
 _KINDS = {"OBJECT": "object", "PERSON": "person", "CHARACTER": "person", "LOCATION": "place"}
 _IN_PLACE = re.compile(r"(?:find )?(?:shots of )?(.+?) ?(?: in | at |\+) ?(?:th(?:e|is) )?(.+?)\.?", re.IGNORECASE)
 _NAME = re.compile(r"(?:[Ff]ind )?(?!(?:Th(?:e|is|ese|at)|An?)\b)((?:[A-Z][\w.'-]*)(?: [A-Z][\w.'-]*)*)")
-_DTD = "http://www-nlpir.nist.gov/projects/tv2014/dtds/videoSearchResults.dtd"
+_DTD = "http://www-nlpir.nist.gov/projects/tv2016/dtds/videoSearchResults.dtd"
+"""Runs have had this form since 2016, when the attribute `condition` was dropped."""
 
 
 def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
@@ -153,12 +154,12 @@ class _Pictures:
 
 
 def _key(name: str) -> str:
-    """Without case, spaces, punctuation or accents."""
+    """The name without case, spaces, punctuation or accents."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name.casefold())))
 
 
 def _abbreviates(short: str, name: str) -> bool:
-    """As `laun` does Laundrette, `kit2` Kitchen 2, and `lr1` Living Room 1."""
+    """Whether `short` stands for `name`, as `laun` does for Laundrette and `lr1` for Living Room 1."""
     letters, number = short.rstrip("0123456789"), re.sub(r"\D", "", name)
     initials = "".join(word[0] for word in re.findall("[A-Z]?[a-z]+", name)).lower()
     begins = len(letters) >= 3 and _key(name).startswith(letters)
@@ -179,7 +180,7 @@ def format_run_xml(
     `example_set` is A where only pictures were examples, and E where video was too. The text is ASCII.
     """
     root = ElementTree.Element("videoSearchResults")
-    facts = {"pType": "F", "pid": participant, "priority": str(priority), "condition": "NO", "exampleSet": example_set}
+    facts = {"pType": "F", "pid": participant, "priority": str(priority), "exampleSet": example_set}
     run = ElementTree.SubElement(root, "videoSearchRunResult", facts, desc=description)
     for id, hits in results.items():
         topic = ElementTree.SubElement(

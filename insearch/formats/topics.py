@@ -40,7 +40,7 @@ def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:
 
 
 def check_files(path: Path, topics: dict[str, Topic]) -> None:
-    """That every example and mask is there, so that a long run doesn't stop near its end."""
+    """Raises `InputError` unless every example and mask is there, so that a long run doesn't stop late."""
     for id, topic in topics.items():
         for file in (file for kind in KINDS for one in topic.get(kind, ()) for file in (one.source, one.mask)):
             if file is not None and not file_named(file):

@@ -15,9 +15,10 @@ from insearch.media.xmltree import sound_xml
 log = logging.getLogger(__name__)
 
 DEPTH = 1000
+"""How many shots of a topic count, as at TRECVID."""
 
 _WHOLE = re.compile(r"([-+]?\d{1,18})(?:[.,]0{0,2}|\.0{4,})?")
-"""Not `1.000`, which may be a thousand."""
+"""A whole number as a spreadsheet may write it. `1.000` doesn't match, since it may be a thousand."""
 
 Run = Mapping[str, Sequence[str]]
 """Each topic's shots, best first."""
@@ -67,12 +68,17 @@ def read_judgements(path: Path) -> Judgements:
     return dict(judged)
 
 
-def average_precisions(run: Run, judgements: Judgements) -> dict[str, float]:
-    """For each judged topic, over its first 1,000 results. A topic that the run lacks scores 0."""
+def average_precisions(run: Run, judgements: Judgements, *, keep_junk: bool = False) -> dict[str, float]:
+    """For each judged topic, over its first 1,000 results. A topic that the run lacks scores 0.
+
+    A shot that is judged below 0 is dropped, and the shots after it move up, as in the Oxford buildings protocol. With
+    `keep_junk` it keeps its rank and counts as wrong, as in `trec_eval`, where such a value means "not judged".
+    """
     result = {}
     for topic, relevance in judgements.items():
         found = (relevance.get(shot, 0) for shot in dict.fromkeys(run.get(topic, ())[:DEPTH]))
-        ranks = [rank for rank, value in enumerate((value for value in found if value >= 0), 1) if value]
+        counted = (value for value in found if keep_junk or value >= 0)
+        ranks = [rank for rank, value in enumerate(counted, 1) if value > 0]
         total = sum(right / rank for right, rank in enumerate(ranks, 1))
         result[topic] = total / max(1, min(DEPTH, len([value for value in relevance.values() if value > 0])))
     return result

@@ -125,8 +125,8 @@ class Indexer(CatalogueWriter):
 
     def _file(self, source: Source, opened: Opened = _UNREAD) -> _OpenFile:
         if source.path not in self._open:
-            content = (source.size, source.mtime_ns, opened.fingerprint)
-            id = self._writer.begin_file(source.path, source.name, *content, source.shot_table, opened.stamp)
+            content = (source.size, source.mtime_ns, opened.fingerprint, source.shot_table)
+            id = self._writer.begin_file(source.path, source.name, *content, opened.stamp, opened.timecode)
             self._open[source.path] = _OpenFile(id)
         return self._open[source.path]
 

@@ -26,6 +26,7 @@ from insearch.media.options import MediaOptions
 from insearch.media.parts import Part
 from insearch.media.picture import Picture, as_picture
 from insearch.media.stream import Damage, Decoding, Keyframe, Shot, read_frames, read_keyframes, read_media
+from insearch.media.timecode import read_timecode
 from insearch.native.device import CPU, threads
 
 COMMIT_KEYFRAMES = 128
@@ -56,6 +57,8 @@ class Opened:
 
     fingerprint: str | None = None
     stamp: tuple[int | None, str | None] = (None, None)
+    timecode: str | None = None
+    """A video's rate and first timecode, which an EDL needs even while the file is offline."""
 
 
 @dataclass(frozen=True)
@@ -182,6 +185,13 @@ def is_video(source: Source) -> bool:
     return source.decoded is None and is_named_as_video(source.path)
 
 
+def _timecode(source: Source) -> str | None:
+    """None for a photo, and for a video that can't be opened, whose fault is reported when its frames are read."""
+    with contextlib.suppress(MediaError):
+        return read_timecode(source.path).to_text() if is_video(source) else None
+    return None
+
+
 def events_of(
     source: Source,
     options: MediaOptions,
@@ -192,7 +202,7 @@ def events_of(
     if source.keyframes is not None:
         yield from read_keyframes(source.path, source.keyframes, options, progress, decoding)
     elif source.decoded is None:
-        yield Opened(fingerprint(source.path), stamp_of(source.path, source.size, source.mtime_ns))
+        yield Opened(fingerprint(source.path), stamp_of(source.path, source.size, source.mtime_ns), _timecode(source))
         yield from read_media(source.path, options, source.spans, progress, decoding, part)
     elif isinstance(source.decoded.frames, np.ndarray):
         yield Keyframe(0, 0, None, as_picture(source.decoded.frames, options.max_side))

@@ -125,12 +125,16 @@ class Plan:
             if isinstance(found, Problem):
                 self.skipped.append(found)
                 continue
+            if self._spans(found.path) == []:
+                self.writer.vacate(found.path)
+                self.skipped.append(Problem(found.path, "the video list marks it as a sample, which no run may hold"))
+                continue
             is_linked = found.path not in stamps and not f"{found.path}/".startswith(inside)
             if is_linked and (folder := found.path.rpartition("/")[0]) not in linked:
                 linked.add(folder)
                 stamps |= self.writer.stamps_under(folder)
             stamp = stamps.get(found.path)
-            if stamp and stamp[:3] == found[2:] and (self.table is None or self._spans(found.path) is None):
+            if stamp and stamp[:3] == found[2:] and self._spans(found.path) is None:
                 self.unchanged[found.path] = stamp[3]
             else:
                 doubtful.append(found)
@@ -183,7 +187,7 @@ class Plan:
         for shot, _, _, path in self.writer.shots_named(list(paths)):
             if path not in self.sources:
                 raise InputError(f"the table gives {paths[shot]} the shot {shot}, which the index has in {path}")
-        if absent := [name for name in table if name not in self._listed]:
+        if absent := [name for name, spans in table.items() if spans and name not in self._listed]:
             log.warning("%d of the shot table's videos aren't among the media, such as %s", len(absent), absent[0])
 
     def _spans(self, path: str) -> Sequence[Span] | None:

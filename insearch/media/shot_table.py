@@ -37,16 +37,20 @@ class Span:
 
 
 def read_shot_table(table: str | os.PathLike[str], collection: str | os.PathLike[str]) -> dict[str, list[Span]]:
-    """The shots of each video, in order of time, by the file name that `collection` gives it, in NFC."""
-    names = _read_video_list(collection)
-    spans: dict[str, list[Span]] = {}
+    """The shots of each video, in order of time, by the file name that `collection` gives it, in NFC.
+
+    A video that `collection` marks as a sample has no shots, since NIST allows none of them in a run.
+    """
+    names, samples = _read_video_list(collection)
+    spans: dict[str, list[Span]] = {name: [] for name in samples}
     lines: dict[str, int] = {}
     for number, (video, span) in read_rows(table, _LAYOUT, _parse_row, data=_TIME):
         if video not in names:
             raise InputError(f"{table}, line {number}: video {video} isn't in {collection}")
         if lines.setdefault(span.name, number) != number:
             raise InputError(f"{table}, line {number}: {span.name} is already on line {lines[span.name]}")
-        spans.setdefault(names[video], []).append(span)
+        if names[video] not in samples:
+            spans.setdefault(names[video], []).append(span)
     return {name: sorted(shots, key=lambda span: span.start) for name, shots in spans.items()}
 
 
@@ -71,15 +75,18 @@ def _parse_time(text: str) -> tuple[int, int]:
     raise InputError(f"{text[:40]!r} isn't a time like T00:01:30:12F25")
 
 
-def _read_video_list(path: str | os.PathLike[str]) -> dict[str, str]:
-    """File names by video id."""
+def _read_video_list(path: str | os.PathLike[str]) -> tuple[dict[str, str], set[str]]:
+    """File names by video id, and the names of the videos that have `<use>sample</use>`."""
     names: dict[str, str] = {}
+    samples = set()
     for number, video in enumerate(sound_xml(path).iter("videofile"), 1):
         key, name = (unicodedata.normalize("NFC", video.findtext(tag, "").strip()) for tag in ("id", "filename"))
         if not key or not name:
             raise InputError(f"{path}: VideoFile number {number} needs an <id> and a <filename>")
         if names.setdefault(key, name) != name:
             raise InputError(f"{path}: id {key} is given to both {names[key]} and {name}")
+        if video.findtext("use", "").strip().lower() == "sample":
+            samples.add(name)
     if not names:
         raise InputError(f"{path} lists no <VideoFile>")
-    return names
+    return names, samples

@@ -67,6 +67,15 @@ class Timecode(NamedTuple):
         clock = Clock(rate, start[4] != ":" and round(rate) % 30 == 0)
         return cls(clock, clock.frames(*map(int, start.group(1, 2, 3, 5))))
 
+    def to_text(self) -> str:
+        """As the catalogue keeps it, such as `29.97003 10:00:00;00`."""
+        return f"{self.clock.rate} {self.clock.label(self.origin)}"
+
+    @classmethod
+    def from_text(cls, text: str) -> "Timecode":
+        rate, label = text.split()
+        return cls.parse(label, float(rate))
+
 
 def read_timecode(video: FilePath) -> Timecode:
     """The frame rate and the starting timecode in a video's header. Raises `MediaError`."""
