@@ -20,6 +20,7 @@ _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 _GREY, _XYB = 1, 2  # colour spaces
 _CUSTOM = 2  # a white point or primaries that are given as coordinates
 _LINEAR = 8  # a transfer function
+_SRGB = (1, 13)
 _H273_PRIMARIES = {11: 12}  # JPEG XL numbers P3 as the cinema's, whatever its white point
 
 
@@ -30,17 +31,15 @@ class JxlImage(LazyImage):
         super().__init__()
         self._data = path.read_bytes()
         bits = _Bits(_codestream(self._data))
-        size, self._cicp = bits.size(), (1, 13)  # sRGB
-        depth, self._extra_channels = 8, 0
+        size, self._cicp = bits.size(), _SRGB
+        depth, extra_channels, self._is_premultiplied = 8, 0, False
         if not bits.read(1):  # unless all the metadata have their defaults
             if bits.read(1) and bits.is_animated():
                 self.leave_out("only the first frame of this JPEG XL animation is indexed")
-            depth, _, self._extra_channels = bits.depth(), bits.read(1), bits.choice((0, 0), (1, 0), (2, 4), (1, 12))
-            for _ in range(self._extra_channels):
-                bits.skip_channel()
-            bits.read(1)
-            self._cicp = bits.colours() or self._cicp
-        sample_bytes = math.prod(size) * (3 + self._extra_channels) * math.ceil(depth / 8)
+            depth, _, extra_channels = bits.depth(), bits.read(1), bits.choice((0, 0), (1, 0), (2, 4), (1, 12))
+            self._is_premultiplied = sum(bits.is_premultiplied() for _ in range(extra_channels)) > 0
+            self._cicp = bits.colours()
+        sample_bytes = math.prod(size) * (3 + extra_channels) * math.ceil(depth / 8)
         self.announce(size, MAX_FLOAT_PIXELS if depth > 16 else MAX_OTHER_PIXELS, sample_bytes)
 
     def render(self, least: Size | None) -> Image.Image:
@@ -54,6 +53,8 @@ class JxlImage(LazyImage):
         if sorted(values.shape[:2]) != sorted(self.size):  # grey with extra channels comes as planes
             values = values[0, ..., None]
         image = from_samples(values, linear=self._cicp[1] == _LINEAR)
+        if self._is_premultiplied and image.mode == "RGBA":
+            image = Image.merge("RGBa", image.split()).convert("RGBA")
         image.info[CICP] = self._cicp
         return image
 
@@ -121,22 +122,30 @@ class _Bits:
         bits, _exponent = self.choice((32, 0), (16, 0), (24, 0), (1, 6)), self.read(4)
         return bits
 
-    def skip_channel(self) -> None:
+    def is_premultiplied(self) -> bool:
+        """Reads the description of one extra channel."""
         if self.read(1):  # plain opacity
-            return
+            return False
         kind, _depth, _shift = self.enum(), self.depth(), self.choice((0, 0), (3, 0), (4, 0), (1, 3))
         self.read(8 * self.choice((0, 0), (0, 4), (16, 5), (48, 10)))  # its name
-        self.read({0: 1, 2: 64}.get(kind, 0))  # whether opacity is premultiplied, or a spot colour
+        if kind == 2:  # a spot colour
+            self.read(64)
         if kind == 5:  # a colour filter array's channel
             self.choice((1, 0), (0, 2), (3, 4), (19, 8))
+        return kind == 0 and bool(self.read(1))
 
-    def colours(self) -> tuple[int, int] | None:
-        """The primaries and the transfer function. None stands for sRGB, an ICC profile or a plain gamma."""
-        if self.read(1) or self.read(1) or (space := self.enum()) == _XYB:
-            return None
+    def colours(self) -> tuple[int, int]:
+        """The primaries and the transfer function of the decoded pixels. A profile or a gamma is taken for sRGB."""
+        is_xyb = self.read(1)
+        if self.read(1):
+            return _SRGB
+        if self.read(1):  # an ICC profile, in place of which libjxl gives a lossy picture in linear light
+            return (1, _LINEAR) if is_xyb else _SRGB
+        if (space := self.enum()) == _XYB:
+            return _SRGB
         self._chromaticities(1)
         primaries = 1 if space == _GREY else self._chromaticities(3)
-        return None if self.read(1) else (_H273_PRIMARIES.get(primaries, primaries), self.enum())
+        return _SRGB if self.read(1) else (_H273_PRIMARIES.get(primaries, primaries), self.enum())
 
     def _chromaticities(self, points: int) -> int:
         kind = self.enum()

@@ -117,7 +117,10 @@ class TiffImage(LazyImage):
 
     def render(self, least: Size | None) -> Image.Image:
         page = self._page
-        samples = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, height, width, interleaved channels)
+        try:
+            samples = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, height, width, interleaved channels)
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(_UNREAD) from error
         samples = np.moveaxis(samples, 0, 2).reshape(self.height, self.width, -1)
         count = _COLOURS[page.photometric]
         colour, opacity = _colour(page, samples[..., :count]), None
