@@ -29,8 +29,11 @@ LEFT JOIN shots last ON last.file = f.id AND last.number = (SELECT max(number) F
 LEFT JOIN keyframes k ON k.id = (SELECT id FROM keyframes WHERE file = f.id ORDER BY shot LIMIT 1)
 ORDER BY f.name"""
 # Nearly all names are ASCII with no escape but that of a space, and SQLite reads those without calling Python.
-_MATCHES = """
-instr(CASE WHEN instr(replace(name, '%20', ''), '%') THEN folded(name) ELSE lower(replace(name, '%20', ' ')) END, ?)"""
+# A file that was renamed keeps its name in the index, so its path no longer ends in that, and its new name counts too.
+_MATCHES = """(
+instr(CASE WHEN instr(replace(name, '%20', ''), '%') THEN folded(name) ELSE lower(replace(name, '%20', ' ')) END, ?1)
+OR substr(path, -length(replace(name, '%20', ' '))) != CAST(replace(name, '%20', ' ') AS BLOB)
+AND instr(folded_base(path), ?1))"""
 _SHOTS = """
 SELECT s.name, f.name, s.number, s.first_frame, s.last_frame, s.start, s.end, k.time, k.id
 FROM files f JOIN shots s ON s.file = f.id
@@ -78,7 +81,7 @@ class Collection:
         self._folder = folder
 
     def files(self, matching: str = "", offset: int = 0, limit: int = MOST_ROWS) -> list[File]:
-        """In order of name, those whose name holds `matching`: as it is read, not as it is encoded, in either case."""
+        """In order of name, those whose decoded name, or whose base name on disk, holds `matching` in either case."""
         values = _key(matching), *_window(offset, limit)
         with reading(self._folder) as reader:
             rows = _matching(reader, _FILES.format(_MATCHES), values)
@@ -183,6 +186,9 @@ def _key(matching: str) -> str:
 
 def _matching(reader: Reader, query: str, values: tuple) -> list[tuple]:
     reader.db.create_function("folded", 1, lambda name: name_key(unquote(name)))
+    reader.db.create_function(
+        "folded_base", 1, lambda path: name_key(path.rpartition(b"/")[2].decode(errors="replace"))
+    )
     return reader.db.execute(query, values).fetchall()
 
 

@@ -178,10 +178,10 @@ def test_jobs_report_progress_wait_their_turn_and_stop(archive, monkeypatch):
     ("change", "status", "words"),
     [
         ({"box": [500, 0, 600, 50]}, 422, "lies outside object 1 (400x300)"),
-        ({"box": [1, 2, 3]}, 422, "body.object.0.box"),
+        ({"box": [1, 2, 3]}, 422, "the request's object 1 box 4 is missing"),
         ({"picture": "0" * 64}, 404, "add it again"),
-        ({"picture": "../../example.png"}, 422, "body.object.0.picture"),
-        ({"url": "http://localhost/a.jpg"}, 422, "body.object.0.url"),
+        ({"picture": "../../example.png"}, 422, "object 1 picture isn't of the form"),
+        ({"url": "http://localhost/a.jpg"}, 422, "object 1 url isn't something"),
     ],
 )
 def test_a_bad_example_is_named(client, example, change, status, words):

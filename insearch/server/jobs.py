@@ -1,4 +1,8 @@
-"""Adding and removing media in the background: one job at a time, since an index has one writer."""
+"""Adding and removing media in the background: one job at a time, since an index has one writer.
+
+A mounted app is never told that its host is stopping. So the thread of the jobs is no daemon, and Python waits for it,
+while the job notices that the interpreter is ending and stops as if it had been cancelled.
+"""
 
 import collections
 import contextlib
@@ -6,8 +10,8 @@ import dataclasses
 import logging
 import secrets
 import threading
-import weakref
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,11 +22,14 @@ from insearch.errors import InsearchError, NotFoundError
 from insearch.index import Index
 from insearch.native.device import CPU
 from insearch.server.limits import QUEUE
+from insearch.server.pictures import Pictures
+from insearch.server.replies import told
+from insearch.store.reader import reading
 
 log = logging.getLogger(__name__)
 
 REMEMBERED = 100
-"""The jobs that have ended."""
+"""How many of the jobs that have ended are kept."""
 
 
 @dataclass
@@ -44,8 +51,8 @@ class _Cancelled(BaseException):
 
 
 class Jobs:
-    def __init__(self, index: Index, folders: Sequence[Path]) -> None:
-        self._index, self._folders = index, folders
+    def __init__(self, index: Index, folders: Sequence[Path], pictures: Pictures) -> None:
+        self._index, self._folders, self._pictures = index, folders, pictures
         self._ended: collections.deque[Job] = collections.deque(maxlen=REMEMBERED)
         self._waiting: list[Job] = []
         """The first is the one that runs."""
@@ -53,7 +60,7 @@ class Jobs:
         self._lock = threading.Lock()
         self._writing = threading.Lock()
         self._thread: threading.Thread | None = None
-        _everyone.add(self)
+        self._probe = ThreadPoolExecutor(1, "insearch-probe")
 
     def all(self) -> list[Job]:
         """As they are now, the latest first."""
@@ -73,7 +80,7 @@ class Jobs:
                 raise HTTPException(503, f"{QUEUE} jobs are waiting; try again later", {"Retry-After": "10"})
             self._waiting.append(job)
             if len(self._waiting) == 1:
-                self._thread = threading.Thread(target=self._work, args=(job,), name="insearch-jobs", daemon=True)
+                self._thread = threading.Thread(target=self._work, args=(job,), name="insearch-jobs", daemon=False)
                 self._thread.start()
             return dataclasses.replace(job)
 
@@ -118,31 +125,39 @@ class Jobs:
 
     def _outcome(self, job: Job) -> dict[str, Any]:
         def progress(stage: str, fraction: float) -> None:
-            if self._cancelled is job:
+            if self._cancelled is job or self._is_python_ending():
                 raise _Cancelled
             job.state, job.stage, job.fraction = "running", stage, fraction
 
         try:
-            progress("starting", 0)
+            progress("starting" if job.action == "add" else "erasing", 0)
             if job.action == "add":
                 result = self._index.add(job.paths, only_under=self._folders, progress=progress).to_json()
             else:
-                result = {"removed": self._index.remove(job.paths)}
+                result = {"removed": self._remove(job.paths)}
         except _Cancelled:
             return {"state": "cancelled"}
+        except InsearchError as error:
+            return {"state": "failed", "error": told(error)}
         except Exception as error:
-            if not isinstance(error, InsearchError):
-                log.exception("a job failed: %r", error)
-            return {"state": "failed", "error": str(error) or repr(error)}
+            if self._is_python_ending():  # the job's own thread pools have refused it
+                return {"state": "cancelled"}
+            log.exception("a job failed: %r", error)
+            return {"state": "failed", "error": "it failed unexpectedly; the server's log has the details"}
         return {"state": "done", "fraction": 1, "result": result}
 
+    def _remove(self, paths: list[str]) -> list[str]:
+        """What isn't an absolute path must be an indexed file's name: the server's working folder is no guide."""
+        held = self._index.collection
+        removed = self._index.remove([path if path.startswith("/") else held.file(path).path for path in paths])
+        with reading(self._index.folder) as reader:
+            self._pictures.erase_removed(reader)
+        return removed
 
-def _close_all() -> None:
-    """A mounted app is never told that its host is stopping."""
-    for jobs in list(_everyone):
-        jobs.close()
-
-
-_everyone: weakref.WeakSet[Jobs] = weakref.WeakSet()
-# `atexit` would come too late: by then Python has shut the thread pools that a job uses.
-threading._register_atexit(_close_all)  # type: ignore[attr-defined]
+    def _is_python_ending(self) -> bool:
+        """Python's first step in ending is to shut every thread pool, before it waits for threads or runs `atexit`."""
+        try:
+            self._probe.submit(lambda: None)
+        except RuntimeError:
+            return True
+        return False

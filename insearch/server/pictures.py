@@ -11,10 +11,11 @@ from pathlib import Path
 from insearch.channels.base import KINDS
 from insearch.errors import InputError, MediaError, NotFoundError, StoreError
 from insearch.media.picture import read_picture
-from insearch.saved import Search
+from insearch.saved import Search, is_of_removed_file
 from insearch.search.copies import keep_picture
 from insearch.search.example import Example
 from insearch.server import schemas
+from insearch.store.reader import Reader
 
 MOST_BYTES = 1 << 30
 MOST_FILES = 4096
@@ -38,7 +39,7 @@ class Pictures:
             size = read_picture(keep_picture(self._folder, data), 64).size
         except MediaError as error:
             (self._folder / id).unlink(missing_ok=True)
-            raise InputError(f"the upload can't be used: {error.reason}") from error
+            raise InputError(f"the upload can't be used: {error.reason}", advice=error.advice) from error
         except OSError as error:
             raise StoreError(f"can't keep the upload in {self._folder}: {error.strerror}") from error
         with self._lock:
@@ -54,6 +55,15 @@ class Pictures:
         for path in {path for one in examples for path in (one.source, one.mask) if path}:
             with contextlib.suppress(FileNotFoundError, InputError):  # a damaged search can still be deleted
                 self.add(path.read_bytes())
+
+    def erase_removed(self, reader: Reader) -> None:
+        """Delete the passing pictures that came from files which have been removed from the index."""
+        with self._lock:
+            ids = list(self._sizes)
+        for id in ids:
+            with contextlib.suppress(FileNotFoundError):  # it has just made room for another
+                if is_of_removed_file(reader, self._folder / id):
+                    (self._folder / id).unlink()
 
     def close(self) -> None:
         self._temporary.cleanup()
@@ -75,11 +85,8 @@ class Pictures:
         try:
             yield
         except InputError as error:
-            message = str(error)
             for name, example in examples:
                 for folder in (self._folder, self._saved):
-                    message = message.replace(str(folder / example.picture), name)
-                    message = message.replace(str(folder / (example.mask or "none")), f"of {name}")
-            if message == str(error):
-                raise
-            raise InputError(message) from error
+                    error.cause = error.cause.replace(str(folder / example.picture), name)
+                    error.cause = error.cause.replace(str(folder / (example.mask or "none")), f"of {name}")
+            raise

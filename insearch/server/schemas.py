@@ -23,6 +23,8 @@ Kind = Literal["object", "person", "place"]
 
 
 def _checked_path(text: str) -> str:
+    if not text:
+        raise ValueError("a path can't be empty")
     if b"\0" in os.fsencode(text):
         raise ValueError("a path can't hold a null character")
     return text
@@ -38,6 +40,7 @@ class Body(BaseModel):
 
 class Error(BaseModel):
     detail: str
+    field: str | None = Field(None, description="Where a request doesn't fit its schema, as in body.object.0.box.")
 
 
 class Example(Body):
@@ -92,6 +95,7 @@ class Hit(BaseModel):
 class Results(BaseModel):
     hits: list[Hit]
     warnings: list[str]
+    unknown: list[str] = Field(description="The marked shots that the index doesn't have, as after a removal.")
 
 
 class ComparisonRequest(Body):
@@ -137,8 +141,12 @@ class Playback(BaseModel):
     direct: bool = Field(description="Browsers play /api/video as it is. Otherwise join clips.")
 
 
-class SearchToSave(Query):
+class Renaming(Body):
     name: Annotated[Name, Field(max_length=200)]
+
+
+class SearchToSave(Renaming, Query):
+    pass
 
 
 class SavedSearch(SearchToSave):
@@ -164,7 +172,7 @@ class Lesson(Body):
 class JobRequest(Body):
     action: Literal["add", "remove"]
     paths: list[AnyPath] = Field(
-        min_length=1, max_length=10_000, description="Files or folders. To remove, a file's name works too."
+        min_length=1, max_length=10_000, description="Absolute paths. To remove, a file's name works too."
     )
 
 

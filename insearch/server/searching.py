@@ -16,6 +16,7 @@ import numpy as np
 from insearch.channels.base import KINDS
 from insearch.errors import NotFoundError
 from insearch.index import Index
+from insearch.saved import unknown_shots
 from insearch.search.comparison import Comparison
 from insearch.search.query import Query
 from insearch.server import schemas
@@ -65,7 +66,8 @@ class Searcher:
         within = self.path_of(request.within) if request.within else None
         with _warnings() as heard:
             hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
-        return {"hits": list(map(vars, hits)), "warnings": list(dict.fromkeys(warned + heard))}
+        warnings = list(dict.fromkeys(warned + heard))
+        return {"hits": list(map(vars, hits)), "warnings": warnings, "unknown": self._unknown(request)}
 
     def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
         query, _ = self._prepared(schemas.SearchRequest.model_validate({request.kind: [request.example]}))
@@ -77,13 +79,19 @@ class Searcher:
         except NotFoundError:
             return name_or_path
 
+    def _unknown(self, request: schemas.SearchRequest) -> list[str]:
+        if not (marked := request.right + request.wrong):
+            return []
+        with reading(self._index.folder) as reader:
+            return unknown_shots(reader, marked)
+
     def _prepared(self, request: schemas.SearchRequest) -> tuple[Query, list[str]]:
+        examples: dict[str, Any] = {kind: list(map(self._pictures.example, getattr(request, kind))) for kind in KINDS}
         key = f"{self._coverage()} {request.model_dump_json(include={*KINDS, 'concept', 'text'})}"
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
                 return self._kept[key][:2]
-        examples: dict[str, Any] = {kind: list(map(self._pictures.example, getattr(request, kind))) for kind in KINDS}
         with self._pictures.named(labelled(request)), _warnings() as heard:
             query = self._index.prepare(**examples, concept=request.concept, text=request.text)
         with self._lock:

@@ -20,7 +20,7 @@ class Service:
         self.index, self.folders, self.token = index, folders, token
         self.pictures = Pictures(index.saved.pictures)
         self.searcher = Searcher(index, self.pictures)
-        self.jobs = Jobs(index, folders)
+        self.jobs = Jobs(index, folders, self.pictures)
         workers = min(max(threads(), 2), 8)
         self.searches = Lane(workers, QUEUE, "searches")
         self.media = Lane(workers, QUEUE, "pictures and clips")

@@ -1,5 +1,7 @@
 """What the index holds. Media are named by their place in the index, never by a path."""
 
+import hashlib
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,9 +34,10 @@ async def open_session(request: Request, response: Response, service: Serving) -
 
 @router.get("/info", response_model=dict[str, Any])
 async def info(service: Serving) -> Response:
-    """What `insearch info --json` gives, with the folders to `add_from` and the server's `limits`."""
+    """What `insearch info --json` gives, with the index's `id`, the folders to `add_from`, and the `limits`."""
     stated = {"picture_bytes": limits.PICTURE_BYTES, "json_bytes": limits.JSON_BYTES, "queue": limits.QUEUE}
-    ours = {"add_from": list(map(str, service.folders)), "limits": stated}
+    id = hashlib.sha256(os.fsencode(service.index.folder)).hexdigest()[:16]
+    ours = {"id": id, "add_from": list(map(str, service.folders)), "limits": stated}
     return await service.lookups.run(lambda: reply(service.index.info() | ours))
 
 

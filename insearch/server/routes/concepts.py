@@ -21,14 +21,14 @@ async def list_concepts(service: Serving) -> Response:
 
 @router.post("", status_code=201, response_model=Concept, responses=_BUSY)
 async def train_concept(lesson: schemas.Lesson, service: Serving) -> Response:
-    """Learn a concept from marks, in place of any of that name."""
+    """Learn a concept from marks, in place of any of that name. Marks on shots that the index lacks are passed over."""
 
     def work() -> Concept:
         marks = lesson if lesson.saved is None else service.index.saved.get(lesson.saved)
         check_marks(marks.right, marks.wrong)
         labels = dict.fromkeys(marks.right, 1) | dict.fromkeys(marks.wrong, 0)
         with service.jobs.between():
-            return service.index.concepts.train({lesson.name: labels})[0]
+            return service.index.concepts.train({lesson.name: labels}, skip_unknown=True)[0]
 
     return reply(await service.searches.run(work), 201)
 

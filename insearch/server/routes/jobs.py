@@ -42,7 +42,7 @@ async def start_job(request: schemas.JobRequest, service: Serving) -> Response:
     def work() -> Job:
         if request.action == "add":
             return service.jobs.submit("add", [_permitted(service, path) for path in request.paths])
-        return service.jobs.submit("remove", list(map(service.searcher.path_of, request.paths)))
+        return service.jobs.submit("remove", request.paths)
 
     return reply(await service.lookups.run(work), 202)
 
@@ -69,7 +69,7 @@ async def cancel_job(id: str, service: Serving) -> Response:
 def _permitted(service: Service, path: str) -> str:
     """The answer for a path outside doesn't tell whether it exists."""
     if not service.folders:
-        raise HTTPException(403, "this server adds no media; start it with --add-from DIR or add_from=")
+        raise HTTPException(403, "this server was started without any folder to add media from")
     if not Path(path).is_absolute() or not lies_under(path, service.folders):
         raise HTTPException(403, f"{path:.200} isn't an absolute path under {' or '.join(map(str, service.folders))}")
     if not os.path.exists(path):  # noqa: PTH110 - never raises

@@ -1,52 +1,74 @@
 """Saved searches and their marks."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Header, Response
 
 from insearch.channels.base import KINDS
-from insearch.saved import Search
+from insearch.errors import ConflictError, InputError
+from insearch.saved import Loss, Search
 from insearch.server import schemas
 from insearch.server.replies import reply
 from insearch.server.schemas import Number, SavedSearch
 from insearch.server.searching import labelled
 from insearch.server.service import Service, Serving
 
-router = APIRouter(prefix="/saved", tags=["saved searches"])
+router = APIRouter(tags=["saved searches"])
+
+IfMatch = Annotated[str, Header(description="The ETag that came with the version that this replaces.")]
+_STALE: dict[int | str, dict] = {412: {"model": schemas.Error, "description": "It has changed since that ETag."}}
 
 
-@router.get("", response_model=list[SavedSearch])
+@router.get("/saved", response_model=list[SavedSearch])
 async def list_saved(service: Serving) -> Response:
     """The latest first."""
     return await service.lookups.run(lambda: reply(list(map(_shown, service.index.saved.all()))))
 
 
-@router.post("", status_code=201, response_model=SavedSearch)
+@router.post("/saved", status_code=201, response_model=SavedSearch)
 async def save(search: schemas.SearchToSave, service: Serving) -> Response:
     """Keep a search, with its pictures and marks, in the index's folder."""
-    return reply(await service.media.run(lambda: _save(service, search, None)), 201)
+    return _tagged(await service.media.run(lambda: _save(service, search)), 201)
 
 
-@router.get("/{id}", response_model=SavedSearch)
+@router.get("/saved/{id}", response_model=SavedSearch)
 async def get_saved(id: Number, service: Serving) -> Response:
-    """Without `id`, `name` and `changed`, it is a request for /api/search."""
-    return reply(_shown(await service.lookups.run(lambda: service.index.saved.get(id))))
+    """Without `id`, `name` and `changed`, it is a request for /api/search. Its ETag covers its marks too."""
+    return _tagged(await service.lookups.run(lambda: service.index.saved.get(id)))
 
 
-@router.put("/{id}", response_model=SavedSearch)
-async def replace_saved(id: Number, search: schemas.SearchToSave, service: Serving) -> Response:
-    """Replace its name, examples, concepts, words and marks."""
-    return reply(await service.media.run(lambda: _save(service, search, id)))
+@router.put("/saved/{id}", response_model=SavedSearch, responses=_STALE)
+async def replace_saved(
+    id: Number, search: schemas.SearchToSave, service: Serving, if_match: IfMatch = "*"
+) -> Response:
+    """Replace its name, examples, concepts, words and marks. The pictures that it had stay for a while."""
+
+    def work() -> Search:
+        stored = service.index.saved.get(id)
+        # A proxy that compresses an answer makes its ETag weak.
+        tags = [tag.strip().removeprefix("W/") for tag in if_match.split(",")]
+        if tags != ["*"] and _etag(stored) not in tags:
+            raise ConflictError(f"the saved search {stored.name!r} has changed since it was opened")
+        service.pictures.hold(stored)
+        return _save(service, search, id, None if tags == ["*"] else stored.version)
+
+    return _tagged(await service.media.run(work))
 
 
-@router.patch("/{id}/marks", response_model=SavedSearch)
+@router.patch("/saved/{id}", response_model=SavedSearch)
+async def rename_saved(id: Number, renaming: schemas.Renaming, service: Serving) -> Response:
+    """Change its name, and nothing else."""
+    return _tagged(await service.lookups.run(lambda: service.index.saved.rename(id, renaming.name)))
+
+
+@router.patch("/saved/{id}/marks", response_model=SavedSearch)
 async def mark(id: Number, marks: dict[schemas.ShotId, bool | None], service: Serving) -> Response:
     """By shot: true for right, false for wrong, null for neither. Other marks stay."""
-    return reply(_shown(await service.lookups.run(lambda: service.index.saved.mark(id, marks))))
+    return _tagged(await service.lookups.run(lambda: service.index.saved.mark(id, marks)))
 
 
-@router.delete("/{id}", status_code=204)
+@router.delete("/saved/{id}", status_code=204)
 async def delete_saved(id: Number, service: Serving) -> None:
     """With the pictures that no other saved search has. Those stay for a while, as uploads do."""
 
@@ -57,16 +79,42 @@ async def delete_saved(id: Number, service: Serving) -> None:
     await service.media.run(work)
 
 
-def _save(service: Service, search: schemas.SearchToSave, id: int | None) -> dict[str, Any]:
+@router.get("/losses", response_model=list[Loss])
+async def list_losses(
+    service: Serving, file: schemas.AnyPath | None = None, concept: schemas.ConceptName | None = None
+) -> Response:
+    """What the saved searches have lost with removed files and deleted concepts, or would lose with this one."""
+
+    def work() -> list[Loss]:
+        saved = service.index.saved
+        if file is not None and concept is not None:
+            raise InputError("name a file or a concept, and not both")
+        if file is not None:
+            return saved.losses_without_files(service.searcher.path_of(file))
+        return saved.losses() if concept is None else saved.losses_without_concept(concept)
+
+    return reply(await service.media.run(work))
+
+
+def _save(service: Service, search: schemas.SearchToSave, id: int | None = None, version: str | None = None) -> Search:
     examples: dict[str, Any] = {kind: list(map(service.pictures.example, getattr(search, kind))) for kind in KINDS}
     fields = dict(search) | examples
     fields.update(id=id, within=service.searcher.path_of(search.within) if search.within else None)
     with service.pictures.named(labelled(search)):
-        return _shown(service.index.saved.save(Search(**fields)))
+        return service.index.saved.save(Search(**fields), if_version=version)
+
+
+def _etag(search: Search) -> str:
+    return f'"{search.version}"'
+
+
+def _tagged(search: Search, status: int = 200) -> Response:
+    return reply(_shown(search), status, {"ETag": _etag(search)})
 
 
 def _shown(search: Search) -> dict[str, Any]:
-    return vars(search) | {
+    fields = {key: value for key, value in vars(search).items() if key != "version"}
+    return fields | {
         kind: [
             {"picture": Path(one.source).name, "box": one.box, "mask": one.mask and Path(one.mask).name}
             for one in getattr(search, kind)
