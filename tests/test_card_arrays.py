@@ -86,7 +86,7 @@ def caller(request, monkeypatch):
         tensor = pytest.importorskip("torch").Tensor
         export = tensor.__dlpack__
         monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: cards.on_card(export(self)))
-        monkeypatch.setattr(Torch, "card", property(lambda _: 0, lambda *_: None))
+        monkeypatch.setattr(Torch, "gpu", property(lambda _: 0, lambda *_: None))
     if name == "fake":
         library = contextlib.nullcontext((request.getfixturevalue("cupy").asarray, cards.FakeArray.get))
     else:

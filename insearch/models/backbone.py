@@ -39,4 +39,6 @@ def _own_file(name: str) -> Path:
     for place in places_of(name):
         if os.path.isfile(place):  # noqa: PTH113  Path's raises if access is denied.
             return place
-    raise ModelError(f"there is no file {name}; give its full path, or put it in the folder that INSEARCH_MODELS names")
+    raise ModelError(
+        f"there is no file {name}", advice="give its full path, or put it in the folder that INSEARCH_MODELS names"
+    )

@@ -130,7 +130,7 @@ def _writing(part: str, write: Callable[[Path], T]) -> T:
             _stand_ins.setdefault(root, stand_in)
         return write_in(_stand_ins[root])
     except OSError as error:
-        raise CacheError(f"{problem}, nor can a temporary folder ({_reason(error)}); {advice}") from error
+        raise CacheError(f"{problem}, nor can a temporary folder ({_reason(error)})", advice=advice) from error
 
 
 def _reason(error: OSError) -> str:

@@ -71,7 +71,7 @@ class GpuSession(Session):
             outputs = self._within_memory(joined(requests))
             if self.precision == "fp16" and not all(np.isfinite(output).all() for output in outputs):
                 name = self._recipe.source.name
-                raise DeviceError(f"{name} overflows under {self.description}; set inference.precision=fp32")
+                raise DeviceError(f"{name} overflows under {self.description}", advice="set inference.precision=fp32")
         except DeviceError as error:
             for future in futures:
                 future.set_exception(error)
@@ -89,12 +89,12 @@ class GpuSession(Session):
                 return in_batches(self._run, inputs, sizes)
             except Exception as error:
                 if not OUT_OF_MEMORY.search(str(error)):
-                    raise DeviceError(f"{name} failed under {self.description}: {one_line(error)}") from error
+                    raise DeviceError(f"{name} failed under {self.description}", advice=one_line(error)) from error
                 tried = self._reserved(next((size for size in sizes if size >= len(inputs[0])), sizes[-1]))
                 if fixed or tried == 1:
                     raise DeviceError(
-                        f"the GPU has too little free memory for {name} on {(sizes[0], *inputs[0].shape[1:])} "
-                        f"({one_line(error)}); end other programs that use it, or use device cpu"
+                        f"the GPU has too little free memory for {name} on {(sizes[0], *inputs[0].shape[1:])}",
+                        advice=f"{one_line(error)}; end other programs that use it, or use device cpu",
                     ) from error
                 self._largest = tried // 2
                 log.warning("the GPU ran out of memory; %s goes on in batches of %d", name, self._largest)

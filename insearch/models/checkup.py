@@ -13,12 +13,13 @@ from insearch.models.runner import SAMPLE_SIDE, Network
 from insearch.models.runtime import InferenceOptions, Runtime
 
 LEAST_COSINE = 0.98
+"""The least cosine between a back end's outputs and those of fp32 on the CPU."""
 
 
 class Model(NamedTuple):
     file: ModelFile
     run: Callable[[Runtime, np.ndarray], tuple[Network, np.ndarray]]
-    """The network, and all that it gives for a picture."""
+    """Loads the network, and returns it with its outputs for a picture."""
 
     def compare(self, runtime: Runtime, picture: np.ndarray) -> str:
         """Run it on a uint8 picture of `SAMPLE_SIDE` pixels square, beside fp32 on the CPU."""

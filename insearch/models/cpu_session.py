@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnxruntime as ort
@@ -32,7 +33,7 @@ MOST_THREADS = 16
 KEPT_SESSIONS = 12
 """How many sessions with a pool of threads stay open: more than the networks of any preset."""
 
-Level = ort.GraphOptimizationLevel
+Level: TypeAlias = ort.GraphOptimizationLevel
 _opening = threading.Lock()
 
 
@@ -67,7 +68,9 @@ class CpuSession(Session):
         try:
             return in_batches(functools.partial(run_session, session, inputs), request, [size] if size else [])
         except Exception as error:
-            raise ModelError(f"{self._recipe.source} can't run on {request[0].shape}: {one_line(error)}") from error
+            raise ModelError(
+                f"{self._recipe.source} can't run on {request[0].shape}", advice=one_line(error)
+            ) from error
 
     def _session(self, cores: int) -> ort.InferenceSession:
         with _opening:

@@ -12,7 +12,7 @@ import numpy as np
 from insearch.errors import ModelError
 from insearch.models.embedding import Backbone, Embedding
 from insearch.models.files import ModelFile, digest, one_line
-from insearch.models.pixels import IMAGENET
+from insearch.models.pixels import IMAGENET, resize_grid
 from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
 
@@ -26,11 +26,11 @@ SMALL = ModelFile(
     "ed25f3a31f01632728cabb09d1542f84ab7b0056",
 )
 GREY = 128
-"""The pixel that the graph takes for zero."""
+"""The pixel value that the graph subtracts, so that a patch of this grey adds nothing to its token."""
 HEAD = 64
 """The dimensions of an attention head, in every size of DINOv2."""
 GRIDS = 32
-"""How many grids keep their position embeddings."""
+"""For how many sizes of grid the interpolated position embeddings are cached."""
 
 
 class Dinov2(Backbone):
@@ -67,7 +67,7 @@ class Dinov2(Backbone):
         return np.concatenate([np.full_like(patches[:, :1], GREY), patches], axis=1)
 
     def _interpolate(self, rows: int, columns: int) -> np.ndarray:
-        grid = _bicubic(_bicubic(self._table, rows).swapaxes(0, 1), columns).swapaxes(0, 1)
+        grid = resize_grid(self._table, rows, columns, cubic=True)
         positions = np.concatenate([self._first, grid.reshape(rows * columns, -1) + self._grey])[None]
         return rotate(positions) if self.network.precision == "int8" else positions
 
@@ -84,17 +84,6 @@ def rotate(vectors: np.ndarray) -> np.ndarray:
     return spread(vectors - vectors.mean(-1, keepdims=True))
 
 
-def _bicubic(table: np.ndarray, size: int) -> np.ndarray:
-    """Resample the first axis as torch does: Keys' kernel with a = -0.75, pixel centres aligned, edges repeated."""
-    centres = np.linspace(0, len(table), 2 * size + 1)[1::2] - 0.5
-    below: np.ndarray = (centres // 1).astype(int)
-    taps = below[:, None] + [-1, 0, 1, 2]
-    x: np.ndarray = abs(taps - centres[:, None])
-    near, far = np.polyval([1.25, -2.25, 0, 1], x), np.polyval([-0.75, 3.75, -6, 3], x)
-    weights = np.where(x <= 1, near, far)
-    return np.einsum("st,st...->s...", weights.astype(np.float32), table[taps.clip(0, len(table) - 1)])
-
-
 @contextlib.contextmanager
 def _weights(path: Path) -> Iterator[Any]:
     from safetensors import SafetensorError, safe_open
@@ -106,7 +95,7 @@ def _weights(path: Path) -> Iterator[Any]:
                 raise ModelError(f"{path} isn't DINOv2 small, base or large; name other networks as timm/NAME or .onnx")
             yield weights
     except (SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-        raise ModelError(f"{path} is damaged or isn't DINOv2's weights: {one_line(error)}") from error
+        raise ModelError(f"{path} is damaged or isn't DINOv2's weights", advice=one_line(error)) from error
 
 
 def _graph(path: Path, int8: bool = False) -> "onnx.ModelProto":

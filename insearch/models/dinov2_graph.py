@@ -25,10 +25,11 @@ from insearch.models.graph_builder import GraphBuilder
 from insearch.models.pixels import IMAGENET
 
 EPSILON = 1e-6
+"""That of the published model's layer norms."""
 NORMED_LIMIT = 4.2
 """Standard deviations at which a normed, rotated token is clipped."""
 KEY_LIMIT = 90.0
-"""What the largest key becomes, which leaves room for negative ones and for the sum of a pair."""
+"""The int8 value of the largest attention key. It leaves room for negative keys and for the sum of a pair."""
 GELU_ZERO, GELU_LEAST = 12, -0.17
 """The byte that stands for zero after GELU, and GELU's minimum."""
 
@@ -38,8 +39,7 @@ Layer = tuple[np.ndarray, np.ndarray]
 
 class Transformer(GraphBuilder):
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        self.weights = weights
+        super().__init__(weights)
         self.width = len(weights["layernorm.bias"])
 
     def model(self) -> onnx.ModelProto:

@@ -9,7 +9,7 @@ from insearch.errors import InputError
 from insearch.models.runner import Network
 
 MOST_TOKENS = 96 * 96
-"""Attention takes memory by the square of this: 2 GB in DINOv2-S."""
+"""The most tokens of one picture. Attention's memory grows with its square, and is 2 GB here in DINOv2-S."""
 
 Embedding = tuple[np.ndarray, np.ndarray]
 """A picture's vector (d,) and its tokens (rows, columns, d), in float32."""

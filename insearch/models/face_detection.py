@@ -19,8 +19,9 @@ Level = tuple[int, np.ndarray, np.ndarray, np.ndarray]
 SAME_FACE = 0.3
 """Boxes whose intersection is more than this share of their union show one face."""
 WITHIN = 0.7
-"""So do boxes of which one has this share of its area inside the other."""
+"""Two boxes also show one face if this share of one's area lies inside the other."""
 MOST_CANDIDATES = 20_000
+"""The most anchors of one picture that are kept, which bounds the time of non-maximum suppression."""
 
 
 class Faces(NamedTuple):
@@ -63,7 +64,7 @@ class Sightings(NamedTuple):
     """The detections of a batch of pictures."""
 
     pictures: np.ndarray
-    """Each one's place in the batch."""
+    """For each detection, the number of its picture in the batch."""
     faces: Faces
 
     @classmethod
@@ -80,7 +81,7 @@ class Sightings(NamedTuple):
         return self.take(np.lexsort((-self.faces.scores, self.pictures)))
 
     def split(self, count: int) -> list[Faces]:
-        """Ordered sightings, for each of `count` pictures."""
+        """The faces of each of `count` pictures. The sightings must be ordered."""
         starts = np.searchsorted(self.pictures, np.arange(count + 1)).tolist()
         return [self.faces.take(slice(start, end)) for start, end in itertools.pairwise(starts)]
 
@@ -96,7 +97,7 @@ class Sightings(NamedTuple):
         return Sightings.join(kept).ordered()
 
     def consensus(self) -> "Sightings":
-        """Of ordered sightings, each picture's best, at the mean place of the anchors that see it almost as surely."""
+        """Each picture's best face, averaged over the anchors that score almost as high. They must be ordered."""
         (boxes, landmarks, scores), (firsts, own) = self.faces, self._bests()
         weights = (same_face(boxes, boxes[own]) & (scores > scores[own] - 0.15)) * scores**4
         totals = np.add.reduceat(weights, firsts)
@@ -105,13 +106,13 @@ class Sightings(NamedTuple):
         return Sightings(self.pictures[firsts], Faces(boxes, landmarks, scores[firsts]))
 
     def _bests(self) -> tuple[np.ndarray, np.ndarray]:
-        """In ordered sightings, each picture's first row, and that row for each of its own."""
+        """In ordered sightings: the first row of each picture, and for every row the first of its picture."""
         own = np.searchsorted(self.pictures, self.pictures)
         return np.flatnonzero(own == np.arange(len(own))), own
 
 
 def intersections(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """`box` is one for all, or one for each."""
+    """The area that each of `boxes` shares with `box`, which is one box or has a row for each."""
     return _areas_between(np.maximum(boxes[:, :2], box[..., :2]), np.minimum(boxes[:, 2:], box[..., 2:]))
 
 
@@ -135,9 +136,9 @@ class Detector(abc.ABC):
     strides: tuple[int, ...] = (8, 16, 32)
     bgr = False
     faint: float
-    """The score that is worth a second look."""
+    """The least score of a proposal, which the face finder then looks at again, upright and enlarged."""
     likely: float
-    """The score, at that look, of what is kept as a face."""
+    """The least score, at that second look, of what is kept as a face."""
     plain: float
     """The score that hardly anything but a face reaches."""
 
@@ -149,7 +150,7 @@ class Detector(abc.ABC):
         return self.sightings(pictures, least_score).split(len(pictures))
 
     def sightings(self, pictures: Pictures, least_score: float) -> Sightings:
-        """The same, ordered in one table."""
+        """The detections of all pictures in one table, ordered by picture and then best first."""
         (height, width, _), step = pictures[0].shape, self.strides[-1]
         batch = np.zeros((len(pictures), 3, height + -height % step, width + -width % step), np.float32)
         for planes, picture in zip(batch, pictures, strict=True):

@@ -13,16 +13,16 @@ import numpy as np
 from insearch.models.face_alignment import as_complex, as_points, cut_out, similarity
 from insearch.models.face_detection import Detector, Faces, Sightings
 
-OVERVIEW_SIDE = 128
-OVERVIEW_MARGIN = 32
+OVERVIEW_SIDE, OVERVIEW_MARGIN = 128, 32
+"""The longer side of the small copy and the padding round it, in pixels."""
 LEAST_IN_OVERVIEW = 24
-"""Pixels. Smaller faces are left to the pass at full size."""
-LOOK_SIDE = 96
-LOOK_FACE = 56
+"""Faces with a smaller side in the small copy, in pixels, are left to the pass at full size."""
+LOOK_SIDE, LOOK_FACE = 96, 56
+"""The sides of a second look's cut-out and of the face in it, in pixels."""
 LOOK_BATCH = 16
 LEANING = np.radians(8)
 OVERTURN = 1.6
-"""YuNet's landmarks show only part of a face's lean, so one that leans gets a third look, turned further."""
+"""YuNet's landmarks understate a face's tilt, so one past LEANING gets a third look, turned by this multiple of it."""
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces:

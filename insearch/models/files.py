@@ -1,4 +1,9 @@
-"""Where model files come from: the folder in `INSEARCH_MODELS`, then the hub's cache on this machine, then the hub."""
+"""Where model files come from: the folder in `INSEARCH_MODELS`, then the hub's cache on this machine, then the hub.
+
+Paths are tested and expanded with `os.path`, since `Path` raises where access is denied or there is no home folder.
+"""
+
+# ruff: noqa: PTH111, PTH113, PTH114
 
 import contextlib
 import logging
@@ -18,10 +23,6 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 5.0
 """Seconds that the hub has for its first answer."""
-
-
-_is_file = os.path.isfile
-"""Unlike `Path.is_file`, it doesn't raise where access is denied."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def fetch(file: ModelFile) -> Path:
 def locate(file: ModelFile) -> Path | None:
     """The file if it is on this machine, checked against its sum. It never touches the network."""
     damaged = None
-    for path in filter(_is_file, _candidates(file)):
+    for path in filter(os.path.isfile, _candidates(file)):
         if file.sha256 is None or digest(path) == file.sha256:
             return path
         damaged = damaged or path
@@ -56,17 +57,13 @@ def locate(file: ModelFile) -> Path | None:
 
 def models_folder() -> Path | None:
     """The folder that `INSEARCH_MODELS` names, if it is set."""
-    return _expanded(named).absolute() if (named := os.environ.get("INSEARCH_MODELS")) else None
+    return Path(os.path.expanduser(named)).absolute() if (named := os.environ.get("INSEARCH_MODELS")) else None
 
 
 def places_of(name: str, *others: str) -> list[Path]:
     """Where a model that a user named may be: at that path, in `models_folder`, or in one of the `others`."""
-    folders = filter(None, [models_folder(), *map(_expanded, others)])
-    return [_expanded(name), *(folder / name for folder in folders)]
-
-
-def _expanded(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111  Path's raises without a home
+    folders = filter(None, [models_folder(), *map(os.path.expanduser, others)])
+    return [Path(os.path.expanduser(name)), *(Path(folder, name) for folder in folders)]
 
 
 def graph_digest(path: Path) -> str:
@@ -88,7 +85,7 @@ def _candidates(file: ModelFile) -> Iterator[Path]:
             yield from _snapshots(cache, file)
         # Every model has a config.json and a model.safetensors, so only a sum tells whose a loose one is.
         loose = folder / file.name
-        if loose.stem not in ("config", "model") or (_is_file(loose) and digest(loose) == file.sha256):
+        if loose.stem not in ("config", "model") or (os.path.isfile(loose) and digest(loose) == file.sha256):
             yield loose
     yield from _snapshots(_hub_cache(), file)
 
@@ -97,26 +94,27 @@ def _hub_cache() -> Path:
     """As huggingface_hub documents it. Importing that library to ask takes longer than a search."""
     home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     cache = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or Path(home, "hub")
-    return _expanded(os.path.expandvars(cache))
+    return Path(os.path.expanduser(os.path.expandvars(cache)))
 
 
 def _snapshots(cache: Path, file: ModelFile) -> Iterator[Path]:
     """The file at its revision, then at any other unless it has other bytes there."""
     repository = cache / f"models--{file.repository.replace('/', '--')}"
     reference = repository / "refs" / file.revision
-    commit = reference.read_text().strip() if _is_file(reference) else file.revision
+    commit = reference.read_text().strip() if os.path.isfile(reference) else file.revision
     yield repository / "snapshots" / commit / file.name
     if file.sha256:
         # Only the bytes tell: the name of a blob in the hub's shared store isn't its SHA-256, and a copy has no blobs.
         others = (snapshot / file.name for snapshot in repository.glob("snapshots/*"))
-        yield from (path for path in others if not _is_file(path) or digest(path) == file.sha256)
+        yield from (path for path in others if not os.path.isfile(path) or digest(path) == file.sha256)
 
 
 def _checked(file: ModelFile, path: Path) -> Path:
     if file.sha256 not in (None, digest(path)):
         raise ModelError(
             f"{path.resolve() if path.is_symlink() else path} is damaged or another version of {file.name}: its "
-            f"SHA-256 begins {digest(path)[:12]}, not {str(file.sha256)[:12]}; delete it, or replace it with {file.url}"
+            f"SHA-256 begins {digest(path)[:12]}, not {str(file.sha256)[:12]}",
+            advice=f"delete it, or replace it with {file.url}",
         )
     return path
 
@@ -148,11 +146,11 @@ def _download(file: ModelFile) -> Path:
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
         reason = f"the hub answered {status}" if status else one_line(error)[:120]
-        folder = models_folder()
-        if links := [path for path in _candidates(file) if os.path.islink(path)]:  # noqa: PTH114
+        if links := [path for path in _candidates(file) if os.path.islink(path)]:
             reason += f"; {links[0]} links to a missing file, so copy the hub's cache whole or with cp -rL"
+        folder = models_folder()
+        advice = f"{reason}; save {file.url} as {Path(folder or 'DIR', file.repository, file.name)}"
         raise ModelError(
-            f"{file.name} of {file.repository} isn't on this machine and can't be downloaded ({reason}); save "
-            f"{file.url} as {Path(folder or 'DIR', file.repository, file.name)}"
-            + ("" if folder else " and set INSEARCH_MODELS=DIR")
+            f"{file.name} of {file.repository} isn't on this machine and can't be downloaded",
+            advice=advice if folder else f"{advice} and set INSEARCH_MODELS=DIR",
         ) from error

@@ -9,9 +9,12 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 class GraphBuilder:
+    """The base of a network that is built from its published `weights`."""
+
     opsets: Mapping[str, int] = {"": 17}
 
-    def __init__(self) -> None:
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self.weights = weights
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
 

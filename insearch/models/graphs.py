@@ -21,7 +21,7 @@ def read(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf")
     except Exception as error:
-        raise ModelError(f"{path} is damaged or isn't an ONNX model: {one_line(error)}") from error
+        raise ModelError(f"{path} is damaged or isn't an ONNX model", advice=one_line(error)) from error
     if not (model.graph.node and model.graph.input and model.graph.output):
         raise ModelError(f"{path} is damaged or isn't an ONNX model: it holds no graph")
     return model

@@ -12,12 +12,12 @@ from insearch.extras import install
 from insearch.models import cache
 from insearch.models.embedding import Backbone, Embedding
 from insearch.models.files import one_line
-from insearch.models.pixels import IMAGENET
+from insearch.models.pixels import IMAGENET, resize_grid
 from insearch.models.runner import SAMPLE_SIDE, Network
 from insearch.models.runtime import Runtime
 
 MOST_LEADING_TOKENS = 9
-"""A class token and registers."""
+"""How many tokens may come before the grid's: a class token and up to eight registers."""
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)\.(a1|a2|a3|tv|tv2)_in1k")
 """timm's names for the original design, trained with ImageNet's normalisation."""
 
@@ -60,8 +60,8 @@ class OnnxBackbone(Backbone):
         else:
             found = " and ".join(str(("n", *shape)).replace("'", "") for shape in shapes)
             raise ModelError(
-                f"{path} gives {found}, and neither a feature map (n, d, h, w) nor tokens (n, t, d); "
-                "export it without its pooling and classifier"
+                f"{path} gives {found}, and neither a feature map (n, d, h, w) nor tokens (n, t, d)",
+                advice="export it without its pooling and classifier",
             )
         self._vector = shapes.index((self.dimensions,)) if (self.dimensions,) in shapes else None
 
@@ -87,8 +87,7 @@ class OnnxBackbone(Backbone):
             vector = outputs[self._vector][0].astype(np.float32)
         else:
             vector = output[0] if self._leading else tokens.mean((0, 1))
-        rows, columns = self.grid(picture)
-        return vector, np.ascontiguousarray(_linear(_linear(tokens, rows).swapaxes(0, 1), columns).swapaxes(0, 1))
+        return vector, np.ascontiguousarray(resize_grid(tokens, *self.grid(picture)))
 
 
 def exported(name: str, weights: Path) -> Path:
@@ -109,15 +108,7 @@ def _export(name: str, weights: Path, target: Path) -> None:
     try:
         from insearch.models.timm_export import export
     except (ImportError, RuntimeError) as error:
-        raise ModelError(f"timm/{name} needs timm once, to export it ({one_line(error)}); {install('timm')}") from error
+        raise ModelError(
+            f"timm/{name} needs timm once, to export it", advice=f"{one_line(error)}; {install('timm')}"
+        ) from error
     export(name, weights, target)
-
-
-def _linear(tokens: np.ndarray, size: int) -> np.ndarray:
-    """Resample the first axis."""
-    if size == len(tokens):
-        return tokens
-    centres = (np.linspace(0, len(tokens), 2 * size + 1)[1::2] - 0.5).clip(0, len(tokens) - 1)
-    below, share = centres.astype(int), (centres % 1).astype(np.float32)[:, None, None]
-    above = (below + 1).clip(0, len(tokens) - 1)
-    return tokens[below] * (1 - share) + tokens[above] * share

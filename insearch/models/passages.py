@@ -10,8 +10,8 @@ import numpy as np
 from insearch.media.cues import Cue
 from insearch.media.tracks import SAMPLE_RATE
 
-PASSAGE = 30 * SAMPLE_RATE
-LONGEST_CUE = 3.0
+PASSAGE = 30 * SAMPLE_RATE  # the samples that Whisper takes at once
+LONGEST_CUE = 3.0  # seconds
 _DRIFT = 0.05  # seconds by which the samples may stray from their timestamps
 _LONGEST_HOLE = 5.0  # seconds of missing sound that are filled with silence
 

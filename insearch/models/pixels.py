@@ -1,4 +1,4 @@
-"""How a network wants its pixels."""
+"""The normalisation of a network's pixels, and the resizing of its grids of tokens."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Normalisation(NamedTuple):
-    """For red, green and blue between 0 and 1."""
+    """The mean and standard deviation of red, green and blue, on a scale from 0 to 1."""
 
     mean: np.ndarray
     deviation: np.ndarray
@@ -20,3 +20,21 @@ class Normalisation(NamedTuple):
 
 
 IMAGENET = Normalisation(np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32))
+
+
+def resize_grid(grid: np.ndarray, rows: int, columns: int, cubic: bool = False) -> np.ndarray:
+    """Interpolate (h, w, d) to (rows, columns, d) as torch does: with cell centres aligned and edges repeated."""
+    return _resample(_resample(grid, rows, cubic).swapaxes(0, 1), columns, cubic).swapaxes(0, 1)
+
+
+def _resample(table: np.ndarray, size: int, cubic: bool) -> np.ndarray:
+    """Along the first axis. The cubic kernel is Keys', with a = -0.75."""
+    if size == len(table):
+        return table
+    centres = np.linspace(0, len(table), 2 * size + 1)[1::2] - 0.5
+    taps = np.add.outer(np.floor(centres).astype(int), [-1, 0, 1, 2] if cubic else [0, 1])
+    x = np.abs(taps - centres[:, None])
+    weights = (
+        np.where(x <= 1, np.polyval([1.25, -2.25, 0, 1], x), np.polyval([-0.75, 3.75, -6, 3], x)) if cubic else 1 - x
+    )
+    return np.einsum("st,st...->s...", weights.astype(np.float32), table[taps.clip(0, len(table) - 1)])

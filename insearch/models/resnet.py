@@ -5,7 +5,6 @@ convolutions. A bottleneck has its stride in the 3x3 convolution, as torchvision
 """
 
 import itertools
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +16,10 @@ from insearch.models.files import one_line
 from insearch.models.graph_builder import GraphBuilder
 
 EPSILON = 1e-5
+"""torch's default for batch norms."""
 
 
 class ResNet(GraphBuilder):
-    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
-        super().__init__()
-        self.weights = weights
-
     def model(self) -> onnx.ModelProto:
         x = self.op("Relu", self.convolve("pixels", "conv1", "bn1", 2))
         x = self.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -60,5 +56,5 @@ def write(weights: Path, target: Path) -> None:
     try:
         model = ResNet({name: tensor.astype(np.float32) for name, tensor in load_file(weights).items()}).model()
     except (SafetensorError, KeyError, ValueError) as error:
-        raise ModelError(f"{weights} is damaged or isn't a ResNet's weights: {one_line(error)}") from error
+        raise ModelError(f"{weights} is damaged or isn't a ResNet's weights", advice=one_line(error)) from error
     onnx.save(model, target)

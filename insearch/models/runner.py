@@ -93,7 +93,7 @@ class Network:
             return session
         reasons = "; ".join(dict.fromkeys(faults))
         if required:
-            raise DeviceError(f"{name} can't run on the GPU: {reasons}")
+            raise DeviceError(f"{name} can't run on the GPU", advice=reasons)
         log.warning("%s runs on the CPU, though there is a GPU: %s", name, reasons)
         return None
 
@@ -113,7 +113,7 @@ class Network:
         try:
             from insearch.models.torch_session import TorchSession
         except (ImportError, OSError) as error:
-            raise DeviceError(f"torch can't be imported ({one_line(error)}); {install('torch')}") from error
+            raise DeviceError("torch can't be imported", advice=f"{one_line(error)}; {install('torch')}") from error
         return TorchSession(self._recipe, device, precision, largest)
 
 

@@ -54,7 +54,7 @@ class Recipe:
         return cache.key(graph_digest(self.source), _own_code(), self.free_axes, *steps, *variant)
 
     def damaged(self, error: Exception) -> ModelError:
-        return ModelError(f"{self.source} is damaged or can't be run: {one_line(error)}")
+        return ModelError(f"{self.source} is damaged or can't be run", advice=one_line(error))
 
 
 class Session(abc.ABC):

@@ -44,5 +44,5 @@ def export(name: str, weights: Path, target: Path) -> None:
                 dynamo=False,
             )
     except Exception as error:
-        raise ModelError(f"timm/{name} can't be exported from {weights}: {one_line(error)}") from error
+        raise ModelError(f"timm/{name} can't be exported from {weights}", advice=one_line(error)) from error
     target.write_bytes(graph.getbuffer())

@@ -48,7 +48,7 @@ class Whisper:
 
             torch.set_num_threads(before)
         except ImportError as error:
-            raise ModelError(f"transcribing needs {error.name}; {install('transcribe')}") from error
+            raise ModelError(f"transcribing needs {error.name}", advice=install("transcribe")) from error
         if device == "cuda" and not torch.cuda.is_available():
             raise DeviceError("device cuda can't be used to transcribe: this torch sees no GPU")
         self._device = "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
@@ -63,7 +63,7 @@ class Whisper:
             if found["missing_keys"] or not getattr(network.generation_config, "alignment_heads", None):
                 raise ValueError("weights or alignment_heads are missing")
         except Exception as error:
-            raise ModelError(f"{folder} is damaged or not a Whisper model: {one_line(error)}") from error
+            raise ModelError(f"{folder} is damaged or not a Whisper model", advice=one_line(error)) from error
         self._network = network.to(self._device)
         self._prompt = _prompt(network.generation_config, model, language)
         self._detector = silero_vad.load_silero_vad(sequence=True)

@@ -21,6 +21,7 @@ Arrays = Mapping[str, np.ndarray]
 
 MAGIC = b"insearr1"
 ALIGNMENT = 64
+"""Each array starts at a multiple of this many bytes, which is a cache line."""
 VERIFIED_BYTES, VERIFIED_FLOAT_BYTES = 1 << 16, 1 << 22
 """Arrays up to this size are verified whenever they are loaded, and so is `documents`: the rest depends on them. One
 damaged float would spread to every score."""

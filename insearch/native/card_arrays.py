@@ -52,7 +52,7 @@ class GpuArray:
 def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | GpuArray:
     """As `numeric`, but an array on a GPU stays there unless `device` is the CPU."""
     library = library_of(values)
-    if device is CPU or library.gpu is None or not isinstance(library, GpuLibrary) or not library.is_dense(values):
+    if device is CPU or not isinstance(library, GpuLibrary) or library.gpu is None or not library.is_dense(values):
         return numeric(name, values, *shape)
     if library.gpu != 0:
         raise InputError(

@@ -13,8 +13,9 @@ from insearch.native.vocabulary import Vocabulary
 ARRAYS = ("cell_codes", "cell_scales", "cell_starts")
 ROWS_A_CELL = 32
 ITERATIONS = 2
+"""The iterations of k-means that place a segment's cells."""
 SPREAD = 32
-"""The standard deviation of a unit vector's components, as bytes."""
+"""The standard deviation that a unit vector's components get when they are scaled to bytes for training."""
 
 
 def partition(codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -30,7 +31,7 @@ def partition(codes: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray, dict[s
 
 
 def scan(arrays: Arrays, query: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the nearest `share` of the cells, rising, and their products with `query`. No cells: all rows."""
+    """The rows of the nearest `share` of the cells (all, if there are none), and their products with `query`."""
     codes, scales, query = arrays["codes"], arrays["scales"], np.asarray(query, np.float32)
     if "cell_starts" not in arrays:
         return np.arange(len(codes)), _products(codes, scales, query)

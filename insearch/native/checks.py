@@ -20,7 +20,7 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
 
 
 def numeric(name: str, values: Any, *shape: int | None) -> np.ndarray:
-    """`values` as an array of real numbers with this shape, where None is any length. Only a GPU's is copied."""
+    """`values` as an array of real numbers with this shape, where None is any length. A GPU array is copied."""
     with readable(name):
         array = library_of(values).to_host(values)
     check_layout(name, array.dtype, array.shape, shape)
@@ -29,7 +29,7 @@ def numeric(name: str, values: Any, *shape: int | None) -> np.ndarray:
 
 @contextmanager
 def readable(name: str) -> Iterator[None]:
-    """Around the conversion of an argument to an array."""
+    """Turns a failure to convert the argument `name` to an array into an `InputError`."""
     try:
         yield
     except (TypeError, ValueError, NotImplementedError) as error:

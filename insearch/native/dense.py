@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from insearch.errors import DeviceError
-from insearch.native.device import CPU, Device
+from insearch.native.device import Device, check_agreement
 
 
 def quantised(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The codes and scales of the vectors' directions."""
+    """int8 codes and float scales whose products are the vectors at unit length."""
     vectors = np.asarray(vectors, np.float32)
     codes = (127 * vectors / np.abs(vectors).max(axis=1, keepdims=True).clip(1e-12)).round()
     return codes.astype(np.int8), 1 / np.linalg.norm(codes, axis=1).clip(1)
@@ -49,6 +48,6 @@ def self_check(gpu: Device) -> None:
     random = np.random.default_rng(0)
     codes, scales = random.integers(-127, 128, (50, 72), np.int8), random.random(50, np.float32)
     queries = random.standard_normal((2, 72))
-    ours, theirs = (DenseTable([DenseSegment(codes, scales, one)], one).products(queries) for one in (CPU, gpu))
-    if not np.allclose(ours, theirs):
-        raise DeviceError("its products of dense vectors differ from the CPU's")
+    check_agreement(
+        "products of vectors", gpu, lambda on: DenseTable([DenseSegment(codes, scales, on)], on).products(queries), 1e-5
+    )

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
 
 from insearch.errors import DeviceError, InputError
 from insearch.native import _cpu
@@ -95,7 +97,7 @@ def gpu(module_name: str = "_cuda") -> Device:
     try:
         module = importlib.import_module(f"insearch.native.{module_name}")
     except ImportError as error:
-        raise DeviceError("this build has no CUDA module; install again with nvcc on the PATH") from error
+        raise DeviceError("this build has no CUDA module", advice="install again with nvcc on the PATH") from error
     device = Device("cuda", module.open_card(), module)
     module.set_threads(threads())
     module.set_resident_share(resident_share())
@@ -104,17 +106,23 @@ def gpu(module_name: str = "_cuda") -> Device:
 
 
 def side_by_side(calls: Sequence[Callable[[], T]]) -> list[T]:
-    """The results of the calls, made on the kernels' threads. One whose call has ended joins the others' kernels."""
+    """Make the calls at once on the kernels' threads. A thread whose call has ended helps with the others' kernels."""
     return CPU.module.side_by_side(list(calls))
 
 
 def resident_share() -> float:
-    """Of a GPU's free memory, what the segments that stay on it may take."""
+    """The share of a GPU's free memory that the segments which stay on it may take."""
     text = os.environ.get("INSEARCH_GPU_SHARE", RESIDENT_SHARE)
     with contextlib.suppress(ValueError):
         if 0 <= (share := float(text)) <= 1:
             return share
     raise InputError(f"INSEARCH_GPU_SHARE must be a number from 0 to 1, not {text!r}")
+
+
+def check_agreement(what: str, gpu: Device, run: Callable[[Device], Any], tolerance: float = 0) -> None:
+    """For a `SelfCheck`: raise `DeviceError` unless `run` gives the same numbers on both, to a relative `tolerance`."""
+    if not np.allclose(run(gpu), run(CPU), rtol=tolerance):
+        raise DeviceError(f"the {what} of {gpu.description} differ from the CPU's")
 
 
 def check_name(device: str) -> None:

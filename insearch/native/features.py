@@ -119,7 +119,7 @@ class Extractor:
 
 
 def _picture(name: str, picture: Any, device: Device) -> Any:
-    """As the bindings take it."""
+    """`picture`, checked and in the form that the bindings take."""
     array = in_place(name, picture, device, *[None] * getattr(picture, "ndim", 2))
     if array.dtype != np.uint8 or len(array.shape) < 2 or array.shape[2:] not in ((), (3,)) or 0 in array.shape:
         raise InputError(

@@ -12,6 +12,7 @@ from insearch.native.shared_setting import one_blas_thread
 from insearch.native.vectors import Rows, aligned, aligned_copy
 
 TILE = 32
+"""How many nodes' codes are stored together, to be scored at once."""
 CODE_LIMIT, CODE_NORM, MAX_CODE_DIMS = 63, 180, 256
 INPUT_STEPS, PROJECTION_STEPS = 2**4, 2**11
 """Fixed-point steps of the input in one step of a code, and of the projection in 1."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from insearch.errors import DeviceError, InputError
+from insearch.errors import InputError
 from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import finite, numeric, whole_number
-from insearch.native.device import CPU, Device, choose
+from insearch.native.device import Device, check_agreement, choose
 from insearch.native.libraries import library_of
 
 MOST_VECTORS = 10_000_000
@@ -105,7 +105,9 @@ def _conjugate_gradients(multiply: Callable[[np.ndarray], np.ndarray], target: n
 def self_check(gpu: Device) -> None:
     """Raise `DeviceError` unless `gpu` builds a small graph as the CPU does."""
     vectors = np.random.default_rng(0).standard_normal((150, 20))
-    ours, expected = KnnGraph(vectors, 5, device=gpu), KnnGraph(vectors, 5, device=CPU)
-    same_edges = np.array_equal(ours.neighbours()[0], expected.neighbours()[0])
-    if not (same_edges and np.allclose(ours.degrees, expected.degrees)):
-        raise DeviceError("the GPU's kNN graph differs from the CPU's")
+
+    def edges(device: Device) -> np.ndarray:
+        graph = KnnGraph(vectors, 5, device=device)
+        return np.column_stack([graph.neighbours()[0], graph.degrees])
+
+    check_agreement("nearest neighbours", gpu, edges, 1e-5)

@@ -11,7 +11,7 @@ from insearch.native.device import CPU, Device
 from insearch.native.forest import Encoder, Forest, grow
 
 EFFORT = 0.5
-"""Each iteration has new trees and a descriptor keeps the best word so far, so one search may miss more than usual."""
+"""The search effort in training. It can be low, since the trees change and a descriptor keeps its best word so far."""
 ROUNDING_COST = 0.002
 """The centroids of uint8 descriptors are rounded to uint8 where that adds no more than this share to the objective."""
 

@@ -24,24 +24,7 @@ class Library:
         return matrix
 
 
-class GpuLibrary(Library):
-    """One whose arrays may be on a GPU. Its operations run in the caller's current stream."""
-
-    def is_dense(self, array: Any) -> bool:
-        raise NotImplementedError
-
-    def dtype(self, array: Any) -> np.dtype:
-        raise NotImplementedError
-
-    def contiguous(self, array: Any, dtype: np.dtype) -> Any:
-        """`array` itself if it is C-contiguous and of this type."""
-        raise NotImplementedError
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-        raise NotImplementedError
-
-
-class Torch(GpuLibrary):
+class Torch(Library):
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch, self._device = torch, device
         self.gpu = device.index if device.type == "cuda" else None
@@ -67,13 +50,14 @@ class Torch(GpuLibrary):
         return _coo(self.to_host(entries.values()), list(self.to_host(entries.indices())), matrix.shape)
 
     def contiguous(self, array: Any, dtype: np.dtype) -> Any:
+        """`array` itself if it is C-contiguous and of this type."""
         return array.detach().to(getattr(self._torch, dtype.name)).resolve_neg().contiguous()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=self._device)
 
 
-class Cupy(GpuLibrary):
+class Cupy(Library):
     def __init__(self, cupy: Any, device: Any) -> None:
         self._cupy, self._device = cupy, device
         self.gpu = device.id
@@ -106,6 +90,8 @@ class Cupy(GpuLibrary):
 
 
 NUMPY = Library()
+GpuLibrary = Torch | Cupy
+"""Those whose arrays may be on a GPU. Their operations run in the caller's current stream."""
 
 
 def library_of(values: Any) -> Library:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.errors import DeviceError, InputError
+from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import finite, numeric, whole_number
-from insearch.native.device import CPU, Device, choose
+from insearch.native.device import CPU, Device, check_agreement, choose
 from insearch.native.libraries import library_of
 
 BITS = 128
+"""The length of a signature."""
 MOST_DOCUMENTS = 1 << 16
 """Document numbers take two bytes. A larger collection is several indexes, whose frequencies add up."""
 PROJECTION_RANGE = 1 << 12
@@ -68,7 +69,7 @@ class Probes:
             raise InputError("kernel must not be negative")
 
     def weighed(self, weights: np.ndarray, kernel: np.ndarray, kept: np.ndarray | slice = slice(None)) -> Self:
-        """Those that are `kept`, with other weights and another kernel. Both arrays follow `self.words`, unchecked."""
+        """The `kept` probes, with another kernel and with `weights` in the order of `self.words`, unchecked."""
         other = copy.copy(self)
         other.order, other.words, other.signatures = self.order[kept], self.words[kept], self.signatures[kept]
         other.weights, other.kernel = weights[kept].astype(np.float32), kernel
@@ -255,11 +256,7 @@ def self_check(gpu: Device) -> None:
     words, signatures = random.integers(8, size=2000), random.integers(256, size=(2000, BITS // 8), dtype=np.uint8)
     arrays = SignedIndex(np.arange(0, 2001, 100), words, signatures, words, device=CPU).arrays()
     probes = Probes(words[:20], signatures[:20], random.random(20), selective_kernel(60, 1))
-    ours, theirs = (SignedIndex.from_arrays(arrays, device=device).score(probes) for device in (CPU, gpu))
-    if not np.allclose(ours, theirs, rtol=1e-4):
-        raise DeviceError("its signature scores differ from the CPU's")
+    check_agreement("scores", gpu, lambda on: SignedIndex.from_arrays(arrays, device=on).score(probes), 1e-4)
     projection = random.integers(-PROJECTION_RANGE, PROJECTION_RANGE, (BITS, BITS // 8), np.int16)
     given = signatures[:50], words[:50, None].astype(np.uint32)
-    ours, theirs = (Signer(signatures[:8], projection, device).sign(*given) for device in (CPU, gpu))
-    if not np.array_equal(ours, theirs):
-        raise DeviceError("its signatures differ from the CPU's")
+    check_agreement("signatures", gpu, lambda on: Signer(signatures[:8], projection, on).sign(*given))

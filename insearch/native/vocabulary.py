@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from insearch.errors import DeviceError, InputError, StoreError
+from insearch.errors import InputError, StoreError
 from insearch.native import vectors
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
 from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import whole_number
-from insearch.native.device import CPU, Device, choose
+from insearch.native.device import CPU, Device, check_agreement, choose
 from insearch.native.forest import Encoder, Forest, calibrate, grow
 from insearch.native.kmeans import Iteration, KMeans
 from insearch.native.libraries import library_of
@@ -144,7 +144,7 @@ class Vocabulary:
 def self_check(gpu: Device) -> None:
     """Raise `DeviceError` unless `gpu` finds the same words as the CPU in a small forest."""
     descriptors = np.random.default_rng(0).integers(0, 256, (2200, 32), np.uint8)
-    on_cpu = Vocabulary(descriptors[32:], device=CPU)
-    on_gpu = Vocabulary.from_arrays(on_cpu.arrays(), device=gpu)
-    if not all(map(np.array_equal, on_cpu.assign(descriptors[:32], 2), on_gpu.assign(descriptors[:32], 2))):
-        raise DeviceError(f"{gpu.description} assigns descriptors to other words than the CPU does")
+    arrays = Vocabulary(descriptors[32:], device=CPU).arrays()
+    check_agreement(
+        "nearest words", gpu, lambda on: Vocabulary.from_arrays(arrays, device=on).assign(descriptors[:32], 2)
+    )
