@@ -217,7 +217,7 @@ def vtt(cues):
     return "WEBVTT\n\n" + "".join(f"00:{a:06.3f} --> 00:{b:06.3f}\n{text}\n\n" for a, b, text in cues)
 
 
-@pytest.mark.parametrize("style", ["two rows", "three rows", "flashes", "lingering", "word by word"])
+@pytest.mark.parametrize("style", ["two rows", "three rows", "flashes", "pauses", "lingering", "word by word"])
 @pytest.mark.parametrize("seed", range(8))
 def test_rolling_captions_give_each_word_once_at_the_time_it_is_said(read, style, seed):
     chance = random.Random(seed)
@@ -234,7 +234,7 @@ def test_rolling_captions_give_each_word_once_at_the_time_it_is_said(read, style
                 (3 * n + k, 3 * n + k + 1, "\n".join([*above, " ".join(line.split()[: k + 1])])) for k in range(3)
             ]
         else:
-            shown.append((3 * n, 3 * n + 2.99, "\n".join([*above, line])))
+            shown.append((3 * n, 3 * n + (2 if style == "pauses" else 2.99), "\n".join([*above, line])))
             shown += [(3 * n + 2.99, 3 * n + 3, line)] * (style == "flashes")
     cues = read(vtt(shown)).cues
     assert [" ".join(text for a, b, text in cues if a < 3 * n + 3 and b > 3 * n) for n in range(8)] == lines
@@ -245,7 +245,7 @@ def test_rolling_captions_give_each_word_once_at_the_time_it_is_said(read, style
     [
         [(0, 1, "No."), (1, 2, "No."), (2, 3, "No."), (3, 4, "No.")],
         [(0, 1, "Look at the lighthouse"), (1, 2, "the lighthouse is purple"), (2, 3, "So it is.")],
-        [(0, 1, "one two"), (2, 3, "two three"), (4, 5, "three four"), (6, 7, "four five")],
+        [(0, 1, "one two"), (10, 11, "two three"), (20, 21, "three four"), (30, 31, "four five")],
         [(0, 2, "one"), (0.5, 2.5, "un"), (3, 5, "two"), (3.5, 5.5, "deux")],
     ],
 )

@@ -6,6 +6,7 @@ bytes that is either a command or two characters. FFmpeg's decoder keeps the scr
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from insearch.media.cues import Cue, without_overrides
 
@@ -64,7 +65,7 @@ class _Channel:
         self.cues: list[Cue] = []
         self._open: Cue | None = None
         self._mode, self._fed = _POP_ON, 0
-        self._decoder = av.CodecContext.create("cc_dec", "r")
+        self._decoder: Any = av.CodecContext.create("cc_dec", "r")
         self._decoder.options = {"real_time": "1", "real_time_latency_msec": "0", "pkt_timebase": "1/1000"}
 
     def feed(self, time: float, first: int, second: int) -> None:
@@ -89,5 +90,5 @@ class _Channel:
 
         packet = av.Packet(FIELD_1 + pair)
         packet.pts = self._fed = self._fed + 1
-        shown = self._decoder.decode2(packet)  # type: ignore[attr-defined]
+        shown = self._decoder.decode2(packet)
         return shown[-1].ass.decode(errors="replace").split(",", 8)[-1] if shown else None

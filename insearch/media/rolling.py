@@ -10,8 +10,10 @@ from collections.abc import Iterable, Sequence
 
 from insearch.media.cues import Cue, Transcript
 
-LONGEST_GAP = 0.25
-"""Seconds between two cues of rolling captions. After a longer gap, the screen was cleared."""
+LONGEST_GAP = 5.0
+"""Seconds between two cues of rolling captions, as in a pause of the speaker's."""
+LONGEST_BLINK = 0.25
+"""Seconds between a cue and one that only holds its words on screen. After a longer gap, they are said again."""
 FLASH = 0.1
 """Seconds under which a cue is too short to be read. YouTube's captions have one of 10 ms as each line scrolls."""
 MOST_CARRIED = 100
@@ -34,6 +36,8 @@ def _without_repeats(cues: list[Cue]) -> list[Cue]:
     the track, or three times in a row, as in the live part of a broadcast.
     """
     carried = [0, *itertools.starmap(_carried, itertools.pairwise(cues))]
+    if not any(carried):
+        return cues
     scrolls = [0 < count < len(cue.text.split()) for cue, count in zip(cues, carried, strict=False)]
     flashes = sum(count > 0 and cue.end - cue.start < FLASH for cue, count in zip(cues, carried, strict=False))
     all_rolls = sum(scrolls) + flashes > max(len(cues) / 3, 1)
@@ -53,10 +57,12 @@ def _carried(before: Cue, cue: Cue) -> int:
     if cue.start > before.end + LONGEST_GAP:
         return 0
     old, new = before.text.split()[-MOST_CARRIED:], cue.text.split()
+    if new[0] not in old:
+        return 0
     counts = [len(old) - at for at, word in enumerate(old) if word == new[0] and old[at:] == new[: len(old) - at]]
     if old == new and len(new) / 2 in counts and cue.end - cue.start >= FLASH:
         return len(new) // 2  # both rows hold the same line, and it has been said once more
-    return max(counts, default=0)
+    return max((count for count in counts if count < len(new) or cue.start <= before.end + LONGEST_BLINK), default=0)
 
 
 def _without_lingering(cues: list[Cue]) -> list[Cue]:

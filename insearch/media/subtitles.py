@@ -18,13 +18,11 @@ from insearch.media.subtitles_sami import parse_sami
 from insearch.media.subtitles_ttml import parse_ttml
 from insearch.media.text import LINE_BREAK, read_text
 from insearch.media.timecode import LABEL, Clock, Timecode, read_timecode
-from insearch.media.tracks import NOT_TEXT, decode_tracks
+from insearch.media.tracks import decode_tracks
 
 MAX_BYTES = 64 << 20
 
 _RARE_FORMATS = "aqtitle,jacosub,lrc,mcc,mpsub,pjs,realtext,stl,subviewer1,vplayer"
-_SHARED_ENDINGS = (".xml", ".txt")
-"""Most files with these endings aren't subtitles, and that is no fault."""
 _BITMAP_STARTS = (b"\x00\x00\x01\xba", b"PG\x00")
 """How VobSub and Blu-ray subtitles begin."""
 _NTSC_RATE = 30000 / 1001
@@ -38,7 +36,7 @@ _LIKE_TIMING = re.compile(rf"\S*\d:\w+[:.,]\w+\s*{_ARROW}|.*{_ARROW}\s*\d+:\d+[:
 _SUBVIEWER = re.compile(r"(\d+:\d\d:\d\d\.\d+) ?, ?(\d+:\d\d:\d\d\.\d+)")
 _COUNTED = re.compile(r"(?:\{(\d{1,9})\}\{(\d{0,9})\}|\[(\d{1,9})\]\[(\d{0,9})\])(.*)")
 _FRAME_RATE = re.compile(r"\{[01]\}\{[01]?\}\s*([1-9]\d{0,2}(?:[.,]\d+)?)(?:\s*fps)?", re.IGNORECASE)
-_SCC_LINE = re.compile(rf"{LABEL.pattern}((?:\s+[\da-fA-F]{{4}})+)")
+_SCC_LINE = re.compile(rf"{LABEL.pattern}((?:\s+[0-9a-fA-F]{{4}})+)")
 _ASS_FIELDS = ["layer", "start", "end", "style", "name", "marginl", "marginr", "marginv", "effect", "text"]
 
 
@@ -52,7 +50,7 @@ def read_subtitles(path: str, video: str) -> Transcript:
             return Transcript([], "not a regular file")
         with Path(path).open("rb") as file:
             if file.read(4).startswith(_BITMAP_STARTS):
-                return Transcript([], f"it {NOT_TEXT}")
+                return Transcript([], "it holds pictures of words, which aren't read")
         return _parse(_UNPRINTED.sub("", read_text(path, MAX_BYTES)), path.lower(), video)
     except OSError as error:
         return Transcript([], str(error.strerror).lower())
@@ -75,14 +73,14 @@ def _parse(text: str, name: str, video: str) -> Transcript:
         return _parse_scc(lines, read_timecode(video))
     if any(line.lower() == "[events]" for line in lines):
         return _parse_substation(lines)
-    if sum(map(bool, map(_COUNTED.match, lines))) > sum(map(_is_timing, lines)):
+    webvtt = text.lstrip().startswith("WEBVTT")
+    if webvtt or any(_TIMING.fullmatch(line[:200]) for line in lines):
+        return _parse_blocks(lines, webvtt or name.endswith(".vtt"))
+    if 2 * sum(map(bool, map(_COUNTED.match, lines))) >= max(sum(map(bool, lines)), 1):
         return _parse_counted(lines, video)
     if any(map(_SUBVIEWER.fullmatch, lines)):
         return _parse_subviewer(lines)
-    webvtt = text.lstrip().startswith("WEBVTT")
-    if webvtt or any(map(_TIMING.fullmatch, (line[:200] for line in lines))):
-        return _parse_blocks(lines, webvtt or name.endswith(".vtt"))
-    if (rare := _parse_rare(text, video)).cues or name.endswith(_SHARED_ENDINGS):
+    if (rare := _parse_rare(text, video)).cues or name.endswith(".txt"):  # most text files are no subtitles
         return rare
     if any(map(_is_timing, lines)):
         return _parse_blocks(lines, webvtt=False)

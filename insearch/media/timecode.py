@@ -81,6 +81,6 @@ def read_timecode(video: FilePath) -> Timecode:
     """The frame rate and the starting timecode in a video's header. Raises `MediaError`."""
     with reading(video), open_container(video) as container:
         stream = container.streams.best("video")
-        rate = round(float((stream and stream.guessed_rate) or DEFAULT_RATE), 6)
+        rate = round(float(getattr(stream, "guessed_rate", None) or DEFAULT_RATE), 6)
         labels = (part.metadata.get("timecode", "") for part in (container, *container.streams))
         return Timecode.parse(" ".join(labels), rate)

@@ -25,7 +25,6 @@ SAMPLE_RATE = 16000
 """Samples per second, as Whisper takes them."""
 PROBED_BYTES, PROBED_PACKETS = 8 << 20, 1800
 """How much of a video stream's start is searched for captions. Broadcasts carry their padding in every frame."""
-NOT_TEXT = "holds pictures of words, or text in a form that can't be decoded; --transcribe gives the video text"
 
 _NO_END = 1 << 31
 """Milliseconds. FFmpeg gives a cue that has no end a duration beyond this."""
@@ -48,8 +47,10 @@ def read_text_tracks(path: str) -> Transcript:
             texts, faults = decode_tracks(container, origin_of(container))
         tracks = texts + tracks
     cues, problem = transcript_of(tracks, faults)
-    lost = left_out and f"subtitle track {', '.join(left_out)} is left out: it {NOT_TEXT}"
-    return Transcript(cues, "; ".join(filter(None, (lost or None, problem))) or None)
+    if left_out:
+        named = f"track {left_out[0]} is" if len(left_out) == 1 else f"tracks {', '.join(left_out)} are"
+        problem = "; ".join(filter(None, (f"subtitle {named} left out, since only plain text can be read", problem)))
+    return Transcript(cues, problem)
 
 
 def decode_tracks(container: "InputContainer", origin: float) -> tuple[list[list[Cue]], list[str]]:
@@ -60,9 +61,10 @@ def decode_tracks(container: "InputContainer", origin: float) -> tuple[list[list
     tracks: dict[int, list[Cue]] = {stream.index: [] for stream in streams}
     captions: dict[int, list[tuple[float, bytes]]] = {}
     faults = []
+    is_caption = {stream.index: stream.codec_context.name == "cc_dec" for stream in streams}
     for packet in _packets(container, streams):
         try:
-            if packet.stream.codec_context.name == "cc_dec":
+            if is_caption[packet.stream_index]:
                 time = float((packet.pts or 0) * (packet.time_base or 0)) - origin
                 captions.setdefault(packet.stream_index, []).append((time, bytes(packet)))
             else:

@@ -12,9 +12,10 @@ from insearch.media.text import read_text
 
 MAX_BYTES = 64 << 20
 DEEPEST = 100
+"""How deep elements may be nested, since their readers recurse."""
 MOST_ELEMENTS = 1_000_000
 MOST_DECLARED = 1000
-"""Attributes in a DTD. Expat goes through them at each element."""
+"""How many attributes a DTD may declare. Expat goes through them all at each element."""
 
 # Hand-edited files have bare ampersands and HTML's entities, whose meaning is plain.
 _LOOSE = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)(?:\w{1,32};)?")
@@ -35,7 +36,7 @@ def parse_xml(text: str) -> tuple[ElementTree.Element, str | None]:
     except expat.ExpatError as error:
         damage = f"it isn't well-formed XML: {error}"
     if not tree.elements:
-        raise InputError(damage)
+        raise InputError(str(damage))
     return tree.builder.close(), damage
 
 
