@@ -44,7 +44,7 @@ def add(folder: Path, roster: Roster, concepts: Concepts, request: Request, prog
     folders = None if request.only_under is None else [absolute(one) for one in request.only_under]
     with writing(folder) as writer:
         finish_erasing(writer, roster.device, progress)
-        # A cluster's driver only identifies the models, and leaves the cards to the workers.
+        # A cluster's driver only identifies the models, and leaves the GPUs to the workers.
         shift = (roster if cluster is None else Roster(roster.configuration, roster.chosen, "cpu")).begin(writer)
         plan = Plan(writer, table, folders)
         plan.add_all(request.media)
@@ -79,11 +79,8 @@ def _executor(
         media = roster.sections["media"]
         pipeline = Pipeline(media, Pace.of(request.device, media.max_side))
         return contextlib.nullcontext(LocalExecutor(plan.writer, pipeline, progress))
-    from insearch.cluster.executor import hired
-    from insearch.cluster.worker import Brief
+    from insearch.cluster.executor import cluster_executor
 
     if decoded := next((source.path for source in plan.sources.values() if source.decoded), None):
         raise InputError(f"a cluster's workers read files, and {decoded} is in memory; add it without a cluster")
-    return hired(
-        request.cluster, plan.writer, Brief(roster.configuration, list(shift.running), request.device), progress
-    )
+    return cluster_executor(request.cluster, plan.writer, roster.configuration, list(shift.running), progress)

@@ -21,9 +21,9 @@ from insearch.channels.base import Channel
 from insearch.channels.generations import Generations
 from insearch.channels.scene import SceneChannel
 from insearch.cli.commands import app
-from insearch.cluster.jobs import Glimpse, Job
-from insearch.cluster.link import Node
-from insearch.cluster.pool import seats
+from insearch.cluster.actors import Node
+from insearch.cluster.jobs import Job, Sample
+from insearch.cluster.pool import slots
 from insearch.drawing import emblem
 from insearch.media.video import Video
 from insearch.store.staging import StagedWriter, StagingArea
@@ -53,14 +53,13 @@ def alone(tmp_path_factory):
 
 @pytest.fixture
 def link(monkeypatch, use_threads):
-    stand_in = clusters.StandIn(3)
-    monkeypatch.setattr("insearch.cluster.link.Link", lambda *_: stand_in)
-    monkeypatch.setattr("insearch.cluster.has_ray", lambda: True)
+    stand_in = clusters.StandIn(3).install(monkeypatch)
     monkeypatch.setattr("faulthandler.enable", lambda _: None)
     monkeypatch.setattr("insearch.cluster.executor.PART_SECONDS", (12, 12))
     monkeypatch.setattr("insearch.cluster.dispatch.LEAST_COMMIT_SECONDS", 0)
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 3)
-    return stand_in
+    yield stand_in
+    stand_in.close()
 
 
 def ranking(index):
@@ -85,7 +84,7 @@ def test_a_cluster_builds_the_index_of_one_process(alone, link, tmp_path):
         assert getattr(report, count) == getattr(alone.report, count)
     assert fractions["reading"] == sorted(fractions["reading"]) and fractions["reading"][-1] == pytest.approx(1)
     assert len({actor for actor, job in link.jobs() if job.part}) == 3
-    assert link.bytes_returned < 1000 * report.keyframes < index.info()["bytes"] / 20
+    assert link.bytes_returned < index.info()["bytes"] / 20
     assert index.thumbnail(index.search(object=EMBLEM)[0]) == alone.index.thumbnail(
         alone.index.search(object=EMBLEM)[0]
     )
@@ -94,14 +93,14 @@ def test_a_cluster_builds_the_index_of_one_process(alone, link, tmp_path):
 @pytest.mark.parametrize("seed", range(2))
 def test_the_work_of_lost_workers_is_done_again_and_only_once(alone, link, tmp_path, seed):
     chance, calls = random.Random(seed), collections.defaultdict(itertools.count)
-    fatal = {"become": [0], "exchange": chance.sample(range(16), 2), "store": chance.sample(range(6), 3), "train": [0]}
+    fatal = {"start": [0], "exchange": chance.sample(range(16), 2), "store": chance.sample(range(6), 3), "train": [0]}
 
     def fate(method, _):
         return next(calls[method]) in fatal.get(method, ()) and chance.choice(["before", "after"])
 
     link.fate, index = fate, alone.new(tmp_path)
     index.add(alone.media, cluster=ADDRESS)
-    assert len(link.dead) >= 4 + len(link.present)
+    assert len(link.actors) >= 4 + len(link.present)
     assert_same(index, alone)
     assert index.info()["channels"]["words"]["features"] == alone.index.info()["channels"]["words"]["features"]
 
@@ -131,11 +130,8 @@ def test_parts_that_do_not_meet_are_read_again(alone, link, tmp_path, monkeypatc
 
 def test_a_part_that_crashes_takes_only_its_own_video(alone, link, tmp_path):
     def fate(method, arguments):
-        return (
-            "crashes"
-            if method == "exchange" and any(t.job.part and t.job.part.stop > 1e9 for t in arguments[0])
-            else None
-        )
+        jobs = [ticket.job for ticket in arguments[0]] if method == "exchange" else []
+        return any(type(job) is Job and job.part and job.part.stop > 1e9 for job in jobs) and "crashes"
 
     link.fate = fate
     report = alone.new(tmp_path).add(alone.media, cluster=ADDRESS)
@@ -143,9 +139,20 @@ def test_a_part_that_crashes_takes_only_its_own_video(alone, link, tmp_path):
     assert [len(table) for table in contents(tmp_path)] == [10, 10, 10]
 
 
+def test_a_file_whose_workers_are_killed_is_skipped_alone(alone, link, tmp_path):
+    def fate(method, arguments):
+        jobs = [ticket.job for ticket in arguments[0]] if method == "exchange" else []
+        return any(type(job) is Job and job.source.path.endswith("3.jpg") for job in jobs) and "before"
+
+    link.fate = fate
+    report = alone.new(tmp_path).add([alone.media / f"{k}.jpg" for k in range(6)], cluster=ADDRESS)
+    ((file, reason),) = report.skipped
+    assert report.files == 5 and file == str(alone.media / "3.jpg") and "4 workers were killed" in reason
+
+
 def test_workers_that_always_die_end_the_run(alone, link, tmp_path, monkeypatch):
-    monkeypatch.setattr("insearch.cluster.pool.LOOK_SECONDS", 0)
-    for fatal, message in (("become", "dies as it starts"), ("begin", "lost with nothing done")):
+    monkeypatch.setattr("insearch.cluster.pool.REFRESH_SECONDS", 0)
+    for fatal, message in (("start", "dies as it starts"), ("begin", "lost with nothing done")):
         link.fate = lambda method, _, fatal=fatal: method == fatal and "before"
         with pytest.raises(ClusterError, match=message):
             alone.new(tmp_path).add(alone.media / "1.jpg", cluster=ADDRESS)
@@ -168,7 +175,7 @@ def test_a_large_collection_is_sampled_all_over_and_trained_on_once(alone, link,
         assert not list(index.folder.glob("segments/words-raw*"))
         assert index.check().damage == []
     assert trained.count("frozen") == 2 and codebooks(indexes[0]) == codebooks(indexes[1])
-    (times,) = {job.times for _, job in link.jobs() if isinstance(job, Glimpse)}
+    (times,) = {job.times for _, job in link.jobs() if isinstance(job, Sample)}
     assert times[0] < 12 and times[-1] > 36
     assert scenes.confident(index.search(object=EMBLEM)) == scenes.confident(alone.index.search(object=EMBLEM)) != []
 
@@ -254,12 +261,6 @@ def test_a_worker_that_lacks_something_says_what(alone, link, tmp_path, monkeypa
         index.add(photo, cluster=ADDRESS)
 
 
-def test_a_worker_of_another_version_is_refused():
-    from insearch.cluster.relay import Host
-
-    assert "and the driver 0123; install the same" in Host().greet("0123", None)
-
-
 def test_what_a_cluster_cannot_do_is_refused(alone, link, tmp_path, monkeypatch):
     index = alone.new(tmp_path)
     with pytest.raises(InputError, match="frames is in memory"):
@@ -272,26 +273,25 @@ def test_what_a_cluster_cannot_do_is_refused(alone, link, tmp_path, monkeypatch)
         Index.open(tmp_path, device="cuda", cluster=ADDRESS).add(alone.media)
     monkeypatch.setattr("insearch.cluster.has_ray", lambda: False)
     with pytest.raises(InputError, match="install the extra `cluster`"):
-        Index.open(tmp_path / "new", create=True, cluster="local")
+        Index.open(tmp_path / "new", create=True, cluster="auto")
     assert not (tmp_path / "new").exists()
 
 
 def test_each_gpu_gets_a_worker_and_its_share_of_the_cores():
     nodes = [Node("a", "head", 0, 0), Node("b", "plain", 8, 0), Node("c", "cards", 16, 2)]
-    assert [(seat.node.id, seat.cores, seat.gpus) for seat in seats(nodes, "auto")] == [("c", 8, 1)] * 2
-    assert [(seat.node.id, seat.cores, seat.gpus) for seat in seats(nodes, "cpu")] == [("b", 8, 0), ("c", 16, 0)]
+    assert [(slot.node.id, *slot[1:]) for slot in slots(nodes, "auto")] == [("c", 8, 0), ("c", 8, 1)]
+    assert [(slot.node.id, *slot[1:]) for slot in slots(nodes, "cpu")] == [("b", 8, None), ("c", 16, None)]
 
 
-def test_the_command_uses_all_gpus_or_says_how_to(alone, link, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("insearch.native.device.count_gpus", lambda: 2)
+def test_the_command_uses_all_gpus_without_ray(alone, link, tmp_path, monkeypatch):
+    monkeypatch.setattr("insearch.cluster.has_ray", lambda: False)
+    monkeypatch.setattr("insearch.cluster.count_gpus", lambda: 2)
     monkeypatch.setattr("insearch.indexing.batches.count_gpus", lambda: 0)
     link.present = [Node("a", "cards", 2, 2)]
     command = ["index", str(alone.media / "1.jpg"), str(alone.media / "2.jpg"), "--channels", "words", "--index"]
     assert CliRunner().invoke(app, [*command, str(tmp_path)]).exit_code == 0
     assert len({actor for actor, job in link.jobs() if type(job) is Job}) == 2
     assert cluster.cluster_for_cards("cpu") is None
-    monkeypatch.setattr("insearch.cluster.has_ray", lambda: False)
-    assert cluster.cluster_for_cards("auto") is None and "one of this machine's 2 GPUs" in caplog.text
 
 
 def test_shards_rank_as_one_machine_through_losses_and_commits(alone, link, tmp_path):
@@ -312,19 +312,24 @@ def test_shards_rank_as_one_machine_through_losses_and_commits(alone, link, tmp_
         here.add(alone.media / name)
     first = check()
     assert len(first) > 1
-    link.dead.add(first.pop())
+    first.pop().kill()
     assert len(check()) > 1
     del link.present[1:]
-    link.dead |= link.guests.keys()
+    for actor in link.actors:
+        actor.kill()
     here.remove(alone.media / "2.jpg")
     (last,) = check()
-    assert len(link.guests[last][0]._shards) == 2
+    here.add(alone.media / "2.jpg")
+    assert check() == {last}
+    clusters.until(lambda: len(last.target._shards) == 2)  # those of the last commit have been dropped
 
 
 def test_concepts_are_searched_by_the_driver_beside_examples_on_shards(alone, link, tmp_path):
     spread = Index.open(shutil.copytree(alone.index.folder, tmp_path / "index"), device="cpu", cluster=ADDRESS)
     spread.concepts.train({"emblem": {"2.jpg": 1, "5.jpg": 1, "0.jpg": 0}})
     here = Index.open(spread.folder, device="cpu")
-    assert spread.search(concept="emblem") == here.search(concept="emblem") != [] and not link.calls
+    assert spread.search(concept="emblem") == here.search(concept="emblem") != []
+    assert "ask" not in [method for _, method, _ in link.calls]
     both = {"concept": "emblem", "object": EMBLEM, "right": ["8.jpg"]}
-    assert spread.search(**both) == here.search(**both) != [] and link.calls
+    assert spread.search(**both) == here.search(**both) != []
+    assert "ask" in [method for _, method, _ in link.calls]

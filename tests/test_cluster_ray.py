@@ -1,27 +1,30 @@
-"""A real Ray, on loopback: crashes, a lost node, logical GPUs, and the private cluster."""
+"""A real Ray of several nodes on loopback. Each test's driver is a function that runs in a process of its own."""
 
 import contextlib
+import functools
 import json
+import logging.handlers
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
-import time
-import warnings
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import clusters
 import footage
+import networks
 import numpy as np
 import pytest
 import scenes
-from clusters import contents
+from clusters import contents, until
 
 from insearch import ClusterError, Index
-from insearch.cluster import has_ray
-from insearch.cluster.link import Link, result
+from insearch.cluster import Cluster, has_ray
+from insearch.cluster.actors import result
 from insearch.cluster.pool import Pool
 from insearch.drawing import emblem
 
@@ -41,112 +44,17 @@ def alone(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
+def cluster(tmp_path_factory):
     with contextlib.closing(clusters.RealCluster(tmp_path_factory.mktemp("ray"), [(1, 0), (2, 2)])) as cluster:
         yield cluster
-
-
-@pytest.fixture
-def cluster(running, monkeypatch):
-    for key, value in running.settings.items():
-        monkeypatch.setenv(key, value)
-    return running
 
 
 def new(folder):
     return Index.open(folder, create=True, device="cpu", channels=["words"], options={"words.features.count": 200})
 
 
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return value
-
-
-def test_the_work_of_a_killed_node_is_done_again(alone, cluster, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("insearch.cluster.executor.PART_SECONDS", (12, 12))
-    monkeypatch.setattr("insearch.cluster.pool.STRAGGLER_SECONDS", 120)
-    cluster.add(1, 0)
-    kills = [cluster.kill_newest_node]
-
-    def progress(stage, _):
-        if stage == "reading" and kills:
-            kills.pop()()
-
-    index = new(tmp_path / "index")
-    assert index.add(alone.media, cluster=cluster.address, progress=progress).skipped == []
-    assert "was lost" in caplog.text
-    assert contents(index.folder) == contents(alone.index.folder)
-    wanted = {hit.shot: hit.score for hit in alone.index.search(object=EMBLEM, top=5)}
-    assert {hit.shot: hit.score for hit in index.search(object=EMBLEM, top=5)} == pytest.approx(wanted, rel=1e-3)
-    until(lambda: not cluster.actors())
-
-
-def test_a_file_that_crashes_its_decoder_is_skipped_alone(cluster, tmp_path):
-    scenes.photos(tmp_path / "media", range(9))
-    poison = (tmp_path / "media" / "4.jpg").rename(tmp_path / "media" / "4-poison.jpg")
-    report = new(tmp_path / "index").add(tmp_path / "media", cluster=cluster.address)
-    assert report.skipped == [(str(poison), "it crashes the decoder")]
-    assert [len(table) for table in contents(tmp_path / "index")] == [8, 8, 8]
-
-
-def test_a_search_outlives_an_actor_and_sees_a_commit(alone, cluster, tmp_path):
-    here = new(tmp_path)
-    here.add([alone.media / f"{k}.jpg" for k in range(5)])
-    spread = Index.open(tmp_path, device="cpu", cluster=cluster.address)
-    with contextlib.closing(spread.hosts):
-        assert spread.search(object=EMBLEM) == here.search(object=EMBLEM)
-        here.add(alone.media / "5.jpg")
-        assert spread.search(object=EMBLEM) == here.search(object=EMBLEM)
-        mapping = [pid for pid in cluster.actors() if "words-postings" in Path(f"/proc/{pid}/maps").read_text()]
-        assert len(mapping) == 2
-        os.kill(mapping[0], signal.SIGKILL)
-        hits = spread.search(object=EMBLEM)
-        assert hits == here.search(object=EMBLEM) and scenes.confident(hits) == ["2.jpg", "5.jpg"]
-
-
-def test_searches_and_adds_share_one_local_cluster_which_a_forked_child_leaves_alone(alone, tmp_path):
-    def running(name):
-        return {pid for pid in set(clusters.descendants(os.getpid())) - others if name in clusters.command_of(pid)}
-
-    others, during = set(clusters.descendants(os.getpid())), set()
-    (here := new(tmp_path)).add(alone.media / "1.jpg")
-    index = Index.open(tmp_path, device="cpu", cluster="local")
-    with contextlib.closing(index.hosts):
-        index.hosts.connect()
-        relays, keepers = running("relay.py"), running("ray::Host")
-        for name, cluster in (("2.jpg", None), ("5.jpg", "local")):
-            index.add(alone.media / name, cluster=cluster, progress=lambda *_: during.update(running("relay.py")))
-        assert during == relays and len(relays) == 1
-        until(lambda: running("ray::Host") == keepers)
-        with warnings.catch_warnings(action="ignore"):  # Python's own, about forking with threads
-            child = os.fork()
-        if not child:
-            try:
-                index.hosts.close()  # as its exit would
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
-        assert index.search(object=EMBLEM) == here.search(object=EMBLEM) and running("relay.py") == relays
-    until(lambda: not running("ray"))
-
-
-def test_each_worker_sees_one_gpu(cluster):
-    with contextlib.closing(Link(cluster.address, "auto")) as link:
-        pool = Pool(link, "auto", lambda _: (os.getenv, "CUDA_VISIBLE_DEVICES"), reserve=True)
-        until(lambda: pool.wait(()) or len(pool.ready) == 2)
-        assert sorted(result(actor.call("strip")) for actor in pool.ready.values()) == ["0", "1"]
-
-
-def test_a_wrong_token_or_port_is_an_error(cluster, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-    with pytest.raises(ClusterError, match=r"(?i)can't use the cluster .*token"):
-        Link(cluster.address, "cpu")
-    with socket.socket() as deaf, pytest.raises(ClusterError, match="no cluster answers"):
-        deaf.bind(("127.0.0.1", 0))
-        Link(f"127.0.0.1:{deaf.getsockname()[1]}", "cpu")
+def actors(cluster_pid):
+    return clusters.running(cluster_pid, "ray::RayHost")
 
 
 def addresses_of(pids):
@@ -157,25 +65,130 @@ def addresses_of(pids):
     return {end.split(":")[0] for row in rows for end in (row[1:2] if row[3] == "0A" else row[1:3])}
 
 
-def test_a_local_cluster_is_private_and_ends_with_a_killed_driver_which_resumes(alone, tmp_path):
-    (home := tmp_path / "home").mkdir()
-    environment = os.environ | {"HOME": str(home), "RAY_AUTH_TOKEN": "mine", "RAY_AUTH_MODE": "disabled"}
-    folder = new(tmp_path / "index").folder
-    command = [sys.executable, "-m", "insearch", "index", alone.media, "--index", folder, "--cluster=local", "--json"]
-    with subprocess.Popen(command, env=environment) as driver:
-        try:
-            until(lambda: list(folder.glob("incoming/*/crash-*")))
-            driver.send_signal(signal.SIGSTOP)
-            started = {pid: clusters.command_of(pid) for pid in clusters.descendants(driver.pid)}
-            (server,) = (pid for pid, command in started.items() if "gcs_server" in command.split(" ")[0])
-            settings = dict(one.split("=", 1) for one in Path(f"/proc/{server}/environ").read_text().split("\0")[:-1])
-            addresses = addresses_of(started)
-        finally:
-            driver.kill()
-    assert settings["RAY_AUTH_MODE"] == "token" and len(settings["RAY_AUTH_TOKEN"]) == 64
-    assert addresses and all(address.endswith("0100007F") for address in addresses)
-    assert not any("dashboard.py" in one or settings["RAY_AUTH_TOKEN"] in one for one in started.values())
-    until(lambda: not any(map(clusters.command_of, started)))
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert json.loads(done.stdout)["files"] == 7 and contents(folder) == contents(alone.index.folder)
-    assert not list(home.rglob("auth_token"))
+def search_through_a_commit_and_a_kill(address, cluster_pid, media, folder):
+    options = {"scene.model": networks.backbone(folder / "toy.onnx"), "scene.tokens": 64, "words.features.count": 200}
+    here = Index.open(folder / "index", create=True, device="cpu", channels=["words", "scene"], options=options)
+    here.add([media / f"{k}.jpg" for k in range(5)])
+    spread = Index.open(here.folder, device="cpu", cluster=address)
+    with contextlib.closing(spread.hosts):
+        assert spread.search(object=EMBLEM) == here.search(object=EMBLEM)
+        here.add(media / "5.jpg")
+        query = {"place": media / "3.jpg", "right": ["4.jpg"], "wrong": ["0.jpg"]}
+        assert spread.search(**query) == here.search(**query)
+        ray_pids = [os.getpid(), *clusters.descendants(cluster_pid)]
+        assert not any("dashboard.py" in clusters.command_of(pid) for pid in ray_pids)
+        assert {address[-8:] for address in addresses_of(ray_pids)} == {"0100007F"}
+        mapping = [pid for pid in actors(cluster_pid) if "words-postings" in Path(f"/proc/{pid}/maps").read_text()]
+        assert len(mapping) == 2
+        os.kill(mapping[0], signal.SIGKILL)
+        hits = spread.search(object=EMBLEM)
+        assert hits == here.search(object=EMBLEM) and scenes.confident(hits) == ["2.jpg", "5.jpg"]
+    until(lambda: not actors(cluster_pid))
+
+
+def test_a_search_outlives_an_actor_and_sees_a_commit(alone, cluster, tmp_path):
+    cluster.drive(search_through_a_commit_and_a_kill, cluster.pid, alone.media, tmp_path)
+
+
+def add_and_kill_a_node(address, cluster_pid, raylet, media, folder):
+    logging.getLogger("insearch").addHandler(log := logging.handlers.BufferingHandler(1000))
+    victims = [raylet]
+
+    def progress(stage, _):
+        if stage == "reading" and victims:
+            for pid in [*clusters.descendants(raylet), victims.pop()][::-1]:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
+    with (
+        mock.patch("insearch.cluster.executor.PART_SECONDS", (12, 12)),
+        mock.patch("insearch.cluster.pool.STRAGGLER_SECONDS", 120),
+    ):
+        assert new(folder).add(media, cluster=address, progress=progress).skipped == []
+    assert any("was lost" in record.getMessage() for record in log.buffer)
+    until(lambda: not actors(cluster_pid))
+
+
+def test_the_work_of_a_killed_node_is_done_again(alone, cluster, tmp_path):
+    _, raylet = cluster.add(1, 0)
+    cluster.drive(add_and_kill_a_node, cluster.pid, raylet, alone.media, tmp_path)
+    assert contents(tmp_path) == contents(alone.index.folder)
+    wanted = {hit.shot: hit.score for hit in alone.index.search(object=EMBLEM, top=5)}
+    found = {hit.shot: hit.score for hit in new(tmp_path).search(object=EMBLEM, top=5)}
+    assert found == pytest.approx(wanted, rel=1e-3)
+
+
+def test_the_command_skips_a_file_that_crashes_and_keeps_its_folder_from_the_workers(cluster, tmp_path):
+    """Under `uv run` where there is one, for which Ray would send the folder to the workers."""
+    scenes.photos(tmp_path / "media", range(9))
+    poison = (tmp_path / "media" / "4.jpg").rename(tmp_path / "media" / "4-poison.jpg")
+    (tmp_path / "insearch.py").write_text("raise ImportError('from the current folder')")
+    uv = ["uv", "run", "--offline", "--no-project", "--no-cache", "--python", sys.executable] * bool(shutil.which("uv"))
+    command = [*uv, sys.executable, "-P", "-m", "insearch", "index", "media", "--index", new(tmp_path / "ix").folder]
+    command += ["--device=cpu", "--json", "--cluster", cluster.address]
+    done = subprocess.run(command, cwd=tmp_path, env=cluster.environment, stdout=subprocess.PIPE, check=True)
+    assert json.loads(done.stdout)["skipped"] == [{"file": str(poison), "reason": "it crashes the decoder"}]
+    assert [len(table) for table in contents(tmp_path / "ix")] == [8, 8, 8]
+
+
+def use_the_programs_own_ray(address, folder):
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"  # the tests themselves may run under uv
+    import ray
+
+    ray.init(address, runtime_env={"env_vars": {"OWNER": "the program"}})
+    build = functools.partial(os.getenv, "OWNER")
+    for name in ("auto", address.replace("127.0.0.1", "localhost")):
+        with contextlib.closing(Pool(Cluster(name, "cpu"), build, reserve=False)) as pool:
+            pool.gather()
+            assert result(pool.ready[0].call("strip")) == "the program"
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(ClusterError, match="is connected to Ray at"):
+        Cluster(f"127.0.0.1:{other.getsockname()[1]}", "cpu").connect()
+    index, wanted = Index.open(folder, device="cpu", cluster=address), new(folder).search(object=EMBLEM)
+    assert index.search(object=EMBLEM) == wanted
+    ray.shutdown()
+    with pytest.raises(ClusterError, match="connection to Ray has ended"):
+        pool.backend.nodes()
+    assert index.search(object=EMBLEM) == wanted
+
+
+def test_a_programs_own_connection_is_used_until_it_ends(alone, cluster):
+    cluster.drive(use_the_programs_own_ray, alone.index.folder)
+
+
+def start_workers(address):
+    signal.signal(signal.SIGTERM, handler := lambda *_: None)
+    build = functools.partial(os.getenv, "CUDA_VISIBLE_DEVICES")
+    for reserve in (True, False):
+        with contextlib.closing(Pool(Cluster(address, "auto"), build, reserve)) as pool:
+            until(lambda pool=pool: pool.wait(()) or len(pool.ready) == 2)
+            assert sorted(result(actor.call("strip")) for actor in pool.ready) == ["0", "1"]
+    assert signal.getsignal(signal.SIGTERM) is handler
+    with pytest.raises(ClusterError, match=r"on \S+ can't start: it has insearch \w+ and the driver 0123; install"):
+        with mock.patch("insearch.cluster.remote.version", lambda: "0123"):
+            pool = Pool(Cluster(address, "cpu"), build, reserve=False)
+        pool.gather()
+    with mock.patch("os.getpid", lambda: 0), pytest.raises(ClusterError, match="a forked child"):
+        Cluster(address, "cpu").connect()
+
+
+def test_each_worker_sees_one_gpu_and_one_of_another_version_is_refused(cluster):
+    cluster.drive(start_workers)
+
+
+def connect_wrongly(address):
+    os.environ["RAY_AUTH_TOKEN"] = "0" * 64
+    with pytest.raises(ClusterError, match=r"(?i)can't use the cluster .*token"):
+        Cluster(address, "cpu").connect()
+    with socket.socket() as deaf, pytest.raises(ClusterError, match="no cluster answers"):
+        deaf.bind(("127.0.0.1", 0))
+        Cluster(f"127.0.0.1:{deaf.getsockname()[1]}", "cpu").connect()
+    with (
+        mock.patch("ray.init"),
+        mock.patch.dict(os.environ, RAY_ADDRESS="local"),
+        pytest.raises(ClusterError, match="RAY_ADDRESS=local would start a cluster"),
+    ):
+        Cluster("auto", "cpu").connect()
+
+
+def test_a_wrong_token_or_address_is_an_error(cluster):
+    cluster.drive(connect_wrongly)

@@ -39,7 +39,7 @@ threads_option = click.option(
     help="Default: every core.",
 )
 cluster_option = click.option(
-    "--cluster", metavar="ADDRESS", help="Work on Ray: HOST:PORT, auto, or local for a private one on this machine."
+    "--cluster", metavar="ADDRESS", help="HOST:PORT or auto for a Ray cluster, or local for a process on each GPU."
 )
 json_option = click.option("--json", is_flag=True, help="Write one JSON document to standard output.")
 index_option = click.option("--index", "folder", type=PATH, required=True, metavar="DIR", help="The index's folder.")

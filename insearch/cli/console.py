@@ -127,5 +127,6 @@ def progress_bars() -> Iterator[Progress]:
             logged, left = display.get_time(), tasks[stage].time_remaining
             tell(f"{stage}: {fraction:.0%}" + ("" if left is None else f", {left:.0f} s left"))
 
-    with display if console.is_terminal else contextlib.nullcontext():
+    # Ray prints the death of a worker on standard output, where it would be mixed into the results.
+    with contextlib.redirect_stdout(sys.stderr), display if console.is_terminal else contextlib.nullcontext():
         yield update

@@ -13,49 +13,56 @@ from typing import Any
 import numpy as np
 
 from insearch.cluster import Cluster
+from insearch.cluster.actors import ActorLost, result
 from insearch.cluster.dispatch import Dispatch
 from insearch.cluster.group import WorkerGroup
-from insearch.cluster.jobs import Divide, Found, Glimpse, Job, Measure
-from insearch.cluster.worker import Brief
+from insearch.cluster.jobs import Divide, Found, Job, Measure, Sample
+from insearch.cluster.worker import Setup
 from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.pipeline import Extracted, is_video
 from insearch.indexing.plan import Source, rounds
+from insearch.models.files import models_folder
+from insearch.presets import Configuration
 from insearch.progress import Progress
 from insearch.store.staging import StagingArea
 from insearch.store.writer import Writer
 
 log = logging.getLogger(__name__)
 
-SECONDS_A_KEYFRAME = 2.0
-BYTES_A_SECOND = 500_000
-"""Guesses, for a video, and for one whose header doesn't give its length."""
+SECONDS_PER_KEYFRAME = 2.0
+"""A guess, by which a video's keyframes are estimated from its length."""
+BYTES_PER_SECOND = 500_000
+"""A guess, by which a video's length is estimated if its header doesn't give it."""
 SAMPLED_FROM = 2
 SAMPLE_SHARE = 1 / 3
-"""Of a channel's appetite: a collection that is this large is sampled first, and the sample is this large."""
-GLIMPSES = 32
-"""For each job."""
+"""In units of the keyframes that a channel trains on: the smallest collection that is sampled, and the sample."""
+FRAMES_PER_JOB = 32
+"""How many frames of the sample one job takes from a video."""
 PART_SECONDS = (60, 1200)
-SHARES = 4
-"""No video is to be more than one in SHARES of a worker's work."""
+"""The shortest and the longest part of a video."""
+PARTS_PER_WORKER = 4
+"""Long videos are divided so that each worker's share of the work is at least this many jobs."""
 ROUNDS_IN_ONE = 64
-"""All workers wait for the last one at the end of a round, so rounds are long unless a channel may need them."""
+"""How many of one process's rounds make a cluster's, at the end of which all workers wait for the slowest."""
 
 
 @contextlib.contextmanager
-def hired(cluster: Cluster, writer: Writer, brief: Brief, progress: Progress) -> Iterator[Executor]:
+def cluster_executor(
+    cluster: Cluster, writer: Writer, configuration: Configuration, channels: Sequence[str], progress: Progress
+) -> Iterator[Executor]:
+    """Start workers that run these channels, and end them afterwards."""
     progress("starting the workers", 0)
-    with (
-        contextlib.closing(StagingArea(writer)) as staging,
-        cluster.linked() as link,
-        contextlib.ExitStack() as dismissal,
-    ):
-        group = WorkerGroup(link, writer, staging, brief)
-        dismissal.callback(group.pool.close)
-        group.pool.gather()
-        seats = group.pool.ready
-        log.info("workers: %d, with %d GPUs and %d cores", len(seats), *np.sum([(s.gpus, s.cores) for s in seats], 0))
-        progress("starting the workers", 1)
-        yield ClusterExecutor(group, writer, progress)
+    with contextlib.closing(StagingArea(writer)) as staging:
+        models = writer.settings()["models"]
+        setup = Setup(configuration, channels, cluster.device, models, models_folder(), staging.folder)
+        group = WorkerGroup(cluster, writer, staging, setup)
+        with contextlib.closing(group.pool):
+            group.pool.gather()
+            slots = [actor.slot for actor in group.pool.ready]
+            gpus, cores = sum(slot.gpu is not None for slot in slots), sum(slot.cores for slot in slots)
+            log.info("workers: %d, with %d GPUs and %d cores", len(slots), gpus, cores)
+            progress("starting the workers", 1)
+            yield ClusterExecutor(group, writer, progress)
 
 
 class ClusterExecutor(Executor):
@@ -66,24 +73,24 @@ class ClusterExecutor(Executor):
 
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:
         """Train on a sample, if the collection is large. A smaller one is trained on whole, at the end."""
-        appetites = {name: channel.appetite(self._writer.shelf(name)) for name, channel in channels.items()}
-        unforeseen = self._group.takes_turns({name: channels[name] for name in channels if not appetites[name]})
-        self._rounds_in_one = 1 if unforeseen else ROUNDS_IN_ONE
-        if not any(appetites.values()):
+        sizes = {name: channel.appetite(self._writer.shelf(name)) for name, channel in channels.items()}
+        may_train_later = self._group.takes_turns({name: channels[name] for name in channels if not sizes[name]})
+        self._rounds_in_one = 1 if may_train_later else ROUNDS_IN_ONE
+        if not any(sizes.values()):
             return
         ordered = sorted(sources, key=_shuffled)
         self._measure(ordered)
-        keyframes = np.array([max(self._length(source) / SECONDS_A_KEYFRAME, 1) for source in ordered])
-        if hungry := {name: size for name, size in appetites.items() if 0 < SAMPLED_FROM * size <= keyframes.sum()}:
-            jobs = list(self._sample(ordered, keyframes, math.ceil(SAMPLE_SHARE * max(hungry.values()))))
+        keyframes = np.array([max(self._length(source) / SECONDS_PER_KEYFRAME, 1) for source in ordered])
+        if sampled := {name: size for name, size in sizes.items() if 0 < SAMPLED_FROM * size <= keyframes.sum()}:
+            jobs = list(self._sample(ordered, keyframes, math.ceil(SAMPLE_SHARE * max(sampled.values()))))
             file = self._writer.begin_file("", "", None, None, None, None)
-            self._run("sampling", jobs, {name: channels[name] for name in hungry}, _Sampler(self._writer, file))
-            self._group.train(list(hungry), False, file, self._progress)
+            self._run("sampling", jobs, {name: channels[name] for name in sampled}, _Sampler(self._writer, file))
+            self._group.train(list(sampled), False, file, self._progress)
             self._writer.abandon_file(file)
             self._writer.commit()
 
     def _sample(self, sources: Sequence[Source], keyframes: np.ndarray, size: int) -> Iterator[Job]:
-        """At even steps through the keyframes that are expected."""
+        """Jobs that take `size` pictures, at even steps through the estimated `keyframes` of the sources."""
         ends = keyframes.cumsum()
         steps = (np.arange(size) + 0.5) * ends[-1] / size
         owners = np.searchsorted(ends, steps)
@@ -93,11 +100,12 @@ class ClusterExecutor(Executor):
                 continue
             times = ((1 - (ends[owner] - steps[owners == owner]) / keyframes[owner]) * self._length(source)).tolist()
             yield from (
-                Glimpse(source, times=tuple(times[at : at + GLIMPSES])) for at in range(0, len(times), GLIMPSES)
+                Sample(source, times=tuple(times[at : at + FRAMES_PER_JOB]))
+                for at in range(0, len(times), FRAMES_PER_JOB)
             )
 
     def rounds(self, sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
-        """Shuffled, so that a channel which trains between them sees files from all over."""
+        """The files are shuffled, so that a channel which trains between rounds sees all of the collection."""
         small = list(rounds(sorted(sources, key=_shuffled)))
         for at in range(0, len(small), self._rounds_in_one):
             yield [source for some in small[at : at + self._rounds_in_one] for source in some]
@@ -111,7 +119,9 @@ class ClusterExecutor(Executor):
     def _divide(self, sources: Sequence[Source]) -> dict[str, Any]:
         """The parts of the videos that would keep one worker busy after the others."""
         self._measure(sources)
-        share = sum(max(self._length(one), SECONDS_A_KEYFRAME) for one in sources) / (SHARES * self._group.size())
+        share = sum(max(self._length(one), SECONDS_PER_KEYFRAME) for one in sources) / (
+            PARTS_PER_WORKER * self._group.size()
+        )
         share = max(share, PART_SECONDS[0])
         long = [one for one in sources if one.keyframes is None and self._length(one) > 1.5 * share]
         found = self._ask("dividing videos", [Divide(one, seconds=min(share, PART_SECONDS[1])) for one in long])
@@ -120,13 +130,13 @@ class ClusterExecutor(Executor):
     def _measure(self, sources: Sequence[Source]) -> None:
         unknown = [source for source in sources if is_video(source) and source.path not in self._seconds]
         found = self._ask("measuring videos", [Measure(source) for source in unknown])
-        self._seconds |= {one.path: found.get(one.path) or (one.size or 0) / BYTES_A_SECOND for one in unknown}
+        self._seconds |= {one.path: found.get(one.path) or (one.size or 0) / BYTES_PER_SECOND for one in unknown}
 
     def _length(self, source: Source) -> float:
         return self._seconds.get(source.path, 0)
 
     def _ask(self, stage: str, jobs: Sequence[Job]) -> dict[str, Any]:
-        """The answers by path. A file that fails has none, and is named when it is read."""
+        """Returns what the jobs found, by path. A file that fails has no answer, and is reported when it is read."""
         listener = _Listener(self._writer)
         self._run(stage, jobs, {}, listener)
         return listener.answers
@@ -142,9 +152,10 @@ class ClusterExecutor(Executor):
 
     def stages(self) -> dict[str, float]:
         seconds: dict[str, float] = collections.defaultdict(float, driver=time.process_time() - self._began)
-        for stages in self._group.stages():
-            for name, spent in stages.items():
-                seconds[name] += spent
+        for call in [actor.call("stages") for actor in self._group.pool.ready]:
+            with contextlib.suppress(ActorLost):
+                for name, spent in result(call).items():
+                    seconds[name] += spent
         return dict(seconds)
 
 
@@ -164,6 +175,8 @@ class _Sampler(CatalogueWriter):
 
 
 class _Listener(CatalogueWriter):
+    """Collects what jobs have `Found`, and writes nothing."""
+
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
         self.answers: dict[str, Any] = {}

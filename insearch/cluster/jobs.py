@@ -1,12 +1,12 @@
 """What a worker can be asked to read. Doing a job again gives the same events."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from insearch.indexing.pipeline import Opened, events_of, is_video
+from insearch.errors import MediaError
+from insearch.indexing.pipeline import events_of, is_video
 from insearch.indexing.plan import Source
 from insearch.media.options import MediaOptions
 from insearch.media.parts import Part, divide
@@ -19,7 +19,7 @@ Events = Generator[Any, None, None]
 
 
 class Found(NamedTuple):
-    """The one event of a job that answers a question."""
+    """The one event of a job that answers a question about a file."""
 
     value: Any
 
@@ -33,7 +33,7 @@ class Job:
 
     @property
     def is_heavy(self) -> bool:
-        """A worker takes only a few such at a time."""
+        """Heavy jobs decode video, so a worker takes only a few of them at a time."""
         return is_video(self.source)
 
     def events(self, options: MediaOptions, progress: OnFraction, decoding: Decoding) -> Events:
@@ -42,7 +42,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Measure(Job):
-    """Find a video's seconds, by its header."""
+    """Read a video's length in seconds from its header."""
 
     is_heavy = False
 
@@ -53,7 +53,7 @@ class Measure(Job):
 
 @dataclass(frozen=True)
 class Divide(Job):
-    """Find a video's parts."""
+    """Divide a video into parts of about `seconds`, by counting its packets."""
 
     seconds: float = 0
 
@@ -63,8 +63,8 @@ class Divide(Job):
 
 
 @dataclass(frozen=True)
-class Glimpse(Job):
-    """Take the frames at these seconds as keyframes."""
+class Sample(Job):
+    """Take the frames at these `times`, in seconds, as keyframes to train on."""
 
     times: tuple[float, ...] = ()
 
@@ -74,14 +74,11 @@ class Glimpse(Job):
                 yield Keyframe(0, number, time, picture)
 
 
-class Ticket(NamedTuple):
-    """One try at a job, of whose events an earlier one has settled the first `done`."""
+@dataclass(frozen=True)
+class Skip(Job):
+    """Stands in for a job that kills its workers, and fails as an unreadable file does."""
 
-    number: int
-    job: Job
-    done: int
+    reason: str = ""
 
     def events(self, options: MediaOptions, progress: OnFraction, decoding: Decoding) -> Events:
-        with contextlib.closing(self.job.events(options, progress, decoding)) as events:
-            counted = itertools.count()
-            yield from (event for event in events if isinstance(event, Opened) or next(counted) >= self.done)
+        raise MediaError(self.source.path, self.reason)

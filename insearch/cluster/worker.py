@@ -1,124 +1,138 @@
-"""One GPU's or one node's share of indexing. It holds what it extracts until it is told where that belongs."""
+"""One GPU's or one node's share of indexing. It holds what it extracts until the driver says where that belongs."""
 
 import collections
 import contextlib
 import dataclasses
 import faulthandler
+import itertools
 import os
 import queue
+import secrets
 import socket
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from insearch.cluster.jobs import Events, Ticket
+from insearch.cluster.jobs import Events, Job
 from insearch.errors import ClusterError, MediaError
 from insearch.indexing.batches import Pace
-from insearch.indexing.executor import Place, store
+from insearch.indexing.executor import Channels, Place, store
 from insearch.indexing.libraries import single_threaded
-from insearch.indexing.pipeline import Ended, Extracted, Pipeline, Round, most_videos
+from insearch.indexing.pipeline import Ended, Extracted, Opened, Pipeline, Round, most_videos
 from insearch.indexing.plan import Source
-from insearch.native.device import set_threads
 from insearch.presets import Configuration
 from insearch.roster import Models, Roster
 from insearch.store.staging import Changes, Lease, StagedWriter
 
 REPORT_SECONDS = 0.5
+"""How long a worker collects events before it replies."""
 PHOTOS_AHEAD = 8
-"""For each keyframe that the channels have at once. Half of them outlast the asking for more."""
+"""Photos queued for each keyframe that is extracted at once. The worker asks for more when half of them are left."""
 
 
-class Brief(NamedTuple):
-    """What all workers of a run are to use."""
+class Setup(NamedTuple):
+    """What every worker of a run is built from."""
 
     configuration: Configuration
     channels: Sequence[str]
     device: str
-
-
-class Setup(NamedTuple):
-    brief: Brief
     models: Models
+    """The models that the index records, which a worker's must equal."""
     models_folder: Path | None
     """The driver's INSEARCH_MODELS, for a worker that has none."""
-    cores: int
-    crash_file: Path
-    """In the index's folder. A fatal signal leaves it with content, which tells a crash from a kill."""
+    staging_folder: Path
 
 
-class Capacity(NamedTuple):
+class Profile(NamedTuple):
+    """What a worker tells the driver about itself."""
+
     heavy_jobs: int
     light_jobs: int
     commit_keyframes: int
+    crash_file: Path
+    """A fatal signal writes a traceback here, by which the driver tells a crash from a kill."""
+
+
+class Ticket(NamedTuple):
+    """One try at a job. Earlier tries have already put its first `done` events in the index."""
+
+    number: int
+    job: Job
+    done: int
 
 
 class Unseen(NamedTuple):
-    """An event: this worker doesn't find the file as it was listed."""
+    """The event by which a worker says that it doesn't find a file as the driver listed it."""
 
     host: str
 
 
 class Worker:
-    """One `exchange` may run beside one `store`."""
+    """The object in each indexing actor. One call of `exchange` may run beside one of `store`."""
 
     def __init__(self, setup: Setup) -> None:
         self._held = contextlib.ExitStack()  # for the life of the process
+        self._crash_file = setup.staging_folder / f"crash-{secrets.token_hex(8)}"
         try:
-            faulthandler.enable(self._held.enter_context(setup.crash_file.open("w")))
+            faulthandler.enable(self._held.enter_context(self._crash_file.open("w")))
         except OSError as error:
             raise ClusterError(
-                f"it can't write in {setup.crash_file.parents[2]} ({error.strerror}); "
+                f"it can't write in {setup.staging_folder.parents[1]} ({error.strerror}); "
                 "every node needs the index's folder, at the same path"
             ) from error
         if setup.models_folder:
             os.environ.setdefault("INSEARCH_MODELS", str(setup.models_folder))
-        set_threads(max(setup.cores, 1))
         self._held.enter_context(single_threaded())
-        self._roster = Roster(*setup.brief)
-        for name in setup.brief.channels:
+        self._roster = Roster(setup.configuration, setup.channels, setup.device)
+        for name in setup.channels:
             self._roster.check(name, setup.models)
         media = self._roster.sections["media"]
-        self._pipeline = Pipeline(media, Pace.of(setup.brief.device, media.max_side))
+        self._pipeline = Pipeline(media, Pace.of(setup.device, media.max_side))
         self._round: Round[Ticket] | None = None
-        self._channels: Mapping[str, Any] = {}
+        self._channels: Channels = {}
         self._features: dict[int, collections.deque[Extracted]] = {}
+        """By ticket, the keyframes that are waiting to be stored."""
         self._reading: set[int] = set()
         self._progress: tuple[str, float] | None = None
 
-    def begin(self, channels: Sequence[str], videos: int) -> Capacity:
-        """Start a round of jobs, with about so many `videos` among this worker's."""
-        self._end()
-        self._channels = {name: self._roster.visual[name] for name in channels}
-        self._round = Round(self._pipeline, self._channels, self._events, videos)
-        return Capacity(most_videos(), PHOTOS_AHEAD * self._pipeline.pace.at_once, self._pipeline.commit_keyframes)
+    def begin(self, channels: Sequence[str], videos: int) -> Profile:
+        """Start a round of jobs, in which this worker will get about this many `videos`."""
+        self._end_round()
+        self._channels, pipeline = {name: self._roster.visual[name] for name in channels}, self._pipeline
+        self._round = Round(pipeline, self._channels, self._events, videos)
+        return Profile(most_videos(), PHOTOS_AHEAD * pipeline.pace.at_once, pipeline.commit_keyframes, self._crash_file)
 
-    def _end(self) -> None:
+    def _end_round(self) -> None:
         self._features, self._reading = {}, set()
         if self._round is not None:
             self._round.close()
             self._round = None
 
     def _events(self, ticket: Ticket, *arguments: Any) -> Events:
-        if not is_as_listed(ticket.job.source):
+        job, counted = ticket.job, itertools.count()
+        if not is_as_listed(job.source):
             yield Unseen(socket.gethostname())
-            if ticket.done or ticket.job.part:
-                raise MediaError(ticket.job.source.path, "it changed while it was being read")
-        with contextlib.closing(ticket.events(*arguments)) as events:
+            if ticket.done or job.part:
+                raise MediaError(job.source.path, "it changed while it was being read")
+        with contextlib.closing(job.events(*arguments)) as events:
             for event in events:
-                if ticket.number not in self._features:
+                if ticket.number not in self._features:  # it has been cancelled
                     return
-                yield event
+                if isinstance(event, Opened) or next(counted) >= ticket.done:
+                    yield event
 
-    def exchange(self, tickets: Sequence[Ticket], void: Sequence[int]) -> list[tuple[int, Any]]:
-        """Take on `tickets`, and forget the `void` ones. Returns events without their features, by ticket: those of
-        the next moment, or fewer if there is room for more jobs."""
+    def exchange(self, tickets: Sequence[Ticket], cancelled: Sequence[int]) -> list[tuple[int, Any]]:
+        """Start on `tickets`, and forget the `cancelled` ones. Returns new events by ticket, without their features.
+
+        It returns after `REPORT_SECONDS`, or as soon as there is room for more jobs.
+        """
         assert self._round is not None
         for ticket in tickets:
             self._features[ticket.number] = collections.deque()
             self._reading.add(ticket.number)
             self._round.submit(ticket, ticket.job.is_heavy)
-        for number in void:
+        for number in cancelled:
             self._features.pop(number, None)
         events, low, until = [], len(self._reading) // 2, time.monotonic() + REPORT_SECONDS
         with contextlib.suppress(queue.Empty):
@@ -135,7 +149,7 @@ class Worker:
         return events
 
     def store(self, lease: Lease, keyframes: Sequence[tuple[int, Sequence[Place]]], new: bool) -> Changes:
-        """Each of `keyframes` is a ticket, and the places of the oldest keyframe that is held for it."""
+        """Write segments. Each of `keyframes` is a ticket, and the documents of its oldest waiting keyframe."""
         batch = []
         for number, places in keyframes:
             keyframe = self._features[number].popleft()
@@ -145,8 +159,8 @@ class Worker:
             return writer.changes()
 
     def train(self, lease: Lease, name: str, last: bool, sample: int | None) -> Changes:
-        """Settle a channel, or freeze it with a `sample`."""
-        self._end()
+        """Let a channel train and merge. With a `sample`, it trains once and for all on the file of that id."""
+        self._end_round()
         channel, self._progress = self._roster.visual[name], None
         with (
             self._pipeline.stopwatch.stage("training", time.process_time),
@@ -162,7 +176,7 @@ class Worker:
         self._progress = stage, fraction
 
     def progress(self) -> tuple[str, float] | None:
-        """Of `train`."""
+        """The stage and the fraction that `train` has reached."""
         return self._progress
 
     def stages(self) -> dict[str, float]:

@@ -19,29 +19,30 @@ from insearch.progress import Progress
 from insearch.store.writer import NewKeyframe, Writer
 
 COMMIT_SECONDS = 15
+"""Extracted features wait no longer than this to be stored, which bounds what an interruption loses."""
 
 Place = tuple[int, int, int]
-"""A row of `documents`."""
+"""A row of a segment's `documents`: the ids of a keyframe and its file, and its shot's number."""
 Channels = Mapping[str, Channel]
 
 
 class CatalogueWriter(abc.ABC):
     adds_keyframes: ClassVar[bool] = False
-    """The keyframes are new to the catalogue, which gives them their ids."""
+    """Whether the keyframes are new to the catalogue, which then gives them their ids."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 
     def watch(self, source: Source, event: Event) -> None:  # noqa: B027
-        """Told of `Opened` and `Advanced` at once."""
+        """Called with `Opened` and `Advanced` as they happen, before anything of the file is stored."""
 
     @abc.abstractmethod
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
-        """The documents that get a keyframe's features. It is asked again if they are lost."""
+        """The documents that get a keyframe's features. Called again if a worker loses those features."""
 
     @abc.abstractmethod
     def note(self, source: Source, event: Event) -> None:
-        """Told of each event once, in its file's order, when the keyframes up to it are stored."""
+        """Record an event. Called once for each, in its file's order, when the keyframes up to it are stored."""
 
     def commit(self) -> None:
         self._writer.commit()
@@ -49,11 +50,11 @@ class CatalogueWriter(abc.ABC):
 
 class Executor(abc.ABC):
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:  # noqa: B027
-        """Told of all the files that the channels are about to get."""
+        """Called before reading, with all the files that the channels are about to get."""
 
     @abc.abstractmethod
     def rounds(self, sources: Iterable[Source]) -> Iterable[Sequence[Source]]:
-        """The files in the groups between which the channels settle."""
+        """Divide the files into groups. The channels may train and merge between two groups."""
 
     @abc.abstractmethod
     def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
@@ -65,7 +66,7 @@ class Executor(abc.ABC):
 
     @abc.abstractmethod
     def stages(self) -> dict[str, float]:
-        """The CPU seconds so far."""
+        """The CPU seconds that each stage has taken so far."""
 
 
 class LocalExecutor(Executor):

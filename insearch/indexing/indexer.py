@@ -56,7 +56,7 @@ class _OpenFile:
 
 
 class Indexer(CatalogueWriter):
-    """One run over a plan. `lacking` names the index's other channels, which sit this run out."""
+    """One run over a plan. `lacking` names the index's other channels, which this run doesn't extract."""
 
     adds_keyframes = True
 
@@ -158,5 +158,5 @@ class Indexer(CatalogueWriter):
 
 
 def _work(source: Source) -> int:
-    """A guess at the time that a file takes, in bytes: its size, and as much as a small photo for being there."""
+    """A guess at the time that a file takes, in bytes: its size, plus a small photo's for opening it."""
     return (source.size or 0) + 200_000

@@ -1,8 +1,9 @@
 """How another process writes segments for the index's one writer.
 
-The writer lends it some rows of the catalogue and ranges of ids. It works on those in memory, with an ordinary `Writer`
-whose files go to a folder of its own under `incoming`, and hands back what changed. Only the writer moves those files
-among the segments. So a borrower that is lost, or lives on after it was given up, changes nothing.
+The writer gives it a `Lease`: a copy of some rows of the catalogue, and ranges of ids. The process works on those in
+memory with a `StagedWriter`, whose files go to a folder of its own under `incoming`, and returns what changed. Only the
+index's writer moves those files among the segments. So a process that is lost, or that lives on after it was given up,
+changes nothing.
 """
 
 import itertools
@@ -18,7 +19,7 @@ from insearch.store.lock import writing_in
 from insearch.store.writer import INCOMING, Writer
 
 SEGMENT_IDS = 1 << 20
-"""For each lease."""
+"""How many segment ids a lease reserves, which is far more than it will use."""
 
 Rows = list[tuple[Any, ...]]
 
@@ -28,19 +29,19 @@ class Lease(NamedTuple):
     schema: Sequence[str]
     rows: dict[str, Rows]
     after: dict[str, int]
-    """By table, the id after which the borrower's begin."""
+    """By table, the id after which the lease's own ids begin."""
 
 
 class Changes(NamedTuple):
     added: dict[str, Rows]
     files: list[str]
-    """Those of the added segments."""
+    """The names of the added segments' files."""
     facts: dict[int, str]
-    """Of the lent segments that are still there."""
+    """By id, the facts of each lent segment that hasn't been dropped."""
 
 
 class StagingArea:
-    """The writer's side. Closing it discards what hasn't been adopted."""
+    """Gives out leases and adopts their changes. Closing it discards what hasn't been adopted."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer, self._numbers = writer, itertools.count()
@@ -55,9 +56,9 @@ class StagingArea:
         shutil.rmtree(self.folder.parent, ignore_errors=True)
 
     def lend(self, shelves: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Lease:
-        """Whole `shelves`, the `segments` with these ids, and ids for so many new `keyframes`.
+        """Lend whole `shelves` and the `segments` with these ids, and reserve ids for this many new `keyframes`.
 
-        Only with a whole shelf does the borrower learn which files are hidden.
+        Only a lease with a whole shelf says which files are hidden.
         """
         db = self._writer.db
         wanted = f"id IN ({', '.join(map(str, segments))})"
@@ -87,7 +88,7 @@ class StagingArea:
 
 
 class StagedWriter(Writer):
-    """The other side. It never commits."""
+    """A writer on a lease's copy of the catalogue. It never commits; `changes` returns what it has done."""
 
     def __init__(self, lease: Lease) -> None:
         super().__init__(sqlite3.connect(":memory:"), lease.folder)
@@ -118,7 +119,7 @@ class StagedWriter(Writer):
 
 
 def _reserve(db: sqlite3.Connection, table: str, count: int) -> int:
-    """The id after which so many are set aside."""
+    """Reserve the table's next `count` ids, and return the id before the first of them."""
     (last,) = db.execute("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (table,)).fetchone()
     db.execute("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
     db.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last + count))
