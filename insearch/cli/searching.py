@@ -1,5 +1,6 @@
 """The commands that search, and that score a run."""
 
+import contextlib
 import os
 import sys
 import time
@@ -71,7 +72,8 @@ def search(
         if gpu_is_installed():
             tell("device auto chose cpu: one search is over before a GPU would have started")
     opened = open_index(folder, device=device, options=options, channels=channels, cluster=cluster)
-    hits = opened.search(**query)
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints the death of a worker on standard output
+        hits = opened.search(**query)
     if html is not None:
         from insearch.formats.sheet import contact_sheet
 
