@@ -1,5 +1,6 @@
 """The still formats that other libraries than Pillow decode. Each file is written from the format's specification."""
 
+import base64
 import io
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -180,9 +181,24 @@ def test_a_tiff_may_mix_kinds_of_page(tmp_path):
     ("values", "wanted"), [(PIXELS, PIXELS), (GREY[..., 0], GREY), (np.dstack([PIXELS, OPACITY]), ON_WHITE)]
 )
 def test_jpeg_xl(tmp_path, container, bits, values, wanted):
-    values = values if bits == 8 else at_depth((values / 255) ** 2.2 * 255, bits)  # deep samples are tagged as linear
+    """Pure colours are the same under any transfer function, and the encoder's choice depends on its version."""
+    values = at_depth((values > 128) * 255, bits)
     (tmp_path / "a").write_bytes(imagecodecs.jpegxl_encode(values, lossless=True, effort=1, usecontainer=container))
-    assert error(shown(tmp_path / "a"), wanted) < 1
+    assert np.array_equal(shown(tmp_path / "a"), (wanted > 128) * 255)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "/wpB8JOQR48AEogCANQAXeUSAAAVKqOMG7yc6/nyQ4fFtI3rDG21bWFJosg4NkkncEgSS8DGBRiG2QDMXGzngWBVkgA=",
+        "/wpB8JNQtAgAEogCANQAXeUSAAAVKqOMG7yc6/nyQ4fFtI3rDG21bWFJosg4NkkncEgSa8DGBRiGsQGYOdRMBoJVSQI=",
+    ],
+    ids=["pq", "linear"],
+)
+def test_jpeg_xl_follows_its_transfer_function(tmp_path, content):
+    """One flat colour, from FFmpeg's libjxl encoder with `-color_trc`, which imagecodecs can't set."""
+    (tmp_path / "a").write_bytes(base64.b64decode(content))
+    assert error(read_picture(tmp_path / "a").pixels, np.full((8, 8, 3), (60, 120, 180))) < 2
 
 
 @pytest.mark.parametrize("code", range(1, 9))
