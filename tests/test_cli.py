@@ -44,7 +44,7 @@ def test_files_that_are_passed_over_for_their_extension_are_counted(tmp_path):
         (tmp_path / "media" / name).touch()
     done = insearch("index", tmp_path / "media", "--index", tmp_path / "i", "--channels", "words", "--json")
     assert json.loads(done.stdout)["untried"] == {".doc": 2, "": 1}
-    assert "passed over for their extension: 2 .doc, 1 without one;" in done.stderr
+    assert "passed over as neither pictures nor videos: 2 .doc, 1 without one;" in done.stderr
 
 
 def test_a_files_name_stays_text_in_the_table_and_the_sheet(collection, tmp_path):

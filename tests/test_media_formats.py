@@ -328,10 +328,10 @@ def test_an_hdr_photo_is_tone_mapped(tmp_path, ending, transfer):
     assert error(shown(path), wanted) < 4 < error(codes, wanted)
 
 
-@pytest.mark.parametrize("ending", ["jpg", "heic"])
+@pytest.mark.parametrize("ending", ["jpg", "heic", "avif"])
 def test_a_motion_photos_clip_is_named(tmp_path, ending):
     path, clip = tmp_path / f"a.{ending}", write(tmp_path / "clip.mp4", stills(3)).read_bytes()
-    Image.fromarray(SMOOTH).save(path) if ending == "jpg" else heic(path)
+    heic(path) if ending == "heic" else Image.fromarray(SMOOTH).save(path)
     photo = path.read_bytes()
     for trailer, is_named in ((clip, True), (b"a maker's notes", False)):
         path.write_bytes(photo + struct.pack(">I4s", 8 + len(trailer), b"mpvd") + trailer)

@@ -45,7 +45,7 @@ def show_indexed(report: "Report", json: bool) -> None:
     if report.untried:
         kinds = [f"{count:,} {ending or 'without one'}" for ending, count in report.untried.items()]
         listed = ", ".join(kinds[:MOST_KINDS]) + (" and others" if kinds[MOST_KINDS:] else "")
-        tell(f"passed over for their extension: {listed}; a file that is named itself is always tried")
+        tell(f"passed over as neither pictures nor videos: {listed}; a file that is named itself is always tried")
     if json:
         show_json(facts)
     else:

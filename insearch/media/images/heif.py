@@ -6,7 +6,6 @@ from pathlib import Path
 from PIL import Image
 
 from insearch.media.images.base import CICP, MAX_PIXELS, LazyImage, Size
-from insearch.media.images.left_out import CLIP, CLIP_LEFT_OUT
 
 SIGNATURE = re.compile(rb".{4}ftyp(hei[cxms]|hev[cx]|mif1|msf1)", re.DOTALL)
 _TURN = re.compile(rb"\0\0\0\x09(irot[\x01-\x03]|imir)")
@@ -22,13 +21,11 @@ class HeifImage(LazyImage):
         import pi_heif
 
         super().__init__()
-        data = path.read_bytes()
+        self.filename, data = path, path.read_bytes()
         self._heif, self._is_turned = pi_heif.open_heif(data), bool(_TURN.search(data))
         self.announce(self._heif.size, MAX_PIXELS)
         if len(self._heif) > 1:
             self.leave_out(f"only the main one of its {len(self._heif):,} pictures is indexed")
-        if CLIP.search(data):
-            self.leave_out(CLIP_LEFT_OUT)
         if data[8:12] in (b"msf1", b"hevc", b"hevx"):
             self.leave_out("only the cover of this image sequence is indexed")
 

@@ -12,9 +12,8 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from insearch.media.images.base import LEFT_OUT
 
-CLIP = re.compile(rb"ftyp(mp4[12]|iso[m2-6]|qt  |avc1)")
+_CLIP = re.compile(rb"ftyp(mp4[12]|iso[m2-6]|qt  |avc1)")
 """The start of the video that phones append to a motion photo."""
-CLIP_LEFT_OUT = "the clip in this motion photo isn't indexed; export it as a video to search it"
 _MOST_SEARCHED_BYTES = 1 << 28
 _MP_ENTRIES = 0xB002  # the tag that lists the images of an MPO
 _MULTI_FRAME = 0x020000  # the class of its views
@@ -22,19 +21,21 @@ _MULTI_FRAME = 0x020000  # the class of its views
 
 def left_out(image: Any) -> list[str]:
     """A sentence for each such part of an open picture."""
-    return _left_out_of_jpeg(image) if image.format == "JPEG" else image.info.get(LEFT_OUT, [])
-
-
-def _left_out_of_jpeg(image: Any) -> list[str]:
-    sentences = []
-    with Path(os.fsdecode(image.filename)).open("rb") as file:
-        file.seek(-2, os.SEEK_END)
-        if file.read() != b"\xff\xd9":  # something follows the picture
-            file.seek(0)
-            sentences += [CLIP_LEFT_OUT] if CLIP.search(file.read(_MOST_SEARCHED_BYTES)) else []
+    sentences = list(image.info.get(LEFT_OUT, ()))
+    if image.format in ("JPEG", "AVIF", "HEIF") and _has_clip(Path(os.fsdecode(image.filename))):
+        sentences.append("the clip in this motion photo isn't indexed; export it as a video to search it")
     if (views := _views(image.info.get("mp", b""))) > 1:
         sentences.append(f"only the first of its {views} views is indexed")
     return sentences
+
+
+def _has_clip(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-2, os.SEEK_END)
+        if file.read() == b"\xff\xd9":  # a JPEG with nothing after it, as most are
+            return False
+        file.seek(0)
+        return _CLIP.search(file.read(_MOST_SEARCHED_BYTES)) is not None
 
 
 def _views(index: bytes) -> int:
