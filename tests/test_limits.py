@@ -29,7 +29,7 @@ READERS = {
     "qrels": read_judgements,
     "run": read_run,
     "videos": lambda path: read_shot_table(path, path),
-    "subtitles": lambda path: read_subtitles(str(path)).problem,
+    "subtitles": lambda path: read_subtitles(str(path), "").problem,
     "example": lambda path: Example.parse(path.read_text()),
 }
 room = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + (400 << 20)

@@ -38,7 +38,7 @@ def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str
         try:
             yield where, element.get("num"), _topic(element, pictures)
         except InputError as error:
-            raise InputError(f"{where}: {error}") from error
+            raise error.about(where) from None
 
 
 def _topic(element: ElementTree.Element, pictures: "_Pictures") -> dict[str, Any]:
@@ -102,7 +102,7 @@ class _Pictures:
             found = self._named(Path(source.replace("\\", "/")).stem)
             if len({one.parent for one in found}) != 1:
                 fault = f"both in {found[0].parent} and in {found[-1].parent}" if found else f"not under {self._folder}"
-                raise InputError(f"its example {source} is {fault}; name the examples' folder with --examples")
+                raise InputError(f"its example {source} is {fault}", advice="name the examples' folder with --examples")
             path = found[0]
         if not path.stem.lower().endswith(".src"):
             return Example(path)

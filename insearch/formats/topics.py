@@ -44,7 +44,9 @@ def check_files(path: Path, topics: dict[str, Topic]) -> None:
     for id, topic in topics.items():
         for file in (file for kind in KINDS for one in topic.get(kind, ()) for file in (one.source, one.mask)):
             if file is not None and not file_named(file):
-                raise InputError(f"{path}, topic {id}: {file}: no such file; name the examples' folder with --examples")
+                raise InputError(
+                    f"{path}, topic {id}: {file}: no such file", advice="name the examples' folder with --examples"
+                )
 
 
 def _parse_json(path: Path, text: str, folder: Path) -> Iterator[tuple[str, Any, Topic]]:
@@ -80,7 +82,7 @@ def _concepts(where: str, given: Any) -> list[str]:
     try:
         return list(concept_names(given))
     except InputError as error:
-        raise InputError(f"{where}: {error}") from error
+        raise error.about(where) from None
 
 
 def _phrases(where: str, key: str, given: Any) -> list[str]:
@@ -93,7 +95,7 @@ def _phrases(where: str, key: str, given: Any) -> list[str]:
         for phrase in phrases:
             Phrase(phrase)
     except InputError as error:
-        raise InputError(f"{where}, under {key!r}: {error}") from error
+        raise error.about(f"{where}, under {key!r}") from None
     return phrases
 
 

@@ -211,8 +211,8 @@ def _parse_rare(text: str, video: str) -> Transcript:
     except av.FFmpegError:
         return Transcript([])
     scale = 25 / read_timecode(video).clock.rate if counts_frames else 1
-    scaled = ([Cue(a * scale, b * scale, words) for a, b, words in track if a >= 0] for track in tracks)
-    return transcript_of(scaled, faults)
+    scaled = ([Cue(a * scale, b * scale, without_tags(words)) for a, b, words in track] for track in tracks)
+    return transcript_of(([cue for cue in track if cue.text and cue.start >= 0] for track in scaled), faults)
 
 
 def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:

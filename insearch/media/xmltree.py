@@ -48,7 +48,7 @@ def sound_xml(path: str | os.PathLike[str], text: str | None = None) -> ElementT
     try:
         root, damage = parse_xml(text)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise error.about(str(path)) from None
     if damage:
         raise InputError(f"{path}: {damage}")
     return root
