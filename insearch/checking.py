@@ -101,7 +101,7 @@ class _Inspection:
             yield
         except DamageError as error:
             if not self.is_damaged(database):
-                self._note(database, error.reason)
+                self._note(database, error.cause)
         except NewerFormatError:
             if not self.is_damaged(database):  # or else the damage may be in the format's number
                 raise

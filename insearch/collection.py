@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from insearch.arguments import checked_seconds, checked_text, is_file_name
+from insearch.arguments import checked_path, checked_seconds, checked_text, is_file_name
 from insearch.errors import InputError, MediaError, NotFoundError
 from insearch.media.digests import fingerprint
 from insearch.media.events import video_track_of
 from insearch.media.files import name_key
-from insearch.media.picture import Picture
+from insearch.media.picture import FilePath, Picture
 from insearch.media.timecode import Timecode, read_timecode
 from insearch.native.checks import whole_number
 from insearch.store.catalogue import format_of
@@ -75,7 +75,7 @@ class Shot:
 
 
 class Collection:
-    """`Index.collection`. Files are known by `File.name` and shots by their ids; others raise `NotFoundError`."""
+    """`Index.collection`. Files are known by name or path, and shots by their ids; others raise `NotFoundError`."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -93,14 +93,14 @@ class Collection:
             query = f"SELECT count(*) FROM files WHERE state = 'live' AND {_MATCHES}"
             return int(_matching(reader, query, (key,))[0][0])
 
-    def file(self, name: str) -> File:
-        name = _checked_name(name)
+    def file(self, name: FilePath) -> File:
+        name = self._name(name)
         with reading(self._folder) as reader:
             return _file(reader, _one(reader.db.execute(_FILES.format("name = ?"), (name, 1, 0)), "file", name))
 
-    def shots(self, name: str, offset: int = 0, limit: int = MOST_ROWS) -> list[Shot]:
+    def shots(self, name: FilePath, offset: int = 0, limit: int = MOST_ROWS) -> list[Shot]:
         """Those of a file, from the one whose number is `offset`."""
-        name, (limit, offset) = _checked_name(name), _window(offset, limit)
+        name, (limit, offset) = self._name(name), _window(offset, limit)
         with reading(self._folder) as reader:
             _one(reader.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)), "file", name)
             query = _SHOTS.format("f.name = ? AND s.number BETWEEN ? AND ?")
@@ -132,9 +132,9 @@ class Collection:
                 raise NotFoundError(f"the index has no keyframe {keyframe}")
             return jpeg
 
-    def media(self, name: str) -> Path:
+    def media(self, name: FilePath) -> Path:
         """Where a file is. Raises `MediaError` unless what lies there is what was indexed."""
-        name = _checked_name(name)
+        name = self._name(name)
         query = "SELECT path, size, fingerprint FROM files WHERE name = ? AND state = 'live'"
         with reading(self._folder) as reader:
             stored, size, content = _one(reader.db.execute(query, (name,)), "file", name)
@@ -147,7 +147,7 @@ class Collection:
             raise MediaError(path, "it has changed since it was indexed, or can't be read; index it again")
         return Path(path)
 
-    def timecode(self, name: str) -> Timecode:
+    def timecode(self, name: FilePath) -> Timecode:
         """A video's frame rate and the timecode of its first frame. Before format 4, only the file itself has them."""
         name, query = self.file(name).name, "SELECT timecode FROM files WHERE name = ? AND state = 'live'"
         with reading(self._folder) as reader:
@@ -155,7 +155,12 @@ class Collection:
         return Timecode.from_text(stored) if stored else read_timecode(self.media(name))
 
     def frame(
-        self, name: str, time: float | None = None, page: int = 0, max_side: int | None = None, video_track: int = 0
+        self,
+        name: FilePath,
+        time: float | None = None,
+        page: int = 0,
+        max_side: int | None = None,
+        video_track: int = 0,
     ) -> Picture:
         """What a video shows at `time` seconds, or a photo, or a `page` of a file that has several."""
         from insearch.media.pages import read_page
@@ -167,15 +172,18 @@ class Collection:
             return read_page(self.media(name), whole_number("page", page, 0), max_side)
         return frames_at(self.media(name), time, max_side=max_side, video_track=video_track)[0][1]
 
-    def clip(self, name: str, start: float, end: float, video_track: int = 0) -> bytes:
+    def clip(self, name: FilePath, start: float, end: float, video_track: int = 0) -> bytes:
         """A stretch of a video as an MP4 that any browser plays, whatever the file's own codecs."""
         from insearch.media.preview import clip
 
         return clip(self.media(name), checked_seconds("start", start), checked_seconds("end", end), video_track)
 
-
-def _checked_name(name: str) -> str:
-    return checked_text("a file's name", name)
+    def _name(self, file: FilePath) -> str:
+        path = checked_path("a file's name or path", file)
+        with reading(self._folder) as reader:
+            if (name := reader.name_of(file)) is None:
+                raise NotFoundError(f"the index has no file {path}; it may have been removed")
+            return name
 
 
 def _key(matching: str) -> str:

@@ -5,10 +5,17 @@ import shutil
 import numpy as np
 import pytest
 
-from insearch import Index, InputError, Search
+from insearch import Index, InputError, Search, check
 
 SLIPS = {
-    "folder": [lambda _: Index.open(None), lambda _: Index.open("", create=True), lambda _: Index.open("a\0")],
+    "folder": [
+        lambda _: Index.open(None),
+        lambda _: Index.open("", create=True),
+        lambda _: Index.open("a\0"),
+        lambda _: check(""),
+    ],
+    "media": [lambda index: index.add(""), lambda index: index.add([3])],
+    "shots": [lambda index: index.add(shots="", collection="list.xml")],
     "paths": [
         lambda index: index.remove(None),
         lambda index: index.remove(b"1.jpg"),
@@ -24,7 +31,7 @@ SLIPS = {
         lambda index: index.collection.file(index.search(text="kettle")[0]),
         lambda index: index.collection.shots(index.collection.files()[0]),
         lambda index: index.collection.media(["1.jpg"]),
-        lambda index: index.collection.frame("\udc80"),
+        lambda index: index.collection.frame(""),
     ],
     "keyframe": [lambda index: index.collection.thumbnail("1"), lambda index: index.collection.thumbnail(1 << 70)],
     "count": [lambda index: index.collection.around("1.jpg", 1 << 70)],

@@ -9,7 +9,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import networks
-import numpy as np
 import pytest
 import scenes
 import toy_faces
@@ -212,7 +211,7 @@ def test_a_removed_file_stays_out_when_edited_copied_or_moved_with_its_index(tmp
     index.add(media)
     index.remove([media / "1.jpg", media / "2.jpg"])
     shutil.copy(media / "1.jpg", media / "copy.jpg")
-    Image.fromarray(np.asarray(street(2, SMALL))).save(media / "2.jpg")
+    Image.open(media / "2.jpg").resize(SMALL).save(media / "2.jpg")
     new = (tmp_path / "old").rename(tmp_path / "new")
     report = Index.open(new / "index").add(new / "media")
     assert (report.files, report.unchanged, report.removed) == (0, 1, 3)

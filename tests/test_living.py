@@ -7,10 +7,13 @@ import statistics
 import numpy as np
 import pytest
 import scenes
+from PIL import Image
 
 from insearch import Decoded, Index, Search
 from insearch.drawing import emblem, place, street
 from insearch.formats.trec import average_precisions
+from insearch.indexing.identity import Identities
+from insearch.media.digests import fingerprint
 from insearch.store.reader import reading
 
 SIDE = 200
@@ -191,3 +194,23 @@ def test_an_index_grown_from_three_photos_is_as_good_as_one_built_at_once(tmp_pa
         run = {id: [hit.shot for hit in index.search(object=np.asarray(emblem(int(id), 128)))] for id in judgements}
         scores.append(statistics.mean(average_precisions(run, judgements).values()))
     assert scores[0] > 0.7 and abs(scores[0] - scores[1]) <= 0.02, scores
+
+
+def test_any_number_of_look_alike_scans_are_followed_with_one_try_each(tmp_path, monkeypatch):
+    (old := tmp_path / "old").mkdir()
+    for number in range(80):
+        page = Image.new("L", (200, 700), 255)
+        page.paste(street(number // 2, (200, 20)), (0, 340))  # they come in identical pairs
+        page.save(old / f"{number}.bmp")
+    assert len(set(map(fingerprint, old.iterdir()))) == 1
+    index = Index.open(tmp_path / "index", create=True, channels=["speech"])
+    index.add(old)
+    for number in range(80):
+        (old / f"{number}.bmp").rename(old / f"page {number * 7 % 80}.bmp")
+    tries, is_free = [], Identities._is_free
+    monkeypatch.setattr(Identities, "_is_free", lambda *given: tries.append(1) or is_free(*given))
+    assert index.add(old).unchanged == index.collection.count() == 80 and len(tries) <= 3 * 80
+    for file in index.collection.files():
+        twins = [old / f"page {(int(file.name[:-4]) ^ bit) * 7 % 80}.bmp" for bit in (0, 1)]
+        assert file.path in map(str, twins)
+    assert len(index.remove(old)) == 80

@@ -1,17 +1,23 @@
 """Taking files out of an index, adding from named folders only, and commits among busy readers."""
 
+import shutil
 import subprocess
 import sys
 import threading
 import time
 
+import click
 import pytest
 import scenes
+from PIL import ExifTags, Image
 from scenes import confident
 
-from insearch import Index, InputError
-from insearch.drawing import write_video
+from insearch import Example, Index, InputError, NotFoundError, Search
+from insearch.cli.commands import app
+from insearch.drawing import street, write_video
+from insearch.store import links
 from insearch.store.reader import reading
+from insearch.store.writer import writing
 
 SUBTITLES = "1\n00:00:00,100 --> 00:00:00,400\nThe kettle is on\n"
 
@@ -116,3 +122,136 @@ def test_another_process_commits_while_readers_overlap_without_end(small):
         for reader in readers:
             reader.join()
     assert index.info()["files"] == 3
+
+
+def speech_index(folder):
+    """An index that keeps thumbnails and extracts no features, for tests of the catalogue alone."""
+    return Index.open(folder / "index", create=True, channels=["speech"])
+
+
+def paths(index):
+    return sorted(file.path for file in index.collection.files())
+
+
+def draw(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    street(seed, (200, 150)).save(path)
+    return path
+
+
+@pytest.mark.parametrize("link", ["there", "deleted", "from format 3"])
+def test_a_folder_takes_with_it_what_was_indexed_through_its_links(tmp_path, link):
+    index, media = speech_index(tmp_path), tmp_path / "media"
+    kept = [draw(media / "public.jpg", 0), draw(tmp_path / "own" / "own.jpg", 1)]
+    erased = [draw(tmp_path / "disk" / "deep" / "witness.jpg", 2), draw(media / "private" / "near.jpg", 3)]
+    draw(media / "private" / "moved.jpg", 4)
+    index.add(tmp_path / "own")
+    for target in ("disk", "own"):
+        (media / "private" / f"to {target}").symlink_to(tmp_path / target)
+    index.add(media)
+    kept.append((media / "private" / "moved.jpg").rename(tmp_path / "own" / "moved.jpg"))
+    index.add(tmp_path / "own")
+    if link == "deleted":
+        shutil.rmtree(media / "private")
+    if link == "from format 3":
+        with writing(index.folder) as writer:
+            writer.db.execute("DELETE FROM links")
+            links.recover(writer.db)
+            writer.commit()
+    assert index.remove(media / "private") == sorted(map(str, erased)) and paths(index) == sorted(map(str, kept))
+    assert not any(b"witness" in data for data in scenes.contents(index.folder).values())
+
+
+def test_a_name_never_comes_to_mean_another_file(tmp_path, monkeypatch):
+    index, (a, b) = speech_index(tmp_path), (draw(tmp_path / f"cam{n}" / "DSC_0001.jpg", n) for n in range(2))
+    index.add(a.parent)
+    index.remove("DSC_0001.jpg")
+    index.add(b.parent)
+    with pytest.raises(InputError, match="no indexed file"):
+        index.remove("DSC_0001.jpg")
+    monkeypatch.chdir(b.parent)
+    with pytest.raises(NotFoundError):
+        index.collection.file("DSC_0001.jpg")
+    index.add(a)
+    assert [file.name for file in index.collection.files()] == ["DSC_0001.jpg", "cam1/DSC_0001.jpg"]
+    assert index.remove("DSC_0001.jpg") == [str(b)]  # a path from the working folder
+    for _ in ("while the file is there", "and once it is deleted"):
+        with pytest.raises(InputError, match="taken as a path"):
+            index.remove("DSC_0001.jpg")
+        b.unlink(missing_ok=True)
+    assert paths(index) == [str(a)]
+
+
+def test_a_path_is_taken_wherever_a_name_is(small, monkeypatch):
+    index, media, _ = small
+    collection, (hit,) = index.collection, index.search(text="kettle")
+    monkeypatch.chdir(media.parent)
+    for path in (hit.file, media / "film.mp4", "media/film.mp4"):
+        assert collection.file(path) == collection.file("film.mp4") and collection.media(path) == media / "film.mp4"
+        assert collection.shots(path)[0].shot == hit.shot
+    assert collection.clip(hit.file, 0, 0.2)[4:8] == b"ftyp"
+
+
+def retag(path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Artist] = 6, "Someone"
+    Image.open(path).copy().save(path, exif=exif)
+
+
+EDITS = {
+    "retagged and turned": retag,
+    "saved anew": lambda path: Image.open(path).resize((150, 112)).save(path, quality=30),
+    "trimmed": lambda path: Image.open(path).crop((20, 15, 180, 135)).save(path),
+    "unreadable": lambda path: path.write_text("half a picture"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_removed_picture_stays_out_and_another_at_its_path_does_not(tmp_path, edit):
+    index, photo = speech_index(tmp_path), draw(tmp_path / "card" / "witness.jpg", 1)
+    original = photo.read_bytes()
+    index.add(photo.parent)
+    index.remove(photo)
+    EDITS[edit](photo)
+    report = index.add(photo.parent)
+    assert (report.files, report.removed, [one.file for one in report.warnings]) == (0, 1, [str(photo)])
+    assert not any(b"witness" in data for data in scenes.contents(index.folder).values())
+    draw(photo, 2)
+    photo.with_name("elsewhere.jpg").write_bytes(original)
+    report = index.add(photo.parent)
+    assert (report.files, report.removed, report.warnings, paths(index)) == (1, 1, [], [str(photo)])
+    retag(draw(photo, 1))
+    assert index.add(photo.parent).removed == 2 and paths(index) == []
+    assert index.add(photo).files == 1
+    draw(photo, 1).write_bytes(photo.read_bytes() + b"a tag")
+    assert index.add(photo.parent).files == 1
+
+
+def test_a_removed_video_stays_out_when_it_is_cut_and_encoded_again(tmp_path):
+    index, video = speech_index(tmp_path), tmp_path / "clip.mp4"
+    write_video(video, scenes.film([20, 21], frames=13))
+    index.add(tmp_path)
+    index.remove(video)
+    write_video(video, [frame.resize((320, 240)) for frame in scenes.film([22, 21], frames=13)])
+    assert index.add(tmp_path).removed == 1
+    write_video(video, scenes.film([22, 23], frames=13))
+    assert index.add(tmp_path).files == 1
+
+
+def test_frames_of_the_next_video_at_a_removed_ones_path_stay_in_saved_searches(tmp_path):
+    index, video = speech_index(tmp_path), tmp_path / "clip.mp4"
+    for seed in (20, 21):
+        write_video(video, scenes.film([seed], frames=5))
+        index.add([tmp_path, draw(tmp_path / "other.jpg", seed)])
+        index.saved.save(Search("Frame", object=[Example(video, start=0)]))
+        index.remove(video if seed == 20 else tmp_path / "other.jpg")
+    assert [len(one.object) for one in index.saved.all()] == [1, 0]
+
+
+def test_every_path_of_every_command_is_refused_when_empty():
+    commands = [*app.commands.values(), *app.commands["concept"].commands.values()]
+    types = [one.type for command in commands for one in command.params if isinstance(one.type, click.Path)]
+    assert len(types) > 20
+    for type in types:
+        with pytest.raises(click.BadParameter, match="empty"):
+            type.convert("", None, None)

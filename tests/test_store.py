@@ -1,7 +1,9 @@
 import contextlib
+import fcntl
 import os
 import shutil
 import sqlite3
+import stat
 import subprocess
 import sys
 import threading
@@ -14,7 +16,7 @@ import toy_faces
 from PIL import Image
 from scenes import confident
 
-from insearch import Decoded, Index, StoreError, check
+from insearch import Decoded, Index, Search, StoreError, check
 from insearch.drawing import emblem, write_video
 from insearch.native.arrayfile import load_arrays, save_arrays
 from insearch.store.catalogue import FORMAT
@@ -182,3 +184,42 @@ def test_arrays_come_back_aligned_and_equal(tmp_path):
     for name, array in load_arrays(tmp_path / "file").items():
         np.testing.assert_array_equal(array, arrays[name], strict=True)
         assert not array.size or array.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o750), (0o002, 0o770), (0o077, 0o700)])
+def test_a_new_index_is_closed_to_others_and_the_umask_decides_for_the_group(tmp_path, umask, mode):
+    before = os.umask(umask)
+    try:
+        (tmp_path / "empty").mkdir()
+        for name in ("new", "empty"):
+            Index.open(tmp_path / name, create=True, channels=["speech"])
+            assert (tmp_path / name).stat().st_mode & 0o777 == mode
+    finally:
+        os.umask(before)
+
+
+def test_in_a_folder_that_cannot_be_closed_the_contents_are(tmp_path, monkeypatch):
+    def chmod(path, mode):
+        if path == tmp_path:
+            raise PermissionError
+        os.chmod(path, mode)
+
+    monkeypatch.setattr(Path, "chmod", chmod)
+    index = Index.open(tmp_path, create=True, channels=["speech"])
+    index.add(Decoded("added", EMBLEM))
+    index.saved.save(Search("Words", text="kettle"))
+    assert not any((tmp_path / name).stat().st_mode & 0o7 for name in ("insearch.sqlite", "segments", "saved"))
+
+
+def test_only_regular_files_are_locked_and_in_the_modes_that_nfs_needs(tmp_path, monkeypatch):
+    def flock(descriptor, operation):
+        assert stat.S_ISREG(os.fstat(descriptor).st_mode)
+        assert not operation & fcntl.LOCK_EX or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDWR
+        operations.add(operation)
+
+    operations = set()
+    monkeypatch.setattr(fcntl, "flock", flock)
+    index = Index.open(tmp_path, create=True, channels=["speech"])
+    index.add(Decoded("added", EMBLEM))
+    index.saved.save(Search("Words", text="kettle"))
+    assert index.remove("added") and index.check().ok and {fcntl.LOCK_SH, fcntl.LOCK_EX} < operations

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from insearch.bench.measure import Row, Settings
-from insearch.cli.arguments import device_option, json_option, threads_option
+from insearch.cli.arguments import GivenPath, device_option, json_option, threads_option
 from insearch.cli.console import run_app, show, show_json, show_table, tell
 from insearch.errors import InputError
 from insearch.native.device import CPU, Device, choose, threads
@@ -28,13 +28,13 @@ SUITES = ("extraction", "inference", "assign", "train", "scoring", "graph", "que
 @click.option(
     "--pictures",
     multiple=True,
-    type=click.Path(exists=True, path_type=Path),
+    type=GivenPath(exists=True, path_type=Path),
     metavar="DIR",
     help="Photos to index or take descriptors from. Default: drawn pictures.",
 )
 @click.option(
     "--video",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=GivenPath(exists=True, dir_okay=False, path_type=Path),
     help="A video for the indexing suite. Default: a drawn one.",
 )
 @device_option

@@ -12,8 +12,18 @@ from insearch.errors import InputError
 if TYPE_CHECKING:
     from insearch.index import Index
 
-PATH = click.Path(readable=False, path_type=Path)
-"""Unchecked: the library names what is wrong with a path, and one bad file among many isn't fatal."""
+
+class GivenPath(click.Path):
+    """Refuses an empty path, as from an unset variable, which would otherwise mean the working folder."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":
+            self.fail("the path is empty", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+PATH = GivenPath(readable=False, path_type=Path)
+"""It needn't exist: the library names what is wrong with a path, and one bad file among many isn't fatal."""
 
 
 def _use_threads(_context: click.Context, _parameter: click.Parameter, count: int | None) -> None:

@@ -73,7 +73,7 @@ class Indexer(CatalogueWriter):
     @single_threaded()
     def run(self, plan: Plan) -> Report:
         self._report.unchanged, self._has_table = len(plan.unchanged), plan.table is not None
-        self._report.removed = plan.removed
+        self._report.removed, self._report.warnings = plan.removed, list(plan.doubts)
         self._report.untried = {end: count for end, count in plan.others.most_common() if end not in SUBTITLE_ENDINGS}
         for problem in plan.skipped:
             self._note("skipped", problem)

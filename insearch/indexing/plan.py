@@ -13,11 +13,13 @@ from pathlib import Path
 
 import numpy as np
 
+from insearch.arguments import checked_path
 from insearch.errors import InputError, Problem
 from insearch.indexing.identity import Identities
 from insearch.media.files import Found, find_media
 from insearch.media.picture import checked_pixels
 from insearch.media.shot_table import Span, read_shot_table
+from insearch.store import links, removed
 from insearch.store.catalogue import CATALOGUE
 from insearch.store.reader import FileRecord, absolute, encode_name
 from insearch.store.writer import Writer
@@ -74,12 +76,16 @@ class Plan:
     """The files that were passed over because they had been removed."""
     sources: dict[str, Source] = field(default_factory=dict)
     unchanged: dict[str, int] = field(default_factory=dict)
-    """Their ids by their paths."""
+    """The ids of the files that needn't be read, by their paths."""
     others: collections.Counter[str] = field(default_factory=collections.Counter)
     """By extension, the files in the folders that aren't named as media."""
     skipped: list[Problem] = field(default_factory=list)
+    doubts: list[Problem] = field(default_factory=list)
+    """The files that stay out because they may be removed ones. They are reported, and their paths aren't stored."""
+    _spellings: dict[Path, set[str]] = field(default_factory=dict)
+    """By the real path of each file or folder that was given, the paths by which it was given."""
     _roots: dict[Path, list[Found]] = field(default_factory=dict)
-    """By the path that was given, the files that aren't plainly as they were indexed."""
+    """By the real path that was given, the files whose path, size and times don't match a record."""
     _names: set[str] = field(default_factory=set)
     _listed: dict[str, str] = field(default_factory=dict)
 
@@ -99,12 +105,14 @@ class Plan:
             if isinstance(media.frames, np.ndarray):
                 checked_pixels(media.frames)  # a bad array is refused before any work is done
             known = self.writer.file_at(media.name)
-            name = known.name if known else self._free_name(encode_name(media.name), "decoded")
+            name = known.name if known else self._free_name(encode_name(media.name), "decoded", media.name)
             self.sources[media.name] = Source(media.name, name, decoded=media)
-        elif not isinstance(media, str | os.PathLike) or not os.fspath(media):
+        elif not isinstance(media, str | os.PathLike):
             raise InputError(f"media must be paths, arrays or Decoded, not {media!r}")
         else:
-            self._add_path(absolute(media))
+            path, given = absolute(checked_path("media", media)), os.path.abspath(media)  # noqa: PTH100 - keeps links
+            self._spellings.setdefault(path, set()).add(given if absolute(given) == path else str(path))
+            self._add_path(path)
 
     def add_again(self, files: set[int]) -> None:
         """Read these indexed files again, with the shots that they have, even if they haven't changed."""
@@ -140,7 +148,7 @@ class Plan:
                 doubtful.append(found)
 
     def _identify(self) -> None:
-        """Once all the paths have been listed, since a file may have moved from any of them to any other."""
+        """This waits until all the paths are listed, since a file may have moved from any of them to any other."""
         roots, self._roots = self._roots, {}
         identities = Identities(self.writer, named=set(map(str, roots)))
         identities.follow({found.path: found for doubtful in roots.values() for found in doubtful}.values())
@@ -155,13 +163,16 @@ class Plan:
                     new.append(found)
             if new:
                 root = path if path.is_dir() else path.parent
-                prefix = self._prefix(root, new)
+                prefix, spellings = self._prefix(root, new), {str(path), *self._spellings[path]}
                 for found in new:
-                    self._read(found, self._free_name(prefix + encode_name(found.name), root.name))
+                    self._read(found, self._free_name(prefix + encode_name(found.name), root.name, found.path))
+                    tail = "" if root != path else f"/{found.name}"
+                    links.note(self.writer.db, found.path, (one.rstrip("/") + tail for one in spellings))
+        self.doubts += identities.doubts
         self.removed += len(identities.removed)
 
     def _keep(self, found: Found, known: FileRecord) -> None:
-        """For a file whose content is as it was."""
+        """A file with its old content is read again only if it is damaged, or its shot table has changed."""
         if known.id in self._damaged or _digest(self._spans(found.path)) not in (None, known.shot_table):
             self._read_again(found, known)
         else:
@@ -201,18 +212,24 @@ class Plan:
         """What the names under a folder begin with: nothing, unless they would collide when it is first seen."""
         prefix = self.writer.prefix_of(str(root))
         if prefix is None:
-            names = [encode_name(found.name) for found in new]
-            prefix = next(p for p in _prefixes(root.name) if not any(self._is_taken(p + name) for name in names))
+            names = {found.path: encode_name(found.name) for found in new}
+            prefix = next(
+                prefix
+                for prefix in _prefixes(root.name)
+                if not any(self._is_taken(prefix + name, path) for path, name in names.items())
+            )
             self.writer.add_root(str(root), prefix)
         return prefix
 
-    def _free_name(self, name: str, folder: str) -> str:
-        name = next(prefix + name for prefix in _prefixes(folder) if not self._is_taken(prefix + name))
+    def _free_name(self, name: str, folder: str, path: str) -> str:
+        name = next(prefix + name for prefix in _prefixes(folder) if not self._is_taken(prefix + name, path))
         self._names.add(name)
         return name
 
-    def _is_taken(self, name: str) -> bool:
-        return name in self._names or self.writer.has_name(name)
+    def _is_taken(self, name: str, path: str) -> bool:
+        """Whether the file at `path` can't have this name, because another file has it or had it."""
+        writer = self.writer
+        return name in self._names or writer.has_name(name) or removed.is_reserved(writer.db, writer.folder, name, path)
 
 
 def read_table(shots: str | os.PathLike[str] | None, collection: str | os.PathLike[str] | None) -> ShotTable | None:
@@ -220,7 +237,7 @@ def read_table(shots: str | os.PathLike[str] | None, collection: str | os.PathLi
         return None
     if shots is None or collection is None:
         raise InputError("a shot table and its video list go together: give both shots and collection")
-    return read_shot_table(shots, collection)
+    return read_shot_table(checked_path("shots", shots), checked_path("collection", collection))
 
 
 def rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:

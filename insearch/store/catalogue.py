@@ -16,7 +16,7 @@ from typing import Any
 
 from insearch.errors import InsearchError, StoreError
 from insearch.native.arrayfile import UnreadableError
-from insearch.store import removed, transcripts
+from insearch.store import links, removed, transcripts
 from insearch.store.database import ASK_CHECK, DamageError, connect, locked, store_error
 
 FORMAT = 4
@@ -97,9 +97,13 @@ _ADDITIONS = {
         _tallying("gap_closed", "DELETE ON lacking", f"'{LACKING}' || old.channel", "-1"),
         _tallying("text_dropped", "DELETE ON transcripts", f"'{DROPPED_TEXT}'", "old.cues > 0"),
         "DROP TABLE removed",
-        *removed.SCHEMA,
+        *removed.FORMAT_3,
     ),
-    4: ("ALTER TABLE files ADD timecode TEXT",),
+    4: (
+        "ALTER TABLE files ADD timecode TEXT",
+        *removed.FORMAT_4,
+        *links.SCHEMA,
+    ),
 }
 """What each format adds to the one before. `_SCHEMA` is format 1."""
 
@@ -164,14 +168,15 @@ def format_of(db: sqlite3.Connection) -> int:
 
 def migrate(db: sqlite3.Connection, folder: Path, target: int = FORMAT) -> None:
     """Bring the catalogue to this program's format, as part of the open transaction. Only a writer does so."""
+    # Format 2 has the paths of removed files, which become digests.
+    hidden = db.execute("SELECT path, size, fingerprint FROM removed").fetchall() if format_of(db) == 2 else []
     for version in range(format_of(db) + 1, target + 1):
-        hidden = db.execute("SELECT path, size, fingerprint FROM removed").fetchall() if version == 3 else []
         for statement in _ADDITIONS[version]:
             db.execute(statement)
-        for path, size, fingerprint in hidden:
-            removed.remember(db, folder, os.fsdecode(path), removed.content_digests(size, fingerprint, None))
         db.execute(f"PRAGMA user_version = {version}")
         _note_checksum(db)
+    for path, size, fingerprint in hidden:
+        removed.remember(db, folder, os.fsdecode(path), removed.content_digests(size, fingerprint, None))
 
 
 @contextlib.contextmanager
@@ -183,7 +188,7 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
     """
     try:
         if not (folder / CATALOGUE).is_file():
-            raise StoreError(f"there is no index in {folder}; make one with: insearch index MEDIA --index DIR")
+            raise StoreError(f"there is no index in {folder}", advice="make one with: insearch index MEDIA --index DIR")
         with connect(folder / CATALOGUE) as db:
             db.execute("BEGIN")
             # There is no lock file until a writer of format 4 has been here. SQLite's own locks still keep this safe.
@@ -193,8 +198,8 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
                 raise DamageError(f"{folder / CATALOGUE} is not the catalogue of an index, or is damaged")
             if (version := format_of(db)) > FORMAT:
                 raise NewerFormatError(
-                    f"{folder} has format {version} and this program reads up to {FORMAT}; upgrade it, "
-                    f"or if no newer one has written there, {ASK_CHECK}"
+                    f"{folder} has format {version} and this program reads up to {FORMAT}",
+                    advice=f"upgrade it, or if no newer one has written there, {ASK_CHECK}",
                 )
             yield db
     except InsearchError as error:

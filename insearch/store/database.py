@@ -38,12 +38,8 @@ _descriptors: dict[Path, int] = {}
 class DamageError(StoreError):
     """A file of the index isn't as it was written."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-    def __str__(self) -> str:
-        return f"{self.reason}; {ASK_CHECK}"
+    def __init__(self, cause: str, *, advice: str = ASK_CHECK) -> None:
+        super().__init__(cause, advice=advice)
 
 
 def store_error(subject: str, error: OSError | sqlite3.Error) -> StoreError:

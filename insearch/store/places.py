@@ -16,11 +16,11 @@ from insearch.media.digests import fingerprint
 
 UNDER = "(path = ? OR (path >= ? AND path < ?))"
 SAMPLES = 16
-"""The files that are looked for at each end of a branch."""
+"""How many of a branch's first files, and of its last, are looked for at its new place."""
 
 
 class Places:
-    """Within one transaction."""
+    """Translates the catalogue's paths, for the length of one transaction."""
 
     def __init__(self, db: sqlite3.Connection, home: str, folder: Path) -> None:
         self._db, self._home, self._folder = db, home, str(folder)
@@ -44,7 +44,8 @@ class Places:
 
     def store(self) -> None:
         """Put the present paths in the catalogue, whose `home` must then be the present folder."""
-        changes = {table: self._changed(table) for table in ("files", "problems", "roots")}
+        changes = {table: self._changed(table) for table in ("files", "problems", "roots", "links")}
+        vias = self._changed("links", "via")
         # A folder that holds the index itself is in no branch, and follows those that it holds.
         for root, prefix in self._db.execute("SELECT path, prefix FROM roots").fetchall():
             if Path(self._home).is_relative_to(path := os.fsdecode(root)) and changes["files"]:
@@ -52,12 +53,13 @@ class Places:
                 self._db.execute("INSERT OR IGNORE INTO roots VALUES (?, ?)", (moved, prefix))
         for table, moves in changes.items():
             change_paths(self._db, table, moves)
+        change_paths(self._db, "links", vias, "via")
         travelled = [(os.fsencode(path),) for path in changes["files"].values()]
         self._db.executemany("UPDATE files SET ctime_ns = -abs(ctime_ns) WHERE path = ?", travelled)
         self.has_moved = False
 
-    def _changed(self, table: str) -> dict[str, str]:
-        stored = [os.fsdecode(path) for (path,) in self._db.execute(f"SELECT path FROM {table}")]
+    def _changed(self, table: str, column: str = "path") -> dict[str, str]:
+        stored = [os.fsdecode(path) for (path,) in self._db.execute(f"SELECT {column} FROM {table}")]
         return {old: new for old in stored if (new := self.now(old)) != old}
 
     def _branch(self, stored: str) -> str:
@@ -80,12 +82,14 @@ class Places:
         return branch
 
 
-def change_paths(db: sqlite3.Connection, table: str, moves: Mapping[str, str]) -> None:
-    """From old paths to new ones, all at once, since one row's new path may be another's old one."""
+def change_paths(db: sqlite3.Connection, table: str, moves: Mapping[str, str], column: str = "path") -> None:
+    """Change rows from old paths to new ones, all at once, since one row's new path may be another's old one."""
     old, new = (list(map(os.fsencode, paths)) for paths in (moves, moves.values()))
     between = [b"\0" + path for path in new]
     for sources, targets in ((old, between), (between, new)):
-        db.executemany(f"UPDATE OR REPLACE {table} SET path = ? WHERE path = ?", zip(targets, sources, strict=True))
+        db.executemany(
+            f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ?", zip(targets, sources, strict=True)
+        )
 
 
 def bounds_under(path: str) -> tuple[bytes, bytes, bytes]:
@@ -109,5 +113,5 @@ def _holds(path: str, size: int | None, content: str | None) -> bool:
 
 @functools.lru_cache(1 << 16)
 def _fingerprint(path: str, ctime_ns: int) -> str | None:
-    """Searches ask again and again until a writer has stored the new paths."""
+    """This is cached, since every search asks again until a writer has stored the new paths."""
     return fingerprint(path)

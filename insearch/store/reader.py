@@ -1,4 +1,4 @@
-"""Questions to one commit of the catalogue."""
+"""Reading the catalogue as it was at one commit."""
 
 import contextlib
 import functools
@@ -14,6 +14,7 @@ import numpy as np
 
 from insearch.errors import InsearchError, Problem
 from insearch.native.arrayfile import verify_arrays
+from insearch.store import removed
 from insearch.store.catalogue import (
     CATALOGUE,
     LACKING,
@@ -82,7 +83,7 @@ class Reader:
         return self.places.now(os.fsdecode(stored))
 
     def shelves(self) -> list[str]:
-        """Those that have segments: the channels', the thumbnails' and any others."""
+        """The names of the shelves that have segments: the channels', the thumbnails' and any others."""
         return [name for (name,) in self.db.execute("SELECT DISTINCT channel FROM segments")]
 
     def shelf(self, channel: str) -> Shelf:
@@ -146,7 +147,7 @@ class Reader:
         return self._files("id IN (SELECT file FROM damaged)") if format_of(self.db) >= 3 else {}
 
     def shots_named(self, ids: Sequence[str]) -> list[NamedShot]:
-        """Those of the shot ids that are in use."""
+        """The shots that have these ids. An unknown id is passed over."""
         rows = self.db.execute(
             """SELECT s.name, s.file, s.number, f.path FROM shots s JOIN files f ON f.id = s.file
                WHERE f.state = 'live' AND s.name IN (SELECT value FROM json_each(?))""",
@@ -160,6 +161,10 @@ class Reader:
             return []
         if files := self.files_under(str(absolute(path))):
             return [file.id for file in files.values()]
+        return self.files_named(path)
+
+    def files_named(self, path: str | os.PathLike[str]) -> list[int]:
+        """The ids of the files whose names, once decoded, are `path` or lie under it."""
         stem = encode_name(Path(path))
         query = "SELECT id FROM files WHERE state = 'live' AND (name = ? OR (name >= ? AND name < ?))"
         return [id for (id,) in self.db.execute(query, (stem, f"{stem}/", f"{stem}0"))]
@@ -170,16 +175,26 @@ class Reader:
                    WHERE (SELECT start FROM shots WHERE file = value LIMIT 1) IS NOT NULL"""
         return [self.path(path) for (path,) in self.db.execute(query, (json.dumps(sorted(files)),))]
 
+    def name_of(self, file: str | os.PathLike[str]) -> str | None:
+        """The name of the indexed file that has this name or else this path. A removed file's name finds no other."""
+        if isinstance(file, str) and file.isascii():
+            if self.has_name(file):
+                return file
+            if removed.is_reserved(self.db, self.folder, file):
+                return None
+        known = self.file_at(os.fspath(file)) or self.file_at(str(absolute(file)))
+        return known.name if known else None
+
     def has_name(self, name: str) -> bool:
         return bool(self.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)).fetchone())
 
     def prefix_of(self, root: str) -> str | None:
-        """That of the names under a folder, if it has been indexed."""
+        """What the names under an indexed folder begin with; None if the folder hasn't been indexed."""
         row = self.db.execute("SELECT prefix FROM roots WHERE path = ?", (os.fsencode(root),)).fetchone()
         return row[0] if row else None
 
     def shots(self, documents: np.ndarray) -> list[ShotRecord]:
-        """A blank shot has no keyframe, and takes its size from another of its file."""
+        """The shot of each document. A blank shot has no keyframe, and takes its size from another of its file."""
         rows = self.db.execute(
             """SELECT s.name, f.path, s.start, s.end, k.time, coalesce(k.width, other.width, 0),
                       coalesce(k.height, other.height, 0)
@@ -194,7 +209,7 @@ class Reader:
         return [ShotRecord(row[0], self.path(row[1]), *row[2:]) for row in rows]
 
     def first_keyframe(self, file: int, shot: int) -> int:
-        """Its id, or -1 in a blank shot."""
+        """The id of a shot's first keyframe, or -1 if the shot is blank."""
         query = "SELECT coalesce(min(id), -1) FROM keyframes WHERE file = ? AND shot = ?"
         return int(self.db.execute(query, (file, shot)).fetchone()[0])
 

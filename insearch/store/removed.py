@@ -1,28 +1,50 @@
-"""What an index keeps of a removed file: digests by which to know it again, and from which it can't be read."""
+"""What an index remembers of a removed file, so that it stays out: digests, and sketches of a few of its pictures.
+
+They can confirm a guess at the file's path, name or content. None of those can be read from them.
+"""
 
 import hashlib
 import os
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-SCHEMA = (
-    "CREATE TABLE removed (path TEXT PRIMARY KEY, route TEXT NOT NULL, content TEXT) WITHOUT ROWID",
-    "CREATE INDEX removed_by_route ON removed (route)",
-    "CREATE INDEX removed_by_content ON removed (content)",
+_INDEXES = ("CREATE INDEX removed_by_route ON removed (route)", "CREATE INDEX removed_by_content ON removed (content)")
+FORMAT_3 = ("CREATE TABLE removed (path TEXT PRIMARY KEY, route TEXT NOT NULL, content TEXT) WITHOUT ROWID", *_INDEXES)
+FORMAT_4 = (
+    "ALTER TABLE removed RENAME TO removed_before",
+    """CREATE TABLE removed (
+        path TEXT NOT NULL, route TEXT NOT NULL, content TEXT, sketches BLOB, is_reused INTEGER NOT NULL DEFAULT 0)""",
+    "INSERT INTO removed (path, route, content) SELECT * FROM removed_before",
+    "DROP TABLE removed_before",
+    "CREATE INDEX removed_by_path ON removed (path)",
+    *_INDEXES,
+    "CREATE TABLE reserved_names (name TEXT PRIMARY KEY, path TEXT NOT NULL, route TEXT NOT NULL) WITHOUT ROWID",
 )
+_AT = "(path = ? OR route = ?)"
+
+
+class Trace(NamedTuple):
+    """What is known of one file that was removed from a path."""
+
+    sketches: bytes | None
+    """None if it had no thumbnails, as when it was skipped, or if it was removed before format 4."""
+    is_reused: bool
+    """Whether a file has been indexed at the path since."""
 
 
 def place_digests(path: str, index: Path) -> tuple[str, str]:
-    """Of a path, and of the route to it from the index's folder, which lasts when the two are moved together."""
+    """Digests of a path, and of the route to it from the index's folder, which outlasts a move of both."""
     route = os.path.relpath(path, index) if path.startswith("/") else path
     return _digest(f"path {path}"), _digest(f"route {route}")
 
 
 def content_digests(size: int | None, fingerprint: str | None, digest: str | None) -> list[str]:
-    """Of a file's size and its two ends, which scans with blank margins share; and that followed by one of the rest.
+    """A digest of a file's size and its two ends, and then that digest followed by one of the rest of the file.
 
-    The last is the one that is kept. A file that was indexed before format 3 has only the first.
+    Scans with blank margins share the first. The last is the one that is remembered, and a file that was indexed
+    before format 3 has only the first.
     """
     if fingerprint is None:
         return []
@@ -30,14 +52,27 @@ def content_digests(size: int | None, fingerprint: str | None, digest: str | Non
     return [ends] if digest is None else [ends, ends + _digest(f"whole {digest}")]
 
 
-def remember(db: sqlite3.Connection, index: Path, path: str, content: Sequence[str]) -> None:
-    db.execute("REPLACE INTO removed VALUES (?, ?, ?)", (*place_digests(path, index), max(content, default=None)))
+def remember(
+    db: sqlite3.Connection, index: Path, path: str, content: Sequence[str] = (), sketches: bytes = b""
+) -> None:
+    row = (*place_digests(path, index), max(content, default=None), sketches or None)
+    db.execute("INSERT INTO removed (path, route, content, sketches) VALUES (?, ?, ?, ?)", row)
 
 
-def forget(db: sqlite3.Connection, index: Path, path: str, content: Sequence[str]) -> None:
-    """The file is wanted again. Removed copies of it stay out for as long as they are where they were."""
+def traces_at(db: sqlite3.Connection, index: Path, path: str) -> list[Trace]:
+    rows = db.execute(f"SELECT sketches, is_reused FROM removed WHERE {_AT}", place_digests(path, index))
+    return list(map(Trace._make, rows))
+
+
+def forget_sketches(db: sqlite3.Connection, index: Path, path: str) -> None:
+    """The user has asked for the file at this path, whatever it shows."""
+    db.execute(f"UPDATE removed SET sketches = NULL WHERE {_AT} AND sketches NOT NULL", place_digests(path, index))
+
+
+def note_indexed(db: sqlite3.Connection, index: Path, path: str, content: Sequence[str]) -> None:
+    """If this content had been removed, it is wanted again. Removed copies of it stay out at their own paths."""
     if any_at_all(db):
-        db.execute("DELETE FROM removed WHERE path = ? OR route = ?", place_digests(path, index))
+        db.execute(f"UPDATE removed SET is_reused = 1 WHERE {_AT}", place_digests(path, index))
         db.executemany("UPDATE removed SET content = NULL WHERE content = ?", [(digest,) for digest in content])
 
 
@@ -52,9 +87,27 @@ def may_have(db: sqlite3.Connection, size: int, fingerprint: str | None) -> bool
 
 
 def has(db: sqlite3.Connection, digests: Iterable[str]) -> bool:
-    """Whether one of the digests, of any kind, is a removed file's."""
-    query = "SELECT 1 FROM removed WHERE path = ?1 OR route = ?1 OR content = ?1"
+    """Whether one of the digests is of a removed file's content, or of its path while no other file has taken that."""
+    reused = "is_reused" if _has_format_4(db) else "0"
+    query = f"SELECT 1 FROM removed WHERE ((path = ?1 OR route = ?1) AND NOT {reused}) OR content = ?1"
     return any(db.execute(query, (digest,)).fetchone() for digest in digests)
+
+
+def reserve_name(db: sqlite3.Connection, index: Path, name: str, path: str) -> None:
+    """Keep the name of a file that leaves the index for its path, since a page or a script may still hold the name."""
+    db.execute("REPLACE INTO reserved_names VALUES (?, ?, ?)", (_digest(f"name {name}"), *place_digests(path, index)))
+
+
+def is_reserved(db: sqlite3.Connection, index: Path, name: str, unless_for: str | None = None) -> bool:
+    """Whether a name was that of a file which has left the index, from another path than `unless_for`."""
+    query = "SELECT path, route FROM reserved_names WHERE name = ?"
+    if not _has_format_4(db) or (place := db.execute(query, (_digest(f"name {name}"),)).fetchone()) is None:
+        return False
+    return unless_for is None or set(place).isdisjoint(place_digests(unless_for, index))
+
+
+def _has_format_4(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA user_version").fetchone()[0] >= 4)
 
 
 def _digest(text: str) -> str:

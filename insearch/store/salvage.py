@@ -40,8 +40,8 @@ def salvage(folder: Path) -> None:
                 raise DamageError(fault)
         except (StoreError, sqlite3.DatabaseError, ValueError, KeyError) as error:
             raise StoreError(
-                f"{folder / CATALOGUE} is beyond repair ({getattr(error, 'reason', error)}); "
-                "restore a copy of the index, or index into a new folder"
+                f"{folder / CATALOGUE} is beyond repair ({getattr(error, 'cause', error)})",
+                advice="restore a copy of the index, or index into a new folder",
             ) from error
         new.execute("COMMIT")
         sign(folder, lock)  # so that the next writer deletes the segments that are no longer named

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import secrets
 import shutil
@@ -15,13 +16,15 @@ import numpy as np
 
 from insearch.errors import Problem
 from insearch.media.events import video_track_of
-from insearch.store import removed, transcripts
+from insearch.native.arrayfile import UnreadableError
+from insearch.store import links, removed, transcripts
 from insearch.store.catalogue import (
     CATALOGUE,
     COMMIT_LOCK,
     DROPPED_TEXT,
     SEGMENTS,
     UNERASED,
+    format_of,
     migrate,
     transaction,
     write_settings,
@@ -34,8 +37,8 @@ from insearch.store.thumbnails import Thumbnails
 
 INCOMING = "incoming"
 """Where other processes write segments for the writer."""
-MOST_COPIES = 64
-"""Of one content, that are considered as the origin of a moved file."""
+SKETCHED_KEYFRAMES = 8
+"""How many of a removed file's keyframes are sketched, spread evenly over it."""
 DEAD_THUMBNAILS = 0.25
 """The share of a segment's thumbnails that may be those of replaced files."""
 
@@ -88,7 +91,7 @@ class Writer(Reader):
         return self.db.execute(insert, row).lastrowid or 0
 
     def stamps_under(self, path: str) -> dict[str, tuple[int, int, int, int]]:
-        """By path, each sound file's size, two times and id. It takes half as long as `files_under`."""
+        """Each undamaged file's size, mtime, ctime and id, by its path. It takes half as long as `files_under`."""
         query = f"""SELECT path, size, mtime_ns, ctime_ns, id FROM files
                     WHERE state = 'live' AND {UNDER} AND id NOT IN damaged"""
         codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
@@ -98,25 +101,31 @@ class Writer(Reader):
         return bool(self.db.execute("SELECT 1 FROM files WHERE size = ?", (size,)).fetchone())
 
     def files_like(self, size: int, fingerprint: str | None) -> dict[str, FileRecord]:
-        return self._files(f"size = ? AND fingerprint = ? LIMIT {MOST_COPIES}", size, fingerprint)
+        return self._files("size = ? AND fingerprint = ?", size, fingerprint)
 
     def digests_of(self, file: int) -> tuple[str | None, str | None]:
-        """Its fingerprint, and its digest if it was indexed in format 3 or later."""
+        """A file's fingerprint, and its digest if it was indexed in format 3 or later."""
         return self.db.execute("SELECT fingerprint, digest FROM files WHERE id = ?", (file,)).fetchone()
 
     def note_times(self, file: int, mtime_ns: int, ctime_ns: int) -> None:
-        """Of a file whose content is as it was."""
+        """Record the new times of a file whose content hasn't changed."""
         self.db.execute("UPDATE files SET mtime_ns = ?, ctime_ns = ? WHERE id = ?", (mtime_ns, ctime_ns, file))
 
     def move_files(self, moves: Mapping[str, str]) -> None:
-        """From old paths to new ones, all at once, so files may swap places. One that is overwritten is deleted."""
+        """Give files new paths, all at once, so that they may swap places. One that is overwritten is deleted."""
         for path in set(moves.values()) - moves.keys():
             self.vacate(path)
         for table in ("files", "problems"):
             change_paths(self.db, table, moves)
+        self.db.executemany("DELETE FROM links WHERE path = ?", [(os.fsencode(path),) for path in moves])
 
     def vacate(self, path: str) -> None:
         """Delete the file that was indexed at a path, where another now lies."""
+        if known := self.file_at(path):
+            removed.reserve_name(self.db, self.folder, known.name, path)
+        self._delete_at(path)
+
+    def _delete_at(self, path: str) -> None:
         self._mark_deleted("path = ? AND state = 'live'", os.fsencode(path))
         self.db.execute("DELETE FROM problems WHERE path = ?", (os.fsencode(path),))
 
@@ -135,27 +144,38 @@ class Writer(Reader):
     def finish_file(self, file: int, path: str, lacking: Sequence[str]) -> None:
         """Let a file be found, in place of any earlier version of it. It was read without the `lacking` channels."""
         self.db.executemany("INSERT INTO lacking VALUES (?, ?, 0)", [(channel, file) for channel in lacking])
-        self.vacate(path)
+        self._delete_at(path)
         self.db.execute("UPDATE files SET state = 'live' WHERE id = ?", (file,))
-        removed.forget(self.db, self.folder, path, self._content(file))
+        removed.note_indexed(self.db, self.folder, path, self._content(file))
 
     def remove_file(self, file: int) -> str:
-        """Hide a live file until it is erased, and keep digests by which to pass it over. Returns its path."""
-        (stored,) = self.db.execute("SELECT path FROM files WHERE id = ?", (file,)).fetchone()
-        self.remove_problems(path := os.fsdecode(stored))
-        removed.remember(self.db, self.folder, path, self._content(file))
-        self._mark_deleted("id = ?", file)
+        """Hide a live file until it is erased, and remember enough to keep it out. Returns its path."""
+        stored, name = self.db.execute("SELECT path, name FROM files WHERE id = ?", (file,)).fetchone()
+        removed.remember(self.db, self.folder, path := os.fsdecode(stored), self._content(file), self._sketches(file))
+        removed.reserve_name(self.db, self.folder, name, path)
+        self._delete_at(path)
         return path
+
+    def _sketches(self, file: int) -> bytes:
+        """They are made from its thumbnails, since the file itself may be gone. Damaged thumbnails give none."""
+        from insearch.media.sketches import sketch
+
+        ids = [id for (id,) in self.db.execute("SELECT id FROM keyframes WHERE file = ? ORDER BY id", (file,))]
+        chosen = ids[:: math.ceil(len(ids) / SKETCHED_KEYFRAMES) or 1]
+        with contextlib.suppress(OSError, UnreadableError):
+            return b"".join(map(sketch, filter(None, map(self._thumbnails.get, chosen))))
+        return b""
 
     def _content(self, file: int) -> list[str]:
         row = self.db.execute("SELECT size, fingerprint, digest FROM files WHERE id = ?", (file,)).fetchone()
         return removed.content_digests(*row)
 
     def remove_problems(self, path: str) -> list[str]:
-        """Those of a file, or of all in a folder, whose files are then passed over. Returns their paths."""
+        """Drop the problems at or under a path, and keep the files that were only skipped out. Returns their paths."""
         rows = self.db.execute(f"SELECT path FROM problems WHERE {UNDER}", bounds_under(path))
         for file in (files := [os.fsdecode(stored) for (stored,) in rows]):
-            removed.remember(self.db, self.folder, file, [])
+            if not self.file_at(file):
+                removed.remember(self.db, self.folder, file)
         self.db.execute(f"DELETE FROM problems WHERE {UNDER}", bounds_under(path))
         return files
 
@@ -174,6 +194,7 @@ class Writer(Reader):
             if not self.db.execute(f"SELECT 1 FROM files WHERE {UNDER}", bounds_under(os.fsdecode(root))).fetchone():
                 self.db.execute("DELETE FROM roots WHERE path = ?", (root,))
         self.db.execute("DELETE FROM files WHERE state != 'live' AND state = 'deleted'")
+        links.drop_unused(self.db)
         self.commit()
         self.delete_unnamed_files()
         with self._committing():
@@ -189,7 +210,7 @@ class Writer(Reader):
         self.db.executemany(insert, [(file,) for file in files])
 
     def add_channel(self, channel: str) -> None:
-        """Note that no file has it yet."""
+        """Note that every file lacks a new channel."""
         self.db.execute("INSERT INTO lacking SELECT ?, id, 0 FROM files WHERE state = 'live'", (channel,))
 
     def lacking(self) -> list[Gap]:
@@ -225,7 +246,7 @@ class Writer(Reader):
         self.db.execute("REPLACE INTO problems VALUES (?, ?, ?)", row)
 
     def forget_skipped(self, path: str) -> None:
-        """For a file or folder that is about to be tried again."""
+        """Drop the record of the files at or under a path that were skipped, since they are about to be tried again."""
         self.db.execute(f"DELETE FROM problems WHERE kind = 'skipped' AND {UNDER}", bounds_under(path))
 
     def _mark_deleted(self, condition: str, *values: object) -> None:
@@ -265,7 +286,7 @@ class Writer(Reader):
             (self.folder / SEGMENTS / file).unlink(missing_ok=True)
 
     def drop_unused_thumbnails(self) -> None:
-        """Those of the files that were deleted since the last call, where they are enough to be worth a rewrite."""
+        """Drop the thumbnails of the files deleted since the last call, where that is worth rewriting a segment."""
         thinned, self._thinned = self._thinned, set()
         self._thumbnails.reclaim(sorted(thinned), DEAD_THUMBNAILS)
 
@@ -279,9 +300,12 @@ class Writer(Reader):
             BEGIN""")
         if after_failure:
             self.delete_unnamed_files()  # first, since the disk may be full
+        knows_links = format_of(self.db) >= 4
         migrate(self.db, self.folder)
         if self.places.has_moved:
             self.places.store()
+        if not knows_links:
+            links.recover(self.db)
         write_settings(self.db, {"home": str(self.folder)})
         self._abandon_pending()
         if self.has_changes:
