@@ -129,7 +129,7 @@ class Plan:
         self.writer.forget_skipped(str(path))
         stamps, doubtful = self.writer.stamps_under(str(path)), self._roots.setdefault(path, [])
         inside, linked = f"{str(path).rstrip('/')}/", set()
-        for found in find_media(path, CATALOGUE, self.only_under, self.others):
+        for found in find_media(path, CATALOGUE, self.only_under, self.others, stamps):
             if isinstance(found, Problem):
                 self.skipped.append(found)
                 continue
