@@ -5,7 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
-from insearch import Index, InputError, Search, check
+from insearch import Example, Index, InputError, Search, check
+from insearch.formats.topics import read_topics
+from insearch.models import cache, files
 
 SLIPS = {
     "folder": [
@@ -24,6 +26,7 @@ SLIPS = {
     "an example": [
         lambda index: index.search(object=b"1.jpg"),
         lambda index: index.search(place=memoryview(b"")),
+        lambda index: index.search(place=Example("")),
         lambda index: index.saved.save(Search("a", object=b"1.jpg")),
     ],
     "matching": [lambda index: index.collection.files(None), lambda index: index.collection.count("\ud800")],
@@ -77,6 +80,22 @@ def test_an_argument_of_the_wrong_kind_is_named(archive, name):
         with pytest.raises(InputError, match=f"^{name}.* must be"):
             slip(index)
     assert index.saved.all() == [saved]
+
+
+@pytest.mark.parametrize("example", ['{"image": ""}', '{"image": "a.jpg", "mask": ""}'])
+def test_an_empty_path_in_a_topic_is_refused(tmp_path, example):
+    (tmp_path / "topics").write_text(f'[{{"id": 1, "object": [{example}]}}]')
+    with pytest.raises(InputError, match="empty path"):
+        read_topics(tmp_path / "topics")
+
+
+@pytest.mark.parametrize(
+    ("variable", "use"), [("INSEARCH_MODELS", files.models_folder), ("INSEARCH_CACHE", cache._roots)]
+)
+def test_an_empty_path_in_the_environment_is_refused(monkeypatch, variable, use):
+    monkeypatch.setenv(variable, "")
+    with pytest.raises(InputError, match=f"{variable} must be a path"):
+        use()
 
 
 def test_numpys_numbers_are_numbers(archive):

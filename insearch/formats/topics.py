@@ -104,6 +104,8 @@ def _example(where: str, entry: Any, folder: Path) -> Example:
     source, mask = entry.get("image", entry.get("video")), entry.get("mask")
     if not isinstance(source, str) or ("image" in entry and "video" in entry) or not isinstance(mask, str | None):
         raise InputError(f"{where}: an example needs one path under 'image' or 'video', and at most one under 'mask'")
+    if "" in (source, mask):
+        raise InputError(f"{where}: an example has an empty path")
     box, start, end = map(entry.get, ("box", "start", "end"))
     if box is not None and not (isinstance(box, list) and len(box) == 4 and all(map(_is_number, box))):
         raise InputError(f"{where}: the box of {source} must be four numbers, [x1, y1, x2, y2], not {box!r:.80}")

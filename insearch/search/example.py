@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from insearch.arguments import checked_path
 from insearch.channels.base import Target
 from insearch.errors import InputError
 from insearch.media.files import file_named, is_named_as_video
@@ -167,7 +168,7 @@ def _path(what: str, value: object) -> str:
         raise InputError(f"{what} must be a path or a NumPy array, not bytes; decode the picture, or save it as a file")
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{what} must be a path or a NumPy array, not {type(value).__name__}")
-    return os.fspath(value)
+    return checked_path(what, value)
 
 
 def _checked_box(box: Sequence[float], name: str, width: int, height: int) -> Box:
