@@ -8,46 +8,67 @@ import { small } from "./tiles.js";
 import { viewFile } from "./viewer.js";
 
 const FILES_AT_ONCE = 120;
+const MOST_IN_ANSWER = 1000; // the server's limit
 
 const summary = h("h2", { role: "status" }, "Collection");
 const filter = h("input", { type: "search", placeholder: "Filter by name", "aria-label": "Filter by name" });
 const troubles = h("button.plain", { onclick: showTroubles });
 const add = h("button", { onclick: chooseMedia }, icon("add"), "Add media");
-const files = h("div");
+const files = h(".content");
+const grid = h(".grid");
+const more = h("button.more", { onclick: () => load(grid.children.length, FILES_AT_ONCE) }, "More files");
 let loading;
 
 export function setUpCollection() {
-  let typing;
-  filter.addEventListener("input", () => (clearTimeout(typing), (typing = setTimeout(showCollection, 200))));
-  fill($("collection"), h(".toolbar", {}, summary, troubles, filter, add), h(".content", {}, jobList, files));
+  let typing, totals;
+  const showFiltered = () => ((files.scrollTop = 0), load(0, FILES_AT_ONCE));
+  filter.addEventListener("input", () => (clearTimeout(typing), (typing = setTimeout(showFiltered, 200))));
+  fill($("collection"), h(".toolbar", {}, summary, troubles, filter, add), files, jobList);
+  new IntersectionObserver((entries) => entries.at(-1).isIntersecting && more.click()).observe(more);
+  const refresh = () => $("collection").hidden || showCollection();
+  addEventListener("jobended", refresh);
   on("info", () => {
     const number = state.info.skipped.length + state.info.warnings.length;
     fill(troubles, icon("warning"), `${count(number, "file")} gave trouble`);
     troubles.hidden = !number;
-    if (!$("collection").hidden) showCollection();
+    if (totals !== (totals = `${state.info.files} ${state.info.shots}`)) refresh();
   });
 }
 
-export async function showCollection() {
+/** Lists as many files as were listed before, so that the view stays where it is. */
+export const showCollection = () => load(0, Math.max(grid.children.length, FILES_AT_ONCE));
+
+/** Replaces the tiles from `offset` on with up to `number` files. */
+async function load(offset, number) {
   loading?.abort();
   const { signal } = (loading = new AbortController());
-  const [matching, grid] = [filter.value.trim(), h(".grid")];
-  const more = h("button.more", { onclick: () => addFiles() }, "More files");
-  const addFiles = async () => {
-    more.hidden = true;
-    const found = await get("files", { matching, offset: grid.children.length, limit: FILES_AT_ONCE }, signal);
-    grid.append(...found.files.map(tile));
-    more.hidden = grid.children.length >= found.total;
-    return found.total;
-  };
+  const [matching, found] = [filter.value.trim(), []];
   if (!files.firstChild) fill(files, placeholders(12));
+  more.hidden = true;
   try {
-    const total = await addFiles();
-    fill(summary, count(total, "file"), total > 0 && h("span.quiet", {}, " Open one to play it and take a frame."));
-    fill(files, total ? [grid, more] : matching ? notice("folder", "No file has that name", "Try a part of it.") : empty());
-    new IntersectionObserver(([{ isIntersecting }]) => isIntersecting && more.click()).observe(more);
+    let answer;
+    do {
+      answer = await get("files", { matching, offset: offset + found.length, limit: Math.min(number - found.length, MOST_IN_ANSWER) }, signal);
+      found.push(...answer.files);
+    } while (answer.files.length === MOST_IN_ANSWER && found.length < number);
+    showTiles(offset, found);
+    more.hidden = grid.children.length >= answer.total;
+    fill(summary, count(answer.total, "file"), answer.total > 0 && h("span.quiet", {}, " Open one to play it and take a frame."));
+    if (!answer.total) fill(files, matching ? notice("folder", "No file has that name", "Try a part of it.") : empty());
+    else if (!grid.isConnected) fill(files, grid, more);
   } catch (error) {
     if (!signal.aborted) fill(files, failure("The collection can't be listed", error, showCollection));
+  }
+}
+
+/** The tile of a file that is still there isn't touched, so it keeps its picture and the keyboard's focus. */
+function showTiles(offset, found) {
+  const wanted = new Map(found.map((file) => [JSON.stringify(file), file]));
+  for (const old of [...grid.children].slice(offset)) if (!wanted.has(old.shows)) old.remove();
+  let next = grid.children[offset] ?? null;
+  for (const [shows, file] of wanted) {
+    if (next?.shows === shows) next = next.nextSibling;
+    else grid.insertBefore(Object.assign(tile(file), { shows }), next);
   }
 }
 
@@ -63,15 +84,23 @@ function tile(file) {
     h(".caption", {}, h("span.name", { title: file.path }, name), iconButton("bin", `Remove ${name} from the index`, () => remove(file))));
 }
 
+/** The file goes by its whole path, which can't lead to another file if it has been removed meanwhile. */
 async function remove(file) {
-  const text = h("p", {}, h("b", {}, baseName(file.path)), " will no longer be found or shown. The file itself isn't touched.");
-  if (await ask("Remove it from the index?", text, { remove: "Remove" }, true)) await startJob("remove", [file.name]);
+  const losses = await get("losses", { file: file.name });
+  const text = h(".removal", {},
+    h("p", {}, h("b", {}, file.path), " will no longer be found or shown. The file itself isn't touched."),
+    losses.length > 0 && [h("p", {}, `This changes ${count(losses.length, "saved search", "saved searches")} for good:`), h(".scrolls", {}, list(losses.map(lossOf)))]);
+  if (await ask("Remove it from the index?", text, { remove: "Remove" }, true)) await startJob("remove", [file.path]);
+}
+
+function lossOf({ name, examples, marks, within }) {
+  const parts = [examples && count(examples, "picture"), marks && count(marks, "mark"), within && "the only file that it searches"];
+  return [name, `loses ${new Intl.ListFormat("en").format(parts.filter(Boolean))}`];
 }
 
 function showTroubles() {
-  const list = (title, problems) => problems.length > 0 && [h("h3", {}, title), problemList(problems)];
-  ask("Files that gave trouble", h(".scrolls", {}, list("Skipped", state.info.skipped), list("Read only in part", state.info.warnings)), {});
+  const section = (title, problems) => problems.length > 0 && [h("h3", {}, title), list(problems.map(({ file, reason }) => [file, reason]))];
+  ask("Files that gave trouble", h(".scrolls", {}, section("Skipped", state.info.skipped), section("Read only in part", state.info.warnings)), {});
 }
 
-const problemList = (problems) =>
-  h("ul.problems", {}, problems.map(({ file, reason }) => h("li", {}, h("b", { title: file }, baseName(file)), h("span.quiet", {}, reason))));
+const list = (entries) => h("ul.problems", {}, entries.map(([title, text]) => h("li", {}, h("b", {}, title), h("span.quiet", {}, text))));

@@ -8,11 +8,14 @@ const AHEAD = 2; // clips
 const TYPE = 'video/mp4; codecs="avc1.42C028, mp4a.40.2"';
 const LAG = 0.25; // seconds by which the frame on screen may differ from the playhead
 const INTO_FRAME = 0.002; // seconds, so that rounding doesn't lead to the frame before
+const LOOP_EARLY = 0.03; // seconds before its end at which a span begins again: two refreshes of a 60 Hz screen
+const RETRIES = [500, 1000, 2000, 4000]; // milliseconds to wait before each further try of a request
 
 export class Player {
-  /** It stops for good when `signal` aborts. `onfail` is given an error if the video can't be played. */
-  constructor(file, track, time, signal, onfail) {
-    Object.assign(this, { file, track, signal, wanted: time, shown: null });
+  /** It stops for good when `signal` aborts. `onfail` is given an error if the video can't be played.
+   * It loops `span`, {start, end}, until the user seeks out of it. `onplace` is told each change of `inside`. */
+  constructor(file, track, time, signal, onfail, { span, onplace } = {}) {
+    Object.assign(this, { file, track, signal, span, onplace, wanted: time, shown: null, inside: Boolean(span) });
     this.fail = (error) => signal.aborted || onfail(error);
     this.video = h("video", { controls: true, playsinline: true, controlslist: "nodownload", disablepictureinpicture: true });
     this.video.style.opacity = 0; // until it has reached its moment, a browser shows the file's first frame
@@ -21,7 +24,41 @@ export class Player {
     const watch = (_now, frame) => ((this.shown = frame?.mediaTime ?? null), this.video.requestVideoFrameCallback?.(watch));
     watch();
     this.video.addEventListener("seeking", () => (this.shown = null)); // the new frame is reported only after the seek has ended
-    get("playback", { name: file.name }, signal).then(({ direct }) => (direct ? this.playFile() : this.playClips())).catch(this.fail);
+    if (span) this.loop();
+    this.retrying(() => get("playback", { name: file.name }, signal))
+      .then(({ direct }) => (direct ? this.playFile() : this.playClips())).catch(this.fail);
+  }
+
+  loop() {
+    const { video, span: { start, end } } = this;
+    const locate = () => {
+      const inside = start <= video.currentTime && (video.currentTime < end || end >= this.file.duration);
+      if (inside !== this.inside) this.onplace?.((this.inside = inside));
+    };
+    const follow = () => {
+      if (!video.readyState || video.seeking) return;
+      if (!this.inside) locate();
+      else if (!video.paused && video.currentTime >= end - LOOP_EARLY) this.seek(start);
+    };
+    // "timeupdate" comes only four times a second, which would show the next shot, but it also comes in a hidden tab.
+    const everyFrame = () => this.signal.aborted || (follow(), requestAnimationFrame(everyFrame));
+    everyFrame();
+    video.addEventListener("timeupdate", follow);
+    video.addEventListener("seeking", locate);
+    video.addEventListener("ended", () => this.inside && (this.seek(start), this.play()));
+  }
+
+  /** Tries again while the server is away or busy, but not if it refuses the request itself. */
+  async retrying(request) {
+    for (const pause of RETRIES) {
+      try {
+        return await request();
+      } catch (error) {
+        if (this.signal.aborted || error.status < 500) throw error;
+        await new Promise((resolve) => setTimeout(resolve, pause));
+      }
+    }
+    return request();
   }
 
   /** The time of the frame on screen. After a seek, the browser's report of it comes late. */
@@ -85,8 +122,8 @@ export class Player {
         continue;
       }
       const start = number * CLIP;
-      const response = await send("GET", url("clip", { name, start, end: Math.min(start + CLIP, duration), video_track: this.track }), undefined, { signal: this.signal });
-      const data = await response.arrayBuffer();
+      const address = url("clip", { name, start, end: Math.min(start + CLIP, duration), video_track: this.track });
+      const data = await this.retrying(async () => (await send("GET", address, undefined, { signal: this.signal })).arrayBuffer());
       buffer.timestampOffset = start;
       buffer.appendBuffer(data);
       await this.next(buffer, "updateend");
