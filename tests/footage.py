@@ -68,6 +68,21 @@ def write_tracks(path, *tracks, rate=RATE, rates=()):
     return path
 
 
+def with_sound(path, codec, sound, seconds=4, tone_from=2.5):
+    """A video with another picture in each second, and a tone of 440 Hz and amplitude 0.5."""
+    with av.open(path, "w") as container:
+        video = container.add_stream(codec, 25, width=WIDTH, height=HEIGHT, bit_rate=2_000_000)
+        audio = container.add_stream(sound, 48000, layout="mono")
+        times = np.arange(seconds * 48000) / 48000
+        tone = (np.sin(2764 * times) * (times >= tone_from) / 2).astype(np.float32)
+        for number, picture in enumerate(stills(*[25] * seconds)):
+            piece = av.AudioFrame.from_ndarray(tone[None, number * 1920 :][:, :1920], "fltp", "mono")
+            piece.sample_rate, piece.time_base, piece.pts = 48000, Fraction(1, 48000), number * 1920
+            container.mux(video.encode(av.VideoFrame.from_ndarray(picture, "rgb24")) + audio.encode(piece))
+        container.mux(video.encode() + audio.encode())
+    return path
+
+
 class Reading:
     """The events of a file or of a list of frames, sorted by kind and checked against each other."""
 

@@ -10,12 +10,12 @@ import uvicorn
 
 
 @contextlib.contextmanager
-def running(app):
-    """A client of the app, whose `base_url` is its address."""
+def running(app, **config):
+    """A client of the app, whose `base_url` is its address. `config` is uvicorn's."""
     listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     listener.bind(("127.0.0.1", 0))
     listener.listen()
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2, **config))
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()
     try:

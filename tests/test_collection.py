@@ -67,27 +67,12 @@ def test_only_the_file_that_was_indexed_is_opened(archive, tmp_path):
         index.collection.frame("scan.tif")
 
 
-def with_sound(path, codec, sound):
-    """Four seconds, with another picture in each, and a tone from 2.5 s."""
-    with av.open(path, "w") as container:
-        video = container.add_stream(codec, 25, width=footage.WIDTH, height=footage.HEIGHT, bit_rate=2_000_000)
-        audio = container.add_stream(sound, 48000, layout="mono")
-        times = np.arange(4 * 48000) / 48000
-        tone = (np.sin(2764 * times) * (times >= 2.5) / 2).astype(np.float32)
-        for number, picture in enumerate(footage.stills(25, 25, 25, 25)):
-            piece = av.AudioFrame.from_ndarray(tone[None, number * 1920 :][:, :1920], "fltp", "mono")
-            piece.sample_rate, piece.time_base, piece.pts = 48000, Fraction(1, 48000), number * 1920
-            container.mux(video.encode(av.VideoFrame.from_ndarray(picture, "rgb24")) + audio.encode(piece))
-        container.mux(video.encode() + audio.encode())
-    return path
-
-
 @pytest.mark.parametrize(
     ("name", "codec", "sound", "plays"),
     [("a.mp4", "libx264", "aac", True), ("a.mov", "libx264", "ac3", False), ("a.ts", "mpeg2video", "mp2", False)],
 )
 def test_a_clip_keeps_pictures_and_sound_in_time(tmp_path, name, codec, sound, plays):
-    path = with_sound(tmp_path / name, codec, sound)
+    path = footage.with_sound(tmp_path / name, codec, sound)
     assert browser_type(path) == ("video/mp4" if plays else None)
     with av.open(io.BytesIO(clip(path, 1.5, 3))) as container:
         assert [stream.codec_context.name for stream in container.streams] == ["h264", "aac"]

@@ -99,7 +99,7 @@ def behind_tls(upstream, folder):
         address = upstream.copy_with(path=request.url.path, query=request.url.query.encode())
         headers = [*request.headers.items(), ("X-Forwarded-Proto", "https")]
         sent = httpx.Request(request.method, address, headers=headers, content=await request.body())
-        async with httpx.AsyncHTTPTransport(verify=False) as transport:
+        async with httpx.AsyncHTTPTransport() as transport:
             answer = await transport.handle_async_request(sent)
             body = await answer.aread()
         if "etag" in answer.headers:
