@@ -91,7 +91,7 @@ def test_a_workers_warnings_and_errors_reach_the_driver(caplog):
         (actor,) = pool.ready
         result(actor.call("warning", "%d%% slower", 50))
         assert caplog.record_tuples == [("insearch.models", logging.WARNING, f"on {actor.slot.node.name}: 50% slower")]
-        with pytest.raises(ClusterError, match=r"the worker on .* failed: ValueError"):
+        with pytest.raises(ClusterError, match=r"the worker on .* failed; ValueError"):
             result(actor.call("setLevel", "loud"))
 
 

@@ -31,7 +31,7 @@ class Cluster:
         if address not in (LOCAL, "auto") and not (port and 0 < int(port[1]) < 1 << 16):
             raise InputError(f"cluster must be local, auto or the head's HOST:PORT, such as head:6379, not {address!r}")
         if address != LOCAL and not has_ray():
-            raise InputError(f"a cluster needs Ray; {install('cluster')}")
+            raise InputError("a cluster needs Ray", advice=install("cluster"))
         self.address, self.device = address, device
 
     def connect(self) -> "Backend":

@@ -89,7 +89,7 @@ class Host:
         except InsearchError as error:
             failure = error
         except Exception as error:
-            failure = ClusterError(f"the worker on {socket.gethostname()} failed: {error!r:.300}")
+            failure = ClusterError(f"the worker on {socket.gethostname()} failed", advice=f"{error!r:.300}")
             failure.add_note(traceback.format_exc())
         with contextlib.suppress(queue.Empty):
             while True:

@@ -103,7 +103,7 @@ class Pool:
                 log.warning("going on without a worker on %s, where they die as they start: %s", slot.node.name, error)
         except InsearchError as error:
             actor.kill()
-            raise type(error)(f"the worker on {slot.node.name} can't start: {error}") from error
+            raise error.about(f"the worker on {slot.node.name} can't start") from None
         else:
             self.ready.append(actor)
             self._failures[slot] = 0

@@ -21,8 +21,10 @@ from insearch.cluster.actors import CONCURRENT_CALLS, ActorLost, Host, Node, Rep
 from insearch.errors import ClusterError
 from insearch.models.files import one_line
 
-# Under `uv run`, Ray would build the workers' environment anew from the current folder. It reads this when imported.
+# Ray reads these when it is imported. Under `uv run`, it would build the workers' environment from the current folder.
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+# It would hold repeated messages back until the program ends, and then print them after a command's results.
+os.environ.setdefault("RAY_DEDUP_LOGS", "0")
 
 import ray
 from ray import exceptions
@@ -62,12 +64,12 @@ class RayBackend:
     def __init__(self, address: str) -> None:
         global _connected_pid
         if ray.is_initialized() and _connected_pid not in (None, os.getpid()):
-            raise ClusterError("a forked child can't use its parent's connection to Ray; start it with spawn")
+            raise ClusterError("a forked child can't use its parent's connection to Ray", advice="start it with spawn")
         with _connecting:
             if not ray.is_initialized():
                 _connect(address)
             elif address != "auto" and _dial(address) != _dial(head := ray.get_runtime_context().gcs_address):
-                raise ClusterError(f"this program is connected to Ray at {head}, so it can't use {address}; pass auto")
+                raise ClusterError(f"this program is connected to Ray at {head}, not {address}", advice="pass auto")
             _connected_pid, self._session = os.getpid(), _session()
 
     def is_open(self) -> bool:
@@ -82,7 +84,7 @@ class RayBackend:
         try:
             alive = [(node, node["Resources"]) for node in ray.nodes() if node["Alive"]]
         except exceptions.RayError as error:
-            raise ClusterError(f"lost the cluster: {one_line(error)}") from error
+            raise ClusterError("lost the cluster", advice=one_line(error)) from error
         return sorted(
             Node(node["NodeID"], node["NodeManagerHostname"], int(has.get("CPU", 0)), int(has.get("GPU", 0)))
             for node, has in alive
@@ -120,7 +122,7 @@ def _resolve(reply: Future[Reply], call: Future[Reply]) -> None:
         reply.set_result(call.result())
     elif isinstance(error, exceptions.RayActorError) and error.actor_init_failed:
         cause = str(error).strip().splitlines()[-1].split(": ", 1)[-1]  # the last line of a traceback
-        reply.set_exception(ClusterError(f"{cause}; install the same insearch on every node"))
+        reply.set_exception(ClusterError(cause, advice="install the same insearch on every node"))
     else:
         reply.set_exception((ActorLost if isinstance(error, LOSSES) else ClusterError)(one_line(error)))
 
@@ -134,7 +136,7 @@ def _connect(address: str) -> None:
     if address != "auto":
         _dial(address)
     elif os.environ.get("RAY_ADDRESS") == "local":
-        raise ClusterError("RAY_ADDRESS=local would start a cluster; unset it, or ask for the cluster local")
+        raise ClusterError("RAY_ADDRESS=local would start a cluster", advice="unset it, or use the cluster local")
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         with tempfile.TemporaryDirectory() as empty:
@@ -143,7 +145,7 @@ def _connect(address: str) -> None:
             environment = {} if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else {"working_dir": empty}
             ray.init(address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR)
     except Exception as error:
-        raise ClusterError(f"can't use the cluster {address}: {one_line(error)}") from error
+        raise ClusterError(f"can't use the cluster {address}", advice=one_line(error)) from error
     finally:
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray has replaced it
@@ -157,5 +159,5 @@ def _dial(address: str) -> tuple[str, int]:
             ours, theirs = connection.getsockname()[0], connection.getpeername()[0]
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise ClusterError(f"no cluster answers at {address} ({cause}); give the address of Ray's head") from error
+        raise ClusterError(f"no cluster answers at {address} ({cause})", advice="give the head's address") from error
     return "localhost" if theirs == ours or ipaddress.ip_address(theirs).is_loopback else theirs, int(port)

@@ -102,8 +102,8 @@ class ClusterHosts:
             except ActorLost:
                 self._replace(actor)
             except StoreError as error:
-                node = actor.slot.node.name
-                raise StoreError(f"on {node}: {error}; each node needs the index, at the same path") from error
+                error.advice = error.advice or "each node needs the index, at the same path"
+                raise error.about(f"on {actor.slot.node.name}") from None
         if len(answers) < len(arguments):
             raise ActorLost
         return answers
