@@ -40,7 +40,9 @@ class MediaError(InputError):
     def __init__(self, file: object, reason: str, *, advice: str = "") -> None:
         super().__init__(f"{file}: {reason}", advice=advice)
         self.args = file, reason  # pickle calls the constructor with these
-        self.file, self.reason = str(file), reason
+        self.file = str(file)
+        self.reason = f"{reason}; {advice}" if advice else reason
+        """The message without the file's name, for a report."""
 
 
 class NotFoundError(InputError):

@@ -67,7 +67,7 @@ class Search:
     """A digest of its name, query and marks as they were stored, for `SavedSearches.save`."""
 
     def arguments(self) -> dict[str, Any]:
-        """For `Index.search`."""
+        """The keyword arguments of `Index.search` that run this search."""
         return {key: getattr(self, key) for key in (*KINDS, "concept", "text", "within", "right", "wrong")}
 
 
@@ -93,7 +93,7 @@ class SavedSearches:
         self.file, self._index_folder = index_folder / "saved" / "searches.sqlite", index_folder
 
     def all(self) -> list[Search]:
-        """The latest first."""
+        """All of them, the one that was changed last first."""
         with self._transaction() as db:
             ids = db.execute("SELECT id FROM searches ORDER BY changed DESC").fetchall()
             return [self._read(db, id) for (id,) in ids]
@@ -155,7 +155,7 @@ class SavedSearches:
             return self._read(db, id)
 
     def delete(self, id: int) -> None:
-        """With those of its pictures that no other search has."""
+        """Delete a search, and those of its pictures that no other search has."""
         with self._transaction(write=True) as db:
             self._read(db, id := _checked_id(id))
             db.execute("DELETE FROM searches WHERE id = ?", (id,))
@@ -222,14 +222,14 @@ class SavedSearches:
         self._sweep(wipe=True)
 
     def damaged_pictures(self) -> set[str]:
-        """The names of those that are missing, or aren't what they were."""
+        """The names of the stored pictures that are missing, or differ from their digest."""
         with self._transaction() as db:
             if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
                 raise DamageError(" ".join(verdict.split()))
             return {name for name in _pictures(db) if not copies.is_intact(self.pictures / name)}
 
     def drop_pictures(self, names: set[str]) -> None:
-        """With the examples that have them."""
+        """Delete these stored pictures, and the examples that use them."""
         with self._transaction(write=True) as db:
             for id, query in _queries(db):
                 _drop_examples(query, lambda example: not names.isdisjoint((example["picture"], example["mask"])))
@@ -283,7 +283,7 @@ class SavedSearches:
         return copies.keep_example(self.pictures, example, self._index_folder)
 
     def _sweep(self, wipe: bool = False) -> None:
-        """After a commit, so that a search never loses a picture; and locked, so that none is being added."""
+        """Delete the pictures that no search uses. Call it after a commit; it locks, so that none is being added."""
         with self._transaction(write=True, wipe=wipe) as db:
             used = _pictures(db)
             for path in self.pictures.iterdir():

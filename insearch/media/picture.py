@@ -157,8 +157,9 @@ def reading(path: FilePath) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        from_system = isinstance(error, OSError) and error.errno
-        raise MediaError(path, describe(error) if from_system else f"can't be decoded: {describe(error)}") from error
+        if isinstance(error, Image.DecompressionBombError) or (isinstance(error, OSError) and error.errno):
+            raise MediaError(path, describe(error)) from error
+        raise MediaError(path, "can't be decoded", advice=describe(error)) from error
 
 
 def describe(error: Exception) -> str:

@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """None for a name, or for the path of a Unix socket."""
+    """The IP address that `host` spells, or None for a name or the path of a Unix socket."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -37,7 +37,7 @@ def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def host_name(given: str) -> str:
-    """As the guard compares it. A request may come to any port, since a proxy's differs from the server's."""
+    """A host without its port, in lower case. A request may name any port, since a proxy has its own."""
     if name := _name_in(given.lower()) or _name_in(f"[{given.lower()}]"):
         return name
     raise InputError(f"a host must be a name or an address, such as example.org, not {given!r:.80}")
@@ -58,7 +58,7 @@ class Token:
 
     @staticmethod
     def cookie_name(request: HTTPConnection) -> str:
-        """A host's ports share their cookies."""
+        """The name holds the port, since a browser shares a host's cookies among all its ports."""
         return "insearch" + "".join(f"-{port}" for port in re.findall(r":(\d+)$", request.headers["host"]))
 
     def admits(self, request: HTTPConnection) -> bool:
@@ -122,7 +122,7 @@ class Guard:
 
 
 def _local_address(request: HTTPConnection) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """The one at which the connection arrived."""
+    """The server's own address at which the connection arrived."""
     return address_of((request.scope.get("server") or ("",))[0])
 
 
@@ -132,7 +132,7 @@ def _check_size(size: float, most: int) -> None:
 
 
 def _limited(receive: Receive, most: int) -> Receive:
-    """For bodies that don't say how long they are, or that stall."""
+    """Wraps `receive` to refuse a body that grows past `most` bytes without having said so, or that stalls."""
     size, whole = 0, False
 
     async def limited() -> Message:

@@ -55,7 +55,7 @@ class Jobs:
         self._index, self._folders, self._pictures = index, folders, pictures
         self._ended: collections.deque[Job] = collections.deque(maxlen=REMEMBERED)
         self._waiting: list[Job] = []
-        """The first is the one that runs."""
+        """The jobs that haven't ended, of which the first is running."""
         self._cancelled: Job | None = None
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -63,7 +63,7 @@ class Jobs:
         self._probe = ThreadPoolExecutor(1, "insearch-probe")
 
     def all(self) -> list[Job]:
-        """As they are now, the latest first."""
+        """Copies of the jobs as they are now, the latest first."""
         with self._lock:
             return [dataclasses.replace(job) for job in reversed([*self._ended, *self._waiting])]
 
@@ -97,7 +97,7 @@ class Jobs:
 
     @contextlib.contextmanager
     def between(self) -> Iterator[None]:
-        """For another write to the index. It is refused while there are jobs, and a new job waits for it."""
+        """Makes room for another write to the index. It is refused while there are jobs, and new jobs wait."""
         while not self._waiting:
             if self._writing.acquire(timeout=0.1):
                 try:
@@ -108,7 +108,7 @@ class Jobs:
         raise HTTPException(409, "media are being added or removed; try again when that has ended")
 
     def close(self) -> None:
-        """The waiting jobs go first, so that none of them starts."""
+        """Cancel all jobs and wait for the running one. It is cancelled last, so that no other starts."""
         for job in self.all():
             self.cancel(job.id)
         if self._thread is not None:

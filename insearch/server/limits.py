@@ -14,17 +14,18 @@ T = TypeVar("T")
 PICTURE_BYTES = 64 << 20
 JSON_BYTES = 8 << 20
 EXPORT_BYTES = 32 << 20
-"""The most hits that a search gives, with the evidence for every kind of example, take about half of it."""
+"""The largest body of an export. MOST_HITS hits, with evidence for every kind of example, take about half of it."""
 BODY_SECONDS = 60
 """The longest pause within a request's body."""
 MOST_HITS = 10_000
 QUEUE = 64
-"""The requests that may wait in a lane."""
+"""How many requests may wait for the threads of one `Lane`."""
 MOST_REQUESTS = 512
-"""In progress, of all kinds."""
+"""How many requests of all kinds may be in progress at once."""
 
 
 def body_bytes(path: str) -> int:
+    """The largest body that a request to this path may have."""
     return PICTURE_BYTES if path == "/api/pictures" else EXPORT_BYTES if path.startswith("/api/export/") else JSON_BYTES
 
 
@@ -32,7 +33,10 @@ class Places:
     """A count of what is in progress. Past `most`, the answer is 503 at once."""
 
     def __init__(self, most: int, what: str) -> None:
-        self._free, self._refusal = threading.Semaphore(most), f"the server has {most} {what} in hand; try again soon"
+        self._free, self._refusal = (
+            threading.Semaphore(most),
+            f"the server has {most} {what} in progress; try again soon",
+        )
 
     @contextlib.contextmanager
     def one(self) -> Iterator[None]:
@@ -56,5 +60,5 @@ class Lane(Places):
             return await self.run_admitted(work)
 
     async def run_admitted(self, work: Callable[[], T]) -> T:
-        """For a caller who holds a place."""
+        """Like `run`, for a caller who has already taken a place with `one`."""
         return await asyncio.wrap_future(self._threads.submit(work))

@@ -18,6 +18,7 @@ from insearch.server.guard import address_of
 log = logging.getLogger(__name__)
 
 SHORT_TOKEN = 16
+"""A token of fewer characters gets a warning."""
 
 
 def serve(

@@ -1,4 +1,4 @@
-"""The pictures that examples are made of: uploads and taken frames, which are passing, and those of saved searches."""
+"""The pictures that examples are made of: temporary uploads and frames, and those of saved searches."""
 
 import contextlib
 import hashlib
@@ -19,11 +19,11 @@ from insearch.store.reader import Reader
 
 MOST_BYTES = 1 << 30
 MOST_FILES = 4096
-"""Beyond either, the pictures that were used longest ago go."""
+"""The limits on temporary pictures. Beyond either, those that were used longest ago are deleted."""
 
 
 class Pictures:
-    """Each is known by the SHA-256 of its bytes."""
+    """A picture's id is the SHA-256 of its bytes. `saved` is the folder of the saved searches' pictures."""
 
     def __init__(self, saved: Path) -> None:
         self._saved, self._temporary = saved, tempfile.TemporaryDirectory(prefix="insearch-")
@@ -39,7 +39,8 @@ class Pictures:
             size = read_picture(keep_picture(self._folder, data), 64).size
         except MediaError as error:
             (self._folder / id).unlink(missing_ok=True)
-            raise InputError(f"the upload can't be used: {error.reason}", advice=error.advice) from error
+            cause = error.cause.removeprefix(f"{error.file}: ")
+            raise InputError(f"the upload can't be used: {cause}", advice=error.advice) from error
         except OSError as error:
             raise StoreError(f"can't keep the upload in {self._folder}: {error.strerror}") from error
         with self._lock:
@@ -57,7 +58,7 @@ class Pictures:
                 self.add(path.read_bytes())
 
     def erase_removed(self, reader: Reader) -> None:
-        """Delete the passing pictures that came from files which have been removed from the index."""
+        """Delete the temporary pictures that came from files which have been removed from the index."""
         with self._lock:
             ids = list(self._sizes)
         for id in ids:

@@ -35,7 +35,7 @@ _FAULTS = {
 
 
 def reply(document: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """Lists, dictionaries and dataclasses as they are. Checking a thousand hits would take as long as finding them."""
+    """A JSON answer that skips FastAPI's validation, which for a thousand hits takes as long as finding them."""
     try:
         body = pydantic_core.to_json(document, inf_nan_mode="null")
     except pydantic_core.PydanticSerializationError:  # a file's name need not be UTF-8, and only escapes can carry it

@@ -71,7 +71,7 @@ async def describe_shot(id: Name, service: Serving, around: Annotated[int, Query
 
 @router.get("/thumbnails/{keyframe}", response_class=Response, responses=JPEG)
 async def thumbnail(keyframe: Number, service: Serving) -> Response:
-    """From the index, so it needs no media."""
+    """A keyframe's small JPEG. It is kept in the index, so it needs no media."""
     jpeg = await service.lookups.run(lambda: service.index.collection.thumbnail(keyframe))
     return Response(jpeg, media_type="image/jpeg")
 

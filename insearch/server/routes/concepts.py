@@ -15,7 +15,7 @@ _BUSY: dict[int | str, dict] = {409: {"model": schemas.Error, "description": "A 
 
 @router.get("", response_model=list[Concept])
 async def list_concepts(service: Serving) -> Response:
-    """In order of name."""
+    """The concepts that have been taught, in order of name."""
     return reply(await service.lookups.run(service.index.concepts.all))
 
 
@@ -35,7 +35,7 @@ async def train_concept(lesson: schemas.Lesson, service: Serving) -> Response:
 
 @router.delete("", status_code=204, responses=_BUSY)
 async def remove_concept(name: schemas.ConceptName, service: Serving) -> None:
-    """With its labels."""
+    """Delete a concept and its labels. Saved searches keep its name."""
 
     def work() -> None:
         with service.jobs.between():

@@ -49,13 +49,13 @@ async def start_job(request: schemas.JobRequest, service: Serving) -> Response:
 
 @router.get("/jobs", response_model=list[Job])
 async def list_jobs(service: Serving) -> Response:
-    """The latest first."""
+    """The jobs since the server started, the latest first."""
     return reply(service.jobs.all())
 
 
 @router.get("/jobs/{id}", response_model=Job)
 async def get_job(id: str, service: Serving) -> Response:
-    """Its state and progress."""
+    """A job's state and progress."""
     return reply(service.jobs.get(id))
 
 
@@ -67,7 +67,7 @@ async def cancel_job(id: str, service: Serving) -> Response:
 
 
 def _permitted(service: Service, path: str) -> str:
-    """The answer for a path outside doesn't tell whether it exists."""
+    """Returns a path if media may be added from it. A refusal doesn't tell whether a path outside exists."""
     if not service.folders:
         raise HTTPException(403, "this server was started without any folder to add media from")
     if not Path(path).is_absolute() or not lies_under(path, service.folders):

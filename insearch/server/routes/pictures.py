@@ -38,14 +38,14 @@ async def take_frame(moment: schemas.Moment, service: Serving) -> schemas.Pictur
 
 @router.get("/pictures/{id}", response_class=Response, responses=JPEG)
 async def show_picture(id: schemas.PictureId, service: Serving, side: Side = 1600) -> Response:
-    """Upright, and as a JPEG whatever it came as."""
+    """The picture as an upright JPEG, whatever its own format."""
     jpeg = await service.media.run(lambda: encode(read_picture(service.pictures.path(id), side), "JPEG"))
     return Response(jpeg, media_type="image/jpeg")
 
 
 @router.get("/pictures/{id}/size")
 async def measure_picture(id: schemas.PictureId, service: Serving) -> schemas.Picture:
-    """What boxes and masks are measured in."""
+    """The picture's size in pixels, in which boxes and masks are measured."""
     picture = await service.media.run(lambda: read_picture(service.pictures.path(id), 64))
     return schemas.Picture(id=id, size=list(picture.size))
 

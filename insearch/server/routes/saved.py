@@ -22,7 +22,7 @@ _STALE: dict[int | str, dict] = {412: {"model": schemas.Error, "description": "I
 
 @router.get("/saved", response_model=list[SavedSearch])
 async def list_saved(service: Serving) -> Response:
-    """The latest first."""
+    """All saved searches, the one that was changed last first."""
     return await service.lookups.run(lambda: reply(list(map(_shown, service.index.saved.all()))))
 
 
@@ -70,7 +70,7 @@ async def mark(id: Number, marks: dict[schemas.ShotId, bool | None], service: Se
 
 @router.delete("/saved/{id}", status_code=204)
 async def delete_saved(id: Number, service: Serving) -> None:
-    """With the pictures that no other saved search has. Those stay for a while, as uploads do."""
+    """Delete it, and the pictures that no other saved search has. Those stay for a while, as uploads do."""
 
     def work() -> None:
         service.pictures.hold(service.index.saved.get(id))
