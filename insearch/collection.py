@@ -29,11 +29,10 @@ LEFT JOIN shots last ON last.file = f.id AND last.number = (SELECT max(number) F
 LEFT JOIN keyframes k ON k.id = (SELECT id FROM keyframes WHERE file = f.id ORDER BY shot LIMIT 1)
 ORDER BY f.name"""
 # Nearly all names are ASCII with no escape but that of a space, and SQLite reads those without calling Python.
-# A file that was renamed keeps its name in the index, so its path no longer ends in that, and its new name counts too.
+# A file that was renamed keeps its name in the index, so its path no longer holds that, and its new name counts too.
 _MATCHES = """(
 instr(CASE WHEN instr(replace(name, '%20', ''), '%') THEN folded(name) ELSE lower(replace(name, '%20', ' ')) END, ?1)
-OR substr(path, -length(replace(name, '%20', ' '))) != CAST(replace(name, '%20', ' ') AS BLOB)
-AND instr(folded_base(path), ?1))"""
+OR NOT instr('/' || path, '/' || replace(name, '%20', ' ')) AND instr(folded_base(path), ?1))"""
 _SHOTS = """
 SELECT s.name, f.name, s.number, s.first_frame, s.last_frame, s.start, s.end, k.time, k.id
 FROM files f JOIN shots s ON s.file = f.id

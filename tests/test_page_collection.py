@@ -65,10 +65,10 @@ def test_a_job_names_what_it_left_out_and_a_stale_tab_removes_no_other_file(site
     (survivor,) = site.index.collection.files()
     assert "camB" in survivor.path
 
-    shutil.move(survivor.path, site.inbox / "camB" / "Été.jpg")
+    shutil.move(survivor.path, site.inbox / "camB" / "camA" / "Été DSC_0001.jpg")
     site.index.add(site.inbox / "camB")
     page.get_by_label("Filter by name").fill("éTÉ")
-    expect(page.get_by_label("Open Été.jpg")).to_be_visible()
+    expect(page.get_by_label("Open Été DSC_0001.jpg")).to_be_visible()
 
 
 def test_removals_keep_the_view_and_a_failure_shows_until_it_is_dismissed(site):

@@ -44,10 +44,13 @@ async def info(service: Serving) -> Response:
 @router.get("/files", response_model=schemas.Files)
 async def list_files(service: Serving, matching: str = "", offset: Number = 0, limit: Limit = 100) -> Response:
     """In order of name, the files whose name holds `matching`."""
-    held = service.index.collection
-    return await service.lookups.run(
-        lambda: reply({"total": held.count(matching), "files": held.files(matching, offset, limit)})
-    )
+
+    def work() -> Response:
+        files = service.index.collection.files(matching, offset, limit)
+        is_all = not offset and len(files) < limit  # which spares a second pass over every name
+        return reply({"total": len(files) if is_all else service.index.collection.count(matching), "files": files})
+
+    return await service.lookups.run(work)
 
 
 @router.get("/shots", response_model=list[Shot])
