@@ -82,17 +82,52 @@ def test_a_codecs_noise_is_no_news(tmp_path):
     assert len(Reading(path, long_take=1).keyframes) <= 2
 
 
+def noisy_camera(random, rate, sigma, walks):
+    """8 s of a room, dim or not, with fine or coarse noise in grey or colour. Someone `walks` by from 4 s to 6 s."""
+    room, walker = scene(random.integers(100), 320, 240), scene(100, 40, 100) // 3
+    light, grain, colours = random.choice([0.5, 1]), random.choice([1, 2]), random.choice([1, 3])
+    noise = random.normal(0, sigma / grain, (720 // grain, 960 // grain, colours)).astype(np.float32)
+    noise = cv2.resize(noise, (960, 720), interpolation=cv2.INTER_CUBIC).reshape(720, 960, colours)
+    for number in range(8 * rate):
+        frame, (y, x) = room.copy(), random.integers(480, size=2)
+        if walks and 4 <= number / rate < 6:
+            left = int(140 * (number / rate - 4))
+            frame[120:220, left : left + 40] = walker
+        yield (frame * np.float32(light) + noise[y : y + 240, x : x + 320]).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sensor_noise_is_one_shot_and_someone_who_walks_by_is_another(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    rate, sigma, walks = (1, 2, 5, 12)[seed % 4], (12, 25, 50)[seed % 3], seed % 5 < 2
+    coding = {"crf": str(random.integers(20, 36)), "g": str(2 * rate), "preset": "superfast", "threads": "1"}
+    path = write(tmp_path / "a.mp4", noisy_camera(random, rate, sigma, walks), rate=rate, **coding)
+    reading = Reading(path, long_take=1)
+    passing = [key for key in reading.keyframes if walks and 4 <= key.time < 6]
+    assert len(reading.keyframes) - len(passing) == 1 + walks and bool(passing) == walks
+    assert len(reading.shots) == len(reading.keyframes)
+    assert all(3.5 < reading.shots[key.shot].start and reading.shots[key.shot].end < 6.5 for key in passing)
+
+
+def test_a_cut_between_two_noisy_cameras_is_found():
+    frames = [frame for seed in (0, 1) for frame in noisy_camera(np.random.default_rng(seed), 2, 40, walks=False)]
+    assert Reading(frames, rate=2).ranges == [(0, 15), (16, 31)]
+
+
+def test_noise_that_is_held_over_repeated_frames_is_one_shot():
+    frames = noisy_camera(np.random.default_rng(0), 1, 40, walks=False)
+    reading = Reading([frame for frame in frames for _ in range(10)], rate=10, long_take=1)
+    assert len(reading.shots) == len(reading.keyframes) == 1
+
+
 def test_each_page_of_small_print_on_a_screen_is_a_keyframe():
     random = np.random.default_rng(0)
     pages = np.full((3, 480, 640, 3), 255, np.uint8)
     for page in pages:
         for y in range(20, 480, 16):
             cv2.putText(page, "".join(random.choice(list("abcdefghijklmnop   "), 110)), (10, y), 0, 0.35, (0, 0, 0))
-    assert [key.frame // 10 for key in Reading([page for page in pages for _ in range(10)], rate=5).keyframes] == [
-        0,
-        1,
-        2,
-    ]
+    reading = Reading([page for page in pages for _ in range(10)], rate=5)
+    assert [key.frame // 10 for key in reading.keyframes] == [0, 1, 2]
 
 
 def test_the_sharp_frames_are_preferred():

@@ -105,7 +105,7 @@ class ViewFinder:
         """The views that this candidate brings to an end."""
         self._recent.append(candidate.detail)
         self._steps.append(None)
-        candidate.noise = novelty.noise_level(self._recent, candidate.sample.sharpness)
+        candidate.noise = novelty.noise_level(self._recent, candidate.pixels.planes()[0], candidate.sample.sharpness)
         ended = []
         if self._view is None or self._is_news(candidate, self._view):
             held_long = candidate.seconds >= self._patience
@@ -145,7 +145,7 @@ class ViewFinder:
         return [views[k] for k in sorted(kept)]
 
     def _shows(self, key: Candidate, other: Candidate, coarse: bool) -> bool:
-        difference = self._compare(key.detail, other.detail, other.noise)
+        difference = self._compare(key.detail, other.detail, min(key.noise, other.noise))
         if coarse:
             return difference.area() <= _LARGE
         return difference.outside <= _MARGIN and difference.strength(other.restless) <= 1

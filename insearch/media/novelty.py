@@ -14,11 +14,13 @@ import cv2
 import numpy as np
 
 from insearch.media.frame import kernels
+from insearch.media.noise import exposed_like, sensor_noise
 
 WIDTH, HEIGHT = 160, 120
 
 NOISE = 5.0  # grey levels of mean difference that are no news in the worst footage
 _LEAST_NOISE = 1.5  # and in the cleanest, such as a screen recording
+_NOISE_PEAK = 2.5  # how far above its usual level sensor noise gets in the worst window
 _MISALIGNED = 0.35  # what imperfect flow leaves, as a share of the local texture
 _UNRELATED = 0.8  # what two different things leave, however restless the place
 _GRID = np.dstack(np.meshgrid(np.arange(WIDTH), np.arange(HEIGHT))).astype(np.float32)
@@ -43,15 +45,17 @@ class Difference:
         return self.outside + float(np.mean(self.residual > self.noise + _UNRELATED * self.texture))
 
 
-def noise_level(frames: Sequence[np.ndarray], sharpness: float) -> float:
-    """The difference that is no news in the last of these frames, which at full size has this sharpness.
+def noise_level(frames: Sequence[np.ndarray], luma: np.ndarray, sharpness: float) -> float:
+    """The difference that counts as no change in the last of `frames`, which at full size has this luma and sharpness.
 
-    It is less on a recorded screen: a picture that stands quite still, with detail too fine to show at this size.
+    It is less on a recorded screen: a picture that stands quite still, with detail too fine to show at this size, on
+    a plain ground. Noise that a codec holds still has no plain ground.
     """
     if len(frames) < 4 or sharpness < 2.5 * kernels.sharpness(frames[-1][..., 0].copy(), 8):
         return NOISE
     steps = (cv2.norm(a, b, cv2.NORM_L1) / (WIDTH * HEIGHT) for a, b in itertools.pairwise(frames))
-    return _LEAST_NOISE if statistics.median(steps) < 0.1 else NOISE
+    is_screen = statistics.median(steps) < 0.1 and np.mean(luma[::15, 1:] == luma[::15, :-1]) > 1 / 3
+    return _LEAST_NOISE if is_screen else NOISE
 
 
 class Comparer:
@@ -66,13 +70,18 @@ class Comparer:
 
     def __call__(self, old: np.ndarray, new: np.ndarray, noise: float = NOISE) -> Difference:
         texture = self._texture(new)
-        unmoved = Difference(self._residual(old, new, None), texture, noise, 0.0)
+        exposed = exposed_like(old, new)
+        unmoved = Difference(self._residual(exposed, new, None), texture, noise, 0.0)
         if unmoved.strength() < 0.7:
             return unmoved
+        if noise > _LEAST_NOISE and (peak := _NOISE_PEAK * sensor_noise(exposed, new)) > noise:
+            noise = peak
+            if (noisy := Difference(unmoved.residual, texture, noise, 0.0)).strength() < 1:
+                return noisy
         source = self._align(old[..., 0].copy(), new[..., 0].copy())
         inside = cv2.inRange(source, (-0.5, -0.5), (WIDTH - 0.5, HEIGHT - 0.5))
         moved = cv2.remap(old, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-        residual = np.minimum(unmoved.residual, self._residual(moved, new, inside))
+        residual = np.minimum(unmoved.residual, self._residual(exposed_like(moved, new, inside), new, inside))
         return Difference(residual, texture, noise, 1 - cv2.countNonZero(inside) / inside.size)
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
@@ -83,10 +92,7 @@ class Comparer:
         return self._mean(cv2.absdiff(luma, cv2.blur(luma, self._window)))
 
     def _residual(self, old: np.ndarray, new: np.ndarray, inside: np.ndarray | None) -> np.ndarray:
-        (level, contrast), (wanted_level, wanted_contrast) = (cv2.meanStdDev(one, mask=inside) for one in (old, new))
-        gain = float(np.clip((wanted_contrast[0, 0] + 1) / (contrast[0, 0] + 1), 0.5, 2))
-        exposed = cv2.transform(old, np.hstack([gain * np.eye(3), wanted_level - gain * level]))
-        difference = cv2.transform(cv2.absdiff(exposed, new), np.ones((1, 3)))
+        difference = cv2.transform(cv2.absdiff(old, new), np.ones((1, 3)))
         return self._mean(difference if inside is None else difference & inside)
 
     def _align(self, old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -125,7 +125,15 @@ def _mark_cut(window: list[Frame], at: int, threshold: float) -> None:
     if frame.step < 0.5:  # a small step must also be no part of a burst of motion
         usual = max([usual, *(window[k].step for k in near if abs(k - at) <= 2)])
     stands_out = frame.step > usual + min(usual + threshold / 2, 0.45)
-    frame.cut = stands_out or (frame.step > 0.8 and _colours_jump(window, at))
+    if stands_out or (frame.step > 0.8 and _colours_jump(window, at)):
+        frame.cut = not _is_noise(window[at - 1], frame)
+
+
+def _is_noise(a: Frame, b: Frame) -> bool:
+    from insearch.media.noise import exposed_like, sensor_noise
+
+    old, new = (np.dstack(list(frame.thumbnail)) for frame in (a, b))
+    return sensor_noise(exposed_like(old, new), new) > 0
 
 
 def _colours_jump(window: list[Frame], at: int) -> bool:
