@@ -20,7 +20,7 @@ from insearch.store.catalogue import CATALOGUE, NewerFormatError
 from insearch.store.consistency import inconsistencies
 from insearch.store.database import DamageError, Digest, require_sound
 from insearch.store.reader import Reader, reading
-from insearch.store.salvage import salvage
+from insearch.store.salvage import is_legible, salvage
 from insearch.store.shelf import FILE, Segment
 from insearch.store.writer import writing
 
@@ -120,7 +120,8 @@ class _Inspection:
                 raise DamageError(fault)
             segments = [(name, one) for name in reader.shelves() for one in reader.shelf(name).all()]
             self.checked.bytes = reader.bytes_on_disk()
-            self.usable.add(self.catalogue)
+            if not self.is_damaged(self.catalogue) or is_legible(reader.db):
+                self.usable.add(self.catalogue)
             if count := reader.count_unerased():
                 self.checked.warnings.append(
                     f"the erasure of {count:,} removed file{'s' * (count > 1)} is unfinished; "

@@ -121,6 +121,14 @@ def test_a_broken_table_or_index_is_mended_by_reading_the_media_again(built, ind
     assert index.check().segments == len(list(index.folder.glob("segments/*")))
 
 
+@pytest.mark.parametrize("text", [b"TABLE keyframes", b"width INTEGER", b"old.state"])
+def test_a_damaged_schema_is_mended(index, text):
+    catalogue = index.folder / "insearch.sqlite"
+    flip(catalogue, catalogue.read_bytes().index(text), 1)
+    assert not check(index.folder).ok and check(index.folder, repair=True).ok
+    assert index.collection.count() == 4
+
+
 def test_format_3_is_checked_by_its_page_sums_which_its_next_writer_deletes(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "indexes/3/index", tmp_path / "index")
     for database in folder.rglob("*.sqlite"):

@@ -27,11 +27,21 @@ _FROM_MEDIA = ("keyframes", "lacking", "damaged", "transcripts", "cue")
 _KEPT_ROWS = {"tallies": f"name = '{UNERASED}'"}
 
 
+def is_legible(db: sqlite3.Connection) -> bool:
+    """Whether a catalogue that fails its digest still has its format's schema, and valid text in its list of files."""
+    schema = "SELECT name, CAST(sql AS BLOB) FROM sqlite_master"
+    with contextlib.closing(new_catalogue(Path(":memory:"), format_of(db))) as new:
+        db.execute("SELECT * FROM files").fetchall()  # which raises if it isn't valid
+        return set(db.execute(schema)) == set(new.execute(schema))
+
+
 def salvage(folder: Path) -> None:
     """Every file is left noted as damaged, to be read again. Raises `StoreError` if the list of files is lost too."""
     with holding(folder) as lock, contextlib.closing(new_catalogue(Path(":memory:"), 1)) as new:
         try:
             with transaction(folder) as old:
+                old.execute("PRAGMA writable_schema = ON")  # so that SQLite passes over a table that it can't parse
+                old.text_factory = lambda text: text.decode(errors="replace")
                 migrate(new, folder, format_of(old))
                 _copy_tables(old, new)
             migrate(new, folder)
