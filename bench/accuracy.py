@@ -24,9 +24,9 @@ from pathlib import Path
 from insearch import Index, Query
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table
+from insearch.config import preset_named
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, average_precisions, read_judgements
-from insearch.presets import preset_named
 from insearch.search.feedback import MARKED_IN_A_ROUND, ROUNDS, play_user
 
 OFF = {"fusion.graph": 0, "fusion.neighbours": 0, "fusion.speech": 0}

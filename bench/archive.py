@@ -18,14 +18,15 @@ from pathlib import Path
 import numpy as np
 
 from insearch import Index
-from insearch.channels.codebook import Codebook
-from insearch.channels.dense import DenseReader, DenseWriter, unit
-from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.token_codebook import TokenCodebook, as_bytes
+from insearch.channels.scene.codebook import TokenCodebook, as_bytes
+from insearch.channels.words.codebook import Codebook
 from insearch.indexing.pipeline import COMMIT_KEYFRAMES
 from insearch.media.cues import Cue
 from insearch.native.arrayfile import load_arrays, save_arrays
 from insearch.progress import silent
+from insearch.retrieval.postings.raw import Rows
+from insearch.retrieval.postings.store import Generations, VocabularyOptions
+from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
 from insearch.store import transcripts
 from insearch.store.catalogue import write_settings
 from insearch.store.reader import Reader, reading

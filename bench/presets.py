@@ -19,13 +19,13 @@ import pyhesaff
 import scipy.sparse
 
 from insearch import Index
-from insearch.channels.generations import VocabularyOptions
 from insearch.cli.console import show_table
+from insearch.config import Configuration
 from insearch.media.picture import fit
 from insearch.native.device import set_threads
 from insearch.papers.bag_store import Quantiser
 from insearch.papers.local import LocalOptions
-from insearch.presets import Configuration
+from insearch.retrieval.postings.store import VocabularyOptions
 
 OPPONENTS = np.array([[0, -1 / 2, 1 / 2, 128], [-1 / 2, 1 / 4, 1 / 4, 128]])
 """From blue, green and red."""

@@ -17,10 +17,10 @@ from archive import FACES_A_PERSON, made_up_faces, real_faces
 
 from insearch import Index
 from insearch.bench.measure import time_of
-from insearch.channels import dense
-from insearch.channels.dense import DenseReader, DenseWriter, unit
-from insearch.channels.greatest import greatest
 from insearch.cli.console import show_table
+from insearch.retrieval import vectors as dense
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
 from insearch.store.writer import writing
 
 K, QUERIES, SEGMENT_ROWS = 100, 30, 1 << 18

@@ -30,13 +30,15 @@ if TYPE_CHECKING:
     from insearch.native.vocabulary import Vocabulary
     from insearch.saved import Search
     from insearch.search.example import Example
+    from insearch.search.preparing import PreparedQuery
     from insearch.search.query import Query
     from insearch.search.ranking import Hit
 
 __all__ = [
     "Box", "ClusterError", "Concept", "ConflictError", "Decoded", "DeviceError", "Example", "Hit", "Index",
-    "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError", "Probes",
-    "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check", "set_threads",
+    "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError",
+    "PreparedQuery", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check",
+    "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
@@ -49,6 +51,7 @@ _HOMES = {
     "Index": "index",
     "InvertedIndex": "native.inverted",
     "KnnGraph": "native.graph",
+    "PreparedQuery": "search.preparing",
     "Probes": "native.signed",
     "Query": "search.query",
     "Report": "indexing.indexer",

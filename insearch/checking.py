@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from insearch.arguments import checked_path
+from insearch.channel_set import ChannelSet
 from insearch.errors import Problem, StoreError
 from insearch.media.picture import FilePath
 from insearch.native.arrayfile import UnreadableError, load_array, verify_arrays
 from insearch.progress import Progress, silent
 from insearch.removal import finish_erasing
-from insearch.roster import Roster
 from insearch.saved import SavedSearches
 from insearch.store import thumbnails
 from insearch.store.catalogue import CATALOGUE, NewerFormatError
@@ -195,11 +195,11 @@ def _repair(found: _Inspection, device: str, progress: Progress) -> None:
             writer.digest.delete()  # only now, so that a kill can't leave the damage forgotten
         again = [path for path, file in writer.damaged().items() if file.size is not None and os.path.lexists(path)]
         finish_erasing(writer, device, progress)
-        roster = Roster.stored(writer, device)
+        channels = ChannelSet.stored(writer, device)
     if again:
         from insearch.adding import Request, add
 
-        add(folder, roster, roster.concepts(folder), Request(again, device), progress)
+        add(folder, channels, channels.concepts(folder), Request(again, device), progress)
 
 
 def _repair_saved(found: _Inspection) -> None:

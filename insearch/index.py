@@ -11,29 +11,31 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from insearch.arguments import checked_path, checked_paths, checked_strings, require
-from insearch.channels.base import KINDS, Scope, Target
+from insearch.channel_set import ChannelSet
+from insearch.channels.target import Target
 from insearch.cluster import Cluster
 from insearch.collection import Collection
+from insearch.config import Configuration
 from insearch.errors import InputError
 from insearch.forking import unforked
 from insearch.formats.trec import DEPTH, Judgements
-from insearch.hosts import HERE, Hosts
+from insearch.hosts import Hosts
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
 from insearch.native.shared_setting import searches
-from insearch.presets import Configuration
 from insearch.progress import Progress, silent
-from insearch.roster import Roster
 from insearch.saved import SavedSearches
 from insearch.search.comparison import Comparison, bounds_of, compare
 from insearch.search.example import ExampleLike, one_target
-from insearch.search.feedback import play_user, read_marks
-from insearch.search.query import Examples, Preparer, Query
-from insearch.search.ranking import Hit
+from insearch.search.feedback import play_user
+from insearch.search.preparing import PreparedQuery, Preparer
+from insearch.search.query import EXAMPLE_KINDS, Examples, Query, clauses_of
+from insearch.search.ranking import Hit, Hits
 from insearch.search.searcher import Searcher
+from insearch.search.stored_vectors import ShotVectors, stored_vectors
 from insearch.store.catalogue import create_folder
-from insearch.store.reader import Reader, reading
+from insearch.store.reader import reading
 from insearch.summary import summary
 
 if TYPE_CHECKING:
@@ -52,13 +54,13 @@ class Index:
     ) -> None:
         """Use `Index.open`."""
         self.folder, self._configuration, self._cluster = folder, configuration, cluster
-        self.hosts: Hosts = HERE if cluster is None else cluster.hosts()
+        self.hosts = Hosts() if cluster is None else cluster.hosts()
         """With a cluster, `hosts.close()` ends the actors that searches have started."""
         self._device, device = device, "auto" if cluster and device == "cuda" else device  # only the nodes need a GPU
-        self._roster = Roster(configuration, channels, device, self.hosts)
-        self._sections = self._roster.sections
+        self._channels = ChannelSet(configuration, channels, device, self.hosts)
+        self._sections = self._channels.sections
         self.collection, self.saved = Collection(folder), SavedSearches(folder)
-        self.concepts = self._roster.concepts(folder)
+        self.concepts = self._channels.concepts(folder)
 
     @classmethod
     @unforked()
@@ -77,7 +79,7 @@ class Index:
 
         This object uses only `channels` if they are given, and `add` gives the index those that it lacks. `options`
         maps keys such as `words.expansions` to values. `add` stores them; until then they hold for this object alone.
-        `cluster` is the address of a Ray cluster that is to do the work, or `local` for a private one on this machine.
+        `cluster` is the address of a Ray cluster that is to do the work, or `local` for processes on this machine.
         """
         folder, options = Path(os.path.realpath(checked_path("folder", folder))), options or {}
         require("options", options, Mapping, "a mapping of keys to values")
@@ -113,11 +115,10 @@ class Index:
         """
         from insearch.adding import Request, add
 
-        is_own = self._cluster is not None and cluster == self._cluster.address
-        shared = self._cluster if cluster is None or is_own else Cluster(cluster, self._device)
+        shared = self._cluster if cluster is None else Cluster(cluster, self._device)
         only_under = None if only_under is None else checked_paths("only_under", only_under)
         request = Request(media, self._device, shots, collection, retrain, transcribe, only_under, shared)
-        return add(self.folder, self._roster, self.concepts, request, progress)
+        return add(self.folder, self._channels, self.concepts, request, progress)
 
     def remove(self, paths: FilePath | Iterable[FilePath], *, progress: Progress = silent) -> list[str]:
         """Erase these indexed files, or all that are in these folders, from the index for good. Returns their paths.
@@ -126,7 +127,7 @@ class Index:
         """
         from insearch.removal import remove
 
-        return remove(self.folder, checked_paths("paths", paths), self._roster.device, progress)
+        return remove(self.folder, checked_paths("paths", paths), self._channels.device, progress)
 
     def check(self, *, repair: bool = False, progress: Progress = silent) -> "Checked":
         """Verify every byte of the index. `repair` discards what is damaged, and reads the files concerned again.
@@ -135,42 +136,37 @@ class Index:
         """
         from insearch.checking import check
 
-        return check(self.folder, repair=repair, device=self._roster.device, progress=progress)
+        return check(self.folder, repair=repair, device=self._channels.device, progress=progress)
 
-    def prepare(
-        self,
-        *,
-        object: Examples = (),
-        person: Examples = (),
-        place: Examples = (),
-        concept: str | Sequence[str] = (),
-        text: str | Sequence[str] = (),
-        keywords: str | Sequence[str] = (),
-    ) -> Query:
-        """The examples' features, for any number of calls of `search`."""
-        examples = {"object": object, "person": person, "place": place}
-        return self._prepare({**examples, "concept": concept, "text": text, "keywords": keywords})
+    def prepare(self, **kinds: Examples) -> PreparedQuery:
+        """Extract the features of a query's kinds, such as `object=`, once for any number of calls of `search`."""
+        return self._prepare(kinds)
 
     def search(
         self,
-        query: Query | None = None,
+        query: Query | PreparedQuery | None = None,
         *,
         right: Sequence[str] = (),
         wrong: Sequence[str] = (),
         within: FilePath | None = None,
         top: int = 100,
-        **given: Examples,
-    ) -> list[Hit]:
-        """The `top` shots, best first, for a prepared `query` or for the arguments of `prepare`.
+        **kinds: Examples,
+    ) -> Hits:
+        """The `top` shots, best first, for a `Query`, for what `prepare` gave, or for a `Query`'s fields as keywords.
 
-        Several kinds of example mean all of them in one shot. `text` alone finds where all of it is spoken, and
-        `keywords` where any is; with examples they are a bonus. `right` and `wrong` are the ids of shots that a user
-        has marked. `within` limits the search to one indexed file or folder.
+        `right`, `wrong` and `within` are as in `Query`. Where they are given, they replace those of `query`.
         """
+        if query is not None and (kinds or not isinstance(query, Query | PreparedQuery)):
+            raise InputError("search takes a Query, what prepare gave, or else examples as object=, person= or place=")
+        if isinstance(query, Query):
+            right, wrong, within = (
+                right or query.right,
+                wrong or query.wrong,
+                query.within if within is None else within,
+            )
+            kinds, query = dict(query.clauses()), None
         top, within = whole_number("top", top, 1), None if within is None else checked_path("within", within)
-        if query is not None and (given or not isinstance(query, Query)):
-            raise InputError("search takes what prepare gave, or else examples as object=, person= or place=")
-        return self._answer(query or self._prepare(given), within, top, right, wrong)
+        return self._answer(query or self._prepare(kinds), within, top, right, wrong)
 
     def run(
         self,
@@ -209,38 +205,38 @@ class Index:
 
     @unforked()
     @searches.held()
-    def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> Query:
+    def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> PreparedQuery:
         """The models run outside a transaction, so that they don't hold up a writer."""
         with reading(self.folder) as reader:
             settings, files, gaps = reader.settings(), reader.count_files(), reader.gaps()
         if not files:
             raise InputError(f"the index in {self.folder} holds no media yet")
+        channels, fusion = self._channels, self._sections["fusion"]
         return Preparer(
-            self._roster.visual,
-            self._roster.speech is not None,
-            self._roster.faces if self._sections["fusion"].hide_people else None,
-            settings["channels"],
-            gaps,
+            channels.chosen,
+            channels.faces if fusion.hide_people else None,
+            {name: gaps.get(name, 0) for name in settings["channels"]},
             files,
-            lambda name: self._roster.check(name, settings.get("models", {})),
+            lambda name: channels.check(name, settings.get("models", {})),
             self._sections["media"].max_side,
-            self._configuration.lacks,
-        ).prepare(self._sections["fusion"].usable(given), lenient)
+            channels.unanswered,
+            lenient,
+        ).prepare(fusion.usable(clauses_of(given)))
 
     @unforked()
     @searches.held()
     def _answer(
-        self, query: Query, within: FilePath | None, top: int, right: Sequence[str] = (), wrong: Sequence[str] = ()
-    ) -> list[Hit]:
-        roster = self._roster
+        self,
+        query: PreparedQuery,
+        within: FilePath | None,
+        top: int,
+        right: Sequence[str] = (),
+        wrong: Sequence[str] = (),
+    ) -> Hits:
+        fusion, limits = self._sections["fusion"], Query(within=within, right=right, wrong=wrong)
         with reading(self.folder) as reader:
-            scope = Scope(
-                reader.settings()["commit"],
-                None if within is None else _files_within(reader, within),
-                read_marks(reader, right, wrong),
-            )
-            parts = roster.visual, roster.speech, roster.faces, self._sections["fusion"], self.concepts
-            return Searcher(reader, *parts).hits(query, scope, top)
+            searcher = Searcher(reader, query, limits, self._channels.faces if fusion.hide_people else None)
+            return searcher.hits(self._channels.chosen, self.concepts, fusion, top)
 
     @unforked()
     def faces(self, picture: ExampleLike) -> list[list[int]]:
@@ -249,24 +245,24 @@ class Index:
         return sorted(boxes.round().astype(int).tolist())
 
     def _faces(self, target: Target) -> np.ndarray:
-        if (channel := self._roster.faces) is None:
-            raise InputError(f"finding faces needs the faces channel, {self._configuration.lacks('faces')}")
+        if (channel := self._channels.faces) is None:
+            raise self._configuration.missing("finding faces", "faces")
         return channel.locate(target.whole)
 
     @unforked()
     def compare(
-        self, example: ExampleLike, shot: str, kind: str = "object", prepared: Query | None = None
+        self, example: ExampleLike, shot: str, kind: str = "object", prepared: PreparedQuery | None = None
     ) -> list[Comparison]:
         """What each channel matches between an example and a shot. `prepared` is `prepare` of that example alone."""
-        if kind not in KINDS:
-            raise InputError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+        if kind not in EXAMPLE_KINDS:
+            raise InputError(f"kind must be one of {', '.join(EXAMPLE_KINDS)}, not {kind!r}")
         require("shot", shot, str, "a shot's id")
-        require("prepared", prepared, Query | None, "what prepare gave")
+        require("prepared", prepared, PreparedQuery | None, "what prepare gave")
         target = one_target(example, self._sections["media"].max_side)
-        features = {name: its for (_, name), its in (prepared or self._prepare({kind: example})).features.items()}
-        faces = self._faces(target) if "faces" in features else np.empty((0, 4))
+        features = (prepared or self._prepare({kind: example})).features
+        faces = self._faces(target) if (kind, "faces") in features else np.empty((0, 4))
         with reading(self.folder) as reader:
-            return compare(reader, self._roster.visual, features, bounds_of(target, faces), shot)
+            return compare(reader, self._channels.chosen, features, bounds_of(target, faces), shot)
 
     def thumbnail(self, hit: Hit) -> bytes | None:
         """A small JPEG of the keyframe that matched, or None if the shot is blank or its file has been replaced."""
@@ -274,13 +270,16 @@ class Index:
         with reading(self.folder) as reader:
             return reader.thumbnail(hit.keyframe)
 
+    @unforked()
+    def vectors(self, channel: str) -> ShotVectors:
+        """The unit vectors that a channel has stored, with the shot of each. `scene` has one for each keyframe."""
+        require("channel", channel, str, "a channel's name")
+        if channel not in self._channels.chosen:
+            raise self._configuration.missing("reading its vectors", channel)
+        with reading(self.folder) as reader:
+            return stored_vectors(reader, channel, self._channels.chosen[channel].store)
+
     def info(self) -> dict[str, Any]:
         """What the index holds, how it was made, and the files that were skipped or only partly read."""
         with reading(self.folder) as reader:
-            return summary(reader, self._roster)
-
-
-def _files_within(reader: Reader, within: FilePath) -> np.ndarray:
-    if not (files := reader.files_within(within)):
-        raise InputError(f"no indexed file lies within {within}")
-    return np.array(files)
+            return summary(reader, self._channels)

@@ -5,10 +5,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from insearch.channels.base import Channel
+from insearch.channel_set import ChannelSet
 from insearch.errors import InputError, StoreError
 from insearch.progress import Progress
-from insearch.roster import Roster
 from insearch.saved import SavedSearches
 from insearch.store import links, removed
 from insearch.store.reader import absolute
@@ -16,10 +15,6 @@ from insearch.store.shelf import Shelf
 from insearch.store.writer import Writer, writing
 
 log = logging.getLogger(__name__)
-
-RETRAINED_FEATURES = 1 << 22
-"""A young vocabulary that was trained on no more is trained again, since a word of few descriptors may be a copy of
-one. That is about 2,800 keyframes for `words`."""
 
 
 def remove(folder: Path, paths: Iterable[str], device: str, progress: Progress) -> list[str]:
@@ -66,28 +61,17 @@ def finish_erasing(writer: Writer, device: str, progress: Progress) -> None:
     """If any file has been removed, erase it and all other deleted ones, among which are its earlier versions."""
     if not writer.count_unerased():
         return
-    roster = Roster.stored(writer, device)
-    concepts = roster.concepts(writer.folder)
+    channels = ChannelSet.stored(writer, device)
+    concepts = channels.concepts(writer.folder)
     concepts.forget(writer)
-    for name, channel in roster.visual.items():
-        _erase_channel(channel, writer.shelf(name), progress)
+    for name, channel in channels.chosen.items():
+        channel.store.erase(writer.shelf(name), progress)
         writer.commit()  # which frees the old segments' space
     for name in writer.shelves():
         _require_erased(writer.shelf(name))
     SavedSearches(writer.folder).erase(writer)
     writer.erase()
     concepts.refresh(writer, progress)
-
-
-def _erase_channel(channel: Channel, shelf: Shelf, progress: Progress) -> None:
-    channel.erase(shelf, progress)
-    postings = {segment.facts.get("generation") for segment in shelf.segments("postings")}
-    shelf.drop([one for one in shelf.segments("codebook") if one.id not in postings])
-    young = [one for one in shelf.segments("codebook") if one.facts["state"] in ("draft", "young")]
-    if small := [one for one in young if one.facts["features"] <= RETRAINED_FEATURES]:
-        for codebook in small:
-            shelf.note(codebook, state="draft")
-        channel.settle(shelf, progress, last=True)
 
 
 def _require_erased(shelf: Shelf) -> None:

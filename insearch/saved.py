@@ -21,14 +21,14 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from insearch.arguments import checked_path, checked_strings, checked_text, require
-from insearch.channels.base import KINDS
+from insearch.concepts.labels import checked_name
 from insearch.concepts.library import SHELF
 from insearch.errors import ConflictError, InputError, InsearchError, NotFoundError
 from insearch.native.checks import whole_number
 from insearch.search import copies
 from insearch.search.example import Example, as_examples
 from insearch.search.feedback import MOST_MARKS, read_marks
-from insearch.search.query import concept_names
+from insearch.search.query import EXAMPLE_KINDS, clauses_of
 from insearch.store import removed
 from insearch.store.catalogue import NewerFormatError, format_of, make_subfolder
 from insearch.store.database import DamageError, Digest, connect, locked, require_sound, store_error, vacuum
@@ -68,7 +68,7 @@ class Search:
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `Index.search` that run this search."""
-        return {key: getattr(self, key) for key in (*KINDS, "concept", "text", "within", "right", "wrong")}
+        return {key: getattr(self, key) for key in (*EXAMPLE_KINDS, "concept", "text", "within", "right", "wrong")}
 
 
 @dataclass(frozen=True)
@@ -111,17 +111,17 @@ class SavedSearches:
         require("search", search, Search, "a Search")
         name = _checked_name(search.name)
         query: dict[str, Any] = {"text": checked_strings("text", search.text), "within": None}
-        if concepts := concept_names(search.concept):
+        if concepts := clauses_of({"concept": search.concept}).get("concept"):
             query["concept"] = concepts
         with reading(self._index_folder) as reader:
-            read_marks(reader, search.right, search.wrong)
+            read_marks(reader, search.right, search.wrong, log.warning)
         with self._transaction(write=True) as db:
             stored = None if search.id is None else self._read(db, search.id)
             if stored and if_version not in (None, stored.version):
                 raise ConflictError(f"the saved search {stored.name!r} has changed since it was opened")
             query |= {
                 kind: [kept for example in as_examples(getattr(search, kind)) for kept in self._copies(example)]
-                for kind in KINDS
+                for kind in EXAMPLE_KINDS
             }
             # The catalogue is read under this lock, so a removal is either seen here or erases after this commit.
             with reading(self._index_folder) as reader:
@@ -181,7 +181,7 @@ class SavedSearches:
 
     def losses_without_concept(self, name: str) -> list[Loss]:
         """What deleting a concept would take from the searches."""
-        (name,) = concept_names([name])
+        name = checked_name(name)
         return [_loss(search, concepts=[name]) for search in self.all() if name in search.concept]
 
     def losses_without_files(self, path: str | os.PathLike[str]) -> list[Loss]:
@@ -192,7 +192,7 @@ class SavedSearches:
             digests = {digest for file in files for digest in _digests_of(reader, file)}
 
             def loss(search: Search) -> Loss:
-                pictures = [Path(one.source) for kind in KINDS for one in getattr(search, kind)]
+                pictures = [Path(one.source) for kind in EXAMPLE_KINDS for one in getattr(search, kind)]
                 scope = reader.files_within(search.within) if search.within else []
                 return _loss(
                     search,
@@ -250,8 +250,10 @@ class SavedSearches:
         right, wrong = ([shot for shot, is_right in marks if is_right == wanted] for wanted in (1, 0))
         fields = {"concept": query.get("concept", []), "text": query["text"], "within": self._within(query)}
         fields |= {"right": right, "wrong": wrong}
-        version = hashlib.sha256(json.dumps([name, fields, [query[kind] for kind in KINDS]]).encode()).hexdigest()[:32]
-        for kind in KINDS:
+        version = hashlib.sha256(
+            json.dumps([name, fields, [query[kind] for kind in EXAMPLE_KINDS]]).encode()
+        ).hexdigest()[:32]
+        for kind in EXAMPLE_KINDS:
             fields[kind] = [
                 Example(self.pictures / one["picture"], one["box"], one["mask"] and self.pictures / one["mask"])
                 for one in query[kind]
@@ -373,8 +375,8 @@ def _count_lost(query: dict[str, Any], what: str, count: int) -> None:
 
 def _drop_examples(query: dict[str, Any], is_dropped: Callable[[dict[str, Any]], bool]) -> int:
     """Returns how many were dropped."""
-    kept = {kind: [one for one in query[kind] if not is_dropped(one)] for kind in KINDS}
-    count = sum(len(query[kind]) - len(kept[kind]) for kind in KINDS)
+    kept = {kind: [one for one in query[kind] if not is_dropped(one)] for kind in EXAMPLE_KINDS}
+    count = sum(len(query[kind]) - len(kept[kind]) for kind in EXAMPLE_KINDS)
     query |= kept
     _count_lost(query, "examples", count)
     return count
@@ -408,7 +410,7 @@ def _digests_of(reader: Reader, file: int) -> list[str]:
 
 
 def _pictures(db: sqlite3.Connection) -> set[str]:
-    examples = [one for _, query in _queries(db) for kind in KINDS for one in query[kind]]
+    examples = [one for _, query in _queries(db) for kind in EXAMPLE_KINDS for one in query[kind]]
     return {one[part] for one in examples for part in ("picture", "mask") if one[part]}
 
 

@@ -2,26 +2,27 @@
 
 from typing import Any
 
-from insearch.roster import Roster
+from insearch.channel_set import ChannelSet
 from insearch.store.catalogue import format_of
 from insearch.store.reader import Reader
 
 
-def summary(reader: Reader, roster: Roster) -> dict[str, Any]:
-    gaps, speech = reader.gaps(), roster.speech if "speech" in reader.settings()["channels"] else None
-    channels = {name: channel.describe(reader.shelf(name)) for name, channel in roster.visual.items()}
-    channels |= {"speech": speech.describe(reader)} if speech else {}
-    for name in gaps.keys() & channels.keys():
-        channels[name]["files_without"] = gaps[name]
-    warnings = reader.problems("warnings") + (speech.problems(reader) if speech else [])
+def summary(reader: Reader, channels: ChannelSet) -> dict[str, Any]:
+    stores = {name: (channel.store, reader.shelf(name)) for name, channel in channels.chosen.items()}
+    figures = {name: store.describe(storage) for name, (store, storage) in stores.items()}
+    for name, count in reader.gaps().items():
+        figures.get(name, {})["files_without"] = count
+    warnings = reader.problems("warnings") + [
+        one for store, storage in stores.values() for one in store.problems(storage)
+    ]
     return {
         "format": format_of(reader.db),
         **reader.totals(),
         "bytes": reader.bytes_on_disk(),
-        "preset": roster.configuration.preset,
-        "channels": channels,
+        "preset": channels.configuration.preset,
+        "channels": figures,
         "models": reader.settings().get("models", {}),
-        "options": roster.configuration.values(),
+        "options": channels.configuration.values(),
         "skipped": [one._asdict() for one in reader.problems("skipped")],
         "warnings": [one._asdict() for one in sorted(warnings)],
     }

@@ -9,11 +9,11 @@ import pytest
 import scenes
 from PIL import Image
 
-from insearch import Index, InputError, ModelError, Vocabulary, presets
-from insearch.channels.base import Scope, Target
-from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.marks import Marks, shot_key
-from insearch.channels.matching import Sample
+from insearch import Index, InputError, ModelError, Vocabulary
+from insearch import config as presets
+from insearch.channels.base import Scope
+from insearch.channels.marks import Marks
+from insearch.channels.target import Target
 from insearch.drawing import street, write_video
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
@@ -25,6 +25,9 @@ from insearch.papers.bag_store import Quantiser, shelf_of
 from insearch.papers.bags import CosineChannel, CosineOptions, LuceneChannel, LuceneOptions
 from insearch.papers.local import PAIRS, LocalExtractor, LocalOptions
 from insearch.progress import silent
+from insearch.retrieval.postings.raw import Rows, Sample
+from insearch.retrieval.postings.store import Generations, VocabularyOptions
+from insearch.retrieval.shots import shot_key
 from insearch.search.fusion import FusionOptions
 from insearch.store.writer import writing
 

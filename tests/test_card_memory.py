@@ -7,12 +7,12 @@ import pytest
 from test_dense import add_file, writer  # noqa: F401
 
 from insearch import DeviceError, InputError, InvertedIndex, KnnGraph, Probes, SignedIndex, Vocabulary
-from insearch.channels.corpus import Corpus
-from insearch.channels.dense import DenseReader
 from insearch.native.dense import DenseSegment, DenseTable
 from insearch.native.device import CPU, resident_share
 from insearch.native.features import Extractor, FeatureOptions
 from insearch.native.signed import SignedGroup, Signer, selective_kernel
+from insearch.retrieval.postings.reader import Corpus
+from insearch.retrieval.vectors import DenseReader
 from insearch.store.reader import reading
 
 SEGMENTS, FEATURES = 4, 3000

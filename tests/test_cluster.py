@@ -18,14 +18,14 @@ from clusters import contents
 
 from insearch import ClusterError, Decoded, Index, InputError, ModelError, StoreError, cluster
 from insearch.channels.base import Channel
-from insearch.channels.generations import Generations
-from insearch.channels.scene import SceneChannel
+from insearch.channels.scene.channel import SceneChannel
 from insearch.cli.commands import app
 from insearch.cluster.actors import Node
 from insearch.cluster.jobs import Job, Sample
 from insearch.cluster.pool import slots
 from insearch.drawing import emblem
 from insearch.media.video import Video
+from insearch.retrieval.postings.store import Generations
 from insearch.store.staging import StagedWriter, StagingArea
 from insearch.store.writer import writing
 

@@ -9,7 +9,7 @@ import pytest
 from insearch import extras
 from insearch.cli import completion
 from insearch.cli.commands import app
-from insearch.presets import DEFAULT, PAPERS
+from insearch.config import DEFAULT, PAPERS
 
 
 def offered(line):

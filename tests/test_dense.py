@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from insearch import Index, InputError
-from insearch.channels import dense
-from insearch.channels.dense import DenseReader, DenseWriter, unit
 from insearch.native import arrayfile
+from insearch.retrieval import vectors as dense
+from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
 from insearch.store.writer import writing
 
 

@@ -15,7 +15,7 @@ import toy_faces
 from PIL import Image
 
 from insearch import Example, Index, InputError, Search, check
-from insearch.channels.words import WordsChannel
+from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import street, write_video
 from insearch.media.digests import fingerprint
 from insearch.native.arrayfile import load_arrays

@@ -5,13 +5,13 @@ import pytest
 
 from insearch import Index, InputError
 from insearch.channels.base import Scope
-from insearch.channels.dense import unit
-from insearch.channels.face_matching import without_outliers
-from insearch.channels.face_odds import blend, log_ratios
-from insearch.channels.faces import FacesChannel, FacesOptions, Seen
+from insearch.channels.faces.channel import FacesChannel, FacesOptions, Seen
+from insearch.channels.faces.matching import without_outliers
+from insearch.channels.faces.odds import blend, log_ratios
 from insearch.channels.marks import NO_MARKS, Marks
 from insearch.models.face_embedding import Views
 from insearch.models.runtime import Runtime
+from insearch.retrieval.vectors import unit
 from insearch.store.writer import writing
 
 COMMON = 0.3 * unit(np.ones(128))  # what all faces share

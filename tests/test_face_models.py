@@ -7,7 +7,7 @@ import pytest
 from scenes import overlap
 
 from insearch import Example
-from insearch.channels.faces import FacesChannel, FacesOptions
+from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.media.picture import as_picture, read_picture
 from insearch.models import graphs
 from insearch.models.face_alignment import TEMPLATE, align, as_points

@@ -12,7 +12,7 @@ from PIL import Image
 from toy_faces import BLUE, GREEN, RED, picture
 
 from insearch import Example, Index, InputError, MediaError
-from insearch.channels.faces import FacesChannel, FacesOptions
+from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.errors import ModelError, NoFeaturesError
 from insearch.media.picture import Picture, as_picture
 from insearch.models.face_models import load_face_models

@@ -9,7 +9,7 @@ import scenes
 from PIL import Image
 
 from insearch import Index, InputError, ModelError
-from insearch.channels.words import WordsChannel
+from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import street, write_video
 
 EXAMPLE = np.asarray(street(22, scenes.SIZE))

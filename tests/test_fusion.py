@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 from insearch import InputError
-from insearch.channels import greatest, matching, regions
-from insearch.channels.base import Evidence, Findings
+from insearch.channels.evidence import Evidence, Findings
 from insearch.channels.marks import Marks
+from insearch.channels.scene import regions
+from insearch.channels.words import matching
+from insearch.retrieval import greatest
 from insearch.search import calibration, fusion, reranking
 from insearch.search.confidence import Likeness, is_sure
 from insearch.search.fusion import FusionOptions, fuse

@@ -189,8 +189,8 @@ def test_a_young_index_retrains_as_it_grows_and_merges_its_segments(tmp_path):
 
 def test_an_index_of_many_segments_answers_as_one_does(collection, tmp_path, monkeypatch):
     monkeypatch.setattr("insearch.indexing.pipeline.COMMIT_KEYFRAMES", 2)
-    monkeypatch.setattr("insearch.channels.generations.BUILT_FEATURES", 2000)
-    monkeypatch.setattr("insearch.channels.merging.MOST_FEATURES", 2000)
+    monkeypatch.setattr("insearch.retrieval.postings.store.BUILT_FEATURES", 2000)
+    monkeypatch.setattr("insearch.retrieval.postings.merging.MOST_FEATURES", 2000)
     index = Index.open(tmp_path, create=True, channels=["words", "scene"])
     index.add(collection.root / "media")
     assert words(index)["segments"] > 3 and words(collection.index)["segments"] == 1

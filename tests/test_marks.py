@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import best_rows, distinct
+from insearch.retrieval.greatest import distinct, greatest
+from insearch.retrieval.shots import best_rows
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -16,8 +16,8 @@ from PIL import Image
 from test_cluster import ADDRESS, link  # noqa: F401
 
 from insearch import Example, Index, InputError
-from insearch.channels.base import Evidence
-from insearch.channels.marks import NO_MARKS, Marks, shot_key
+from insearch.channels.evidence import Evidence
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.media.picture import as_picture
 from insearch.models.face_alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
@@ -25,6 +25,7 @@ from insearch.papers import similes
 from insearch.papers.cnn import as_odds
 from insearch.papers.orange2013 import Fusion, random_walk
 from insearch.papers.simile_faces import GAMMA, PENALTY, SimileChannel, SimileOptions, svm_outputs
+from insearch.retrieval.shots import shot_key
 
 UNNEEDED = {"insearch.papers", "sklearn", "skimage", "torch"}
 
@@ -203,5 +204,5 @@ def test_viola_jones_finds_a_real_face_where_yunet_does(shared_data, monkeypatch
 
 
 def test_the_default_preset_imports_none_of_the_papers():
-    code = "import sys, insearch.index, insearch.presets as p; p.Configuration.new(None, None, {}).values()\n"
+    code = "import sys, insearch.index, insearch.config as p; p.Configuration.new(None, None, {}).values()\n"
     subprocess.run([sys.executable, "-c", code + f"assert not {UNNEEDED} & sys.modules.keys()"], check=True)

@@ -13,8 +13,8 @@ import toy_faces
 from PIL import Image, ImageDraw
 
 from insearch import Decoded, DeviceError, Index
-from insearch.channels.faces import FacesChannel, FacesOptions
-from insearch.channels.words import WordsChannel
+from insearch.channels.faces.channel import FacesChannel, FacesOptions
+from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import emblem, place, street, write_video
 from insearch.indexing.batches import Extractors, Pace
 from insearch.indexing.pipeline import Extracted, Pipeline

@@ -15,13 +15,13 @@ from PIL import Image
 from toy_faces import BLUE, GREEN, RED
 
 from insearch import Example, Index, InputError, ModelError
-from insearch.channels.dense import DenseReader
 from insearch.drawing import street, write_video
 from insearch.models.face_alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
 from insearch.papers.cnn import CnnChannel, CnnOptions
 from insearch.papers.head import Head
 from insearch.papers.pku_faces import Face
+from insearch.retrieval.vectors import DenseReader
 from insearch.store.reader import reading
 from insearch.store.writer import writing
 
@@ -61,9 +61,7 @@ def soap(tmp_path_factory):
 
 
 def test_a_cluster_gives_the_same_hits(soap, monkeypatch, use_threads):
-    link = clusters.StandIn(2)
-    monkeypatch.setattr("insearch.cluster.link.Link", lambda *_: link)
-    monkeypatch.setattr("insearch.cluster.has_ray", lambda: True)
+    link = clusters.StandIn(2).install(monkeypatch)
     spread = Index.open(soap.index.folder, cluster=link.address)
     assert spread.search(**soap.topic) == soap.index.search(**soap.topic) != [] and link.calls
 

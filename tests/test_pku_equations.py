@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from insearch import InputError
-from insearch.channels.base import Evidence
-from insearch.channels.face_matching import without_outliers
-from insearch.channels.marks import NO_MARKS, Marks, shot_key
+from insearch.channels.evidence import Evidence
+from insearch.channels.faces.matching import without_outliers
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.drawing import street
 from insearch.models.face_embedding import Views
 from insearch.papers import srcnn
@@ -14,6 +14,7 @@ from insearch.papers.cnn import as_odds
 from insearch.papers.pku_faces import PersonOptions, best_faces
 from insearch.papers.pku_fusion import Fusion
 from insearch.papers.pku_places import augmented
+from insearch.retrieval.shots import shot_key
 
 LOC_SIM, PER_SIM = np.array([2.0, 1.5, 0.5, 0.2]), np.array([1.0, 0.2, 1.6, 0.1])
 WEIGHTS = {"candidates": 2, "mu": 1.5, "alpha": 1, "beta": 2, "omega": 2}

@@ -9,15 +9,19 @@ import pytest
 import scenes
 
 from insearch import Index
-from insearch.channels import corpus, dense, face_gallery, regions
 from insearch.channels.base import Scope
-from insearch.channels.dense import DenseReader, DenseWriter, unit
-from insearch.channels.face_gallery import Gallery
-from insearch.channels.face_matching import MatchingOptions, match
-from insearch.channels.marks import Marks, shot_key
+from insearch.channels.faces import gallery as face_gallery
+from insearch.channels.faces.gallery import Gallery
+from insearch.channels.faces.matching import MatchingOptions, match
+from insearch.channels.marks import Marks
+from insearch.channels.scene import regions
 from insearch.models.face_embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.signed import SignedGroup
+from insearch.retrieval import vectors as dense
+from insearch.retrieval.postings import reader as corpus
+from insearch.retrieval.shots import shot_key
+from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
 from insearch.store.reader import reading
 from insearch.store.writer import writing
 
@@ -51,7 +55,7 @@ def scattered(tmp_path_factory):
     }
     index = Index.open(root / "index", create=True, channels=["words", "scene"], options=options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("insearch.channels.merging.MOST_FEATURES", 1)
+        patch.setattr("insearch.retrieval.postings.merging.MOST_FEATURES", 1)
         for files in (range(5), [5, 6], [7], [8], [9]):
             index.add([root / "media" / f"{number}.jpg" for number in files])
         (root / "media" / "4.jpg").write_bytes((root / "media" / "9.jpg").read_bytes())

@@ -8,7 +8,7 @@ import pytest
 from scenes import insearch
 
 from insearch import Index, InputError
-from insearch.channels.speech import Speech, SpeechOptions
+from insearch.channels.speech.channel import Speech, SpeechOptions
 from insearch.errors import MediaError, ModelError
 from insearch.media import subtitles, tracks
 from insearch.media.cues import Cue, Transcript
@@ -204,7 +204,7 @@ def test_a_search_for_words_says_when_there_are_no_subtitles(tmp_path):
 def test_text_that_an_earlier_release_read_is_read_again(library, monkeypatch):
     library.video(cues=[(1, 2, "right")])
     with monkeypatch.context() as patch:
-        patch.setattr("insearch.channels.speech.READERS", "earlier")
+        patch.setattr("insearch.channels.speech.channel.READERS", "earlier")
         patch.setattr(subtitles, "read_subtitles", lambda *_: Transcript([Cue(1, 2, "misread")]))
         patch.setattr(tracks, "read_text_tracks", lambda _: Transcript([Cue(1, 2, "garbled")]))
         library.update()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from insearch.channels.views import View, following, locate
+from insearch.channels.scene.views import View, following, locate
 from insearch.native.device import CPU
 from insearch.native.geometry import points_of
 from insearch.native.tokens import QueryTokens, centres, match_tokens, pack_grid

@@ -15,9 +15,8 @@ import cv2
 import numpy as np
 
 from insearch.bench.inference import transformer
-from insearch.channels.codebook import Codebook
-from insearch.channels.generations import SAMPLE_PER_WORD, VocabularyOptions
-from insearch.channels.scene import SceneOptions
+from insearch.channels.scene.channel import SceneOptions
+from insearch.channels.words.codebook import Codebook
 from insearch.indexing.libraries import single_threaded
 from insearch.media.options import MediaOptions
 from insearch.media.picture import fit
@@ -26,6 +25,7 @@ from insearch.models.face_models import SFACE, YUNET
 from insearch.models.files import fetch
 from insearch.native.device import threads
 from insearch.native.features import FeatureOptions
+from insearch.retrieval.postings.store import SAMPLE_PER_WORD, VocabularyOptions
 
 NEEDS = ("scenedetect", "faiss", "torch", "transformers")
 PATCH = 14

@@ -17,16 +17,19 @@ import numpy as np
 from insearch.bench.extraction import Warp
 from insearch.bench.measure import Row, Settings, timed
 from insearch.bench.pictures import SIZE, drawn_picture
-from insearch.channels.base import Scope, Target
-from insearch.channels.codebook import Codebook
-from insearch.channels.corpus import Corpus
-from insearch.channels.matching import MOST_ROWS, Matcher, Sample
-from insearch.channels.words import WordsChannel, WordsOptions
+from insearch.channels.base import Clause, FrameBatch, Scope
+from insearch.channels.target import Target
+from insearch.channels.words.channel import WordsChannel, WordsOptions
+from insearch.channels.words.codebook import Codebook
+from insearch.channels.words.matching import MOST_ROWS, Matcher
+from insearch.channels.words.probes import probes_of
 from insearch.media.picture import Picture
+from insearch.media.stream import Keyframe
 from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import Arrays, save_arrays
 from insearch.native.signed import BITS, PROJECTION_RANGE, SignedIndex
 from insearch.native.vocabulary import Vocabulary
+from insearch.retrieval.postings.raw import Sample
 from insearch.store.shelf import KEYFRAME, Segment
 
 FEATURES = 1500
@@ -38,7 +41,7 @@ BOX = (230, 150, 540, 420)
 
 
 class _LooseShelf:
-    """What `Corpus` asks of a shelf, without a catalogue. A segment may stand in it many times."""
+    """What `Postings` asks of a channel's storage, without a catalogue. A segment may stand in it many times."""
 
     def __init__(self, folder: Path, codebook: Codebook, postings: list[Arrays], repeats: int) -> None:
         save_arrays(folder / "codebook", codebook.arrays())
@@ -84,7 +87,7 @@ def _random_segment(seed: int, keyframes: int, words: int) -> Arrays:
 def _shelf(folder: Path, channel: WordsChannel, example: np.ndarray, keyframes: int, each: int, words: int) -> Any:
     warps = [Warp(degrees=2 * view, zoom=1.1 - view / 50, noise=2) for view in range(VIEWS)]
     pictures = [*(warp.apply(example) for warp in warps), *map(drawn_picture, range(1, OTHERS + 1))]
-    samples = channel.extract([Picture(pixels, SIZE) for pixels in pictures])
+    samples = channel.extract(FrameBatch([Keyframe(0, 0, None, Picture(pixels, SIZE)) for pixels in pictures], "cpu"))
     codebook = _codebook(np.concatenate([sample.descriptors for sample in samples[VIEWS:]]), words)
     postings = [_real_segment(codebook, samples), _random_segment(0, each, words)]
     return _LooseShelf(folder, codebook, postings, -(-keyframes // each))
@@ -102,29 +105,29 @@ def _measure(settings: Settings, folder: Path) -> Iterator[Row]:
     shelf = _shelf(folder, channel, example, *sizes)
     left, top, right, bottom = BOX
     crop = Picture(example[top:bottom, left:right], (right - left, bottom - top))
-    targets = [Target("the example", Picture(example, SIZE), BOX, crop, BOX)]
-    views = channel.prepare("object", targets)
+    clause = Clause("object", [Target("the example", Picture(example, SIZE), BOX, crop, BOX)])
+    views = channel.prepare(clause)
 
     start = time.perf_counter()
-    corpus = Corpus(shelf, device.name)
-    (query,) = corpus.queries([views[0].target], options.probes)
+    corpus = channel.store.read(shelf)
+    (query,) = probes_of(corpus, [views[0].target], options.probes)
     segments = len(shelf.segments("postings"))
     place = f"{len(corpus):,} keyframes in {segments} segments"
     note = f"{corpus.resident} of them on the card"
     yield Row(f"opening {place}", "insearch", time.perf_counter() - start, note=note)
-    yield Row("extracting the example", "insearch", timed(lambda: channel.prepare("object", targets)))
-    note = f"{len(query[0].positions):,} probes"
+    yield Row("extracting the example", "insearch", timed(lambda: channel.prepare(clause)))
+    note = f"{len(query.pairing[0][1]):,} probes"
     yield Row(
         f"scoring the signatures of {place}",
         "insearch",
-        timed(lambda: corpus.best(query, MOST_ROWS, corpus.among(None))),
+        timed(lambda: corpus.best(query.scoring, MOST_ROWS, None)),
         note=note,
     )
 
     for what, chosen in (("", dataclasses.replace(options, expansions=0)), (" and expanded", options)):
 
         def search(chosen: WordsOptions = chosen) -> np.ndarray:
-            evidence = Matcher(corpus, chosen, Scope("")).run(views)
+            evidence = Matcher(corpus, chosen, Scope("object")).run(views)
             return evidence.documents[np.argsort(-evidence.odds)[:VIEWS], KEYFRAME]
 
         found = np.isin(search(), corpus.documents[:VIEWS, KEYFRAME]).sum()

@@ -81,9 +81,9 @@ def index(
 @json_option
 def shots(video: Path, options: dict[str, str], json: bool) -> None:
     """List a video's shots. The frames of a fade or a dissolve lie between two of them."""
+    from insearch.config import Configuration
     from insearch.formats.sheet import clock
     from insearch.media.stream import detect_shots
-    from insearch.presets import Configuration
 
     media = Configuration.new(None, None, options).sections()["media"]
     with progress_bars() as progress:

@@ -36,10 +36,12 @@ class WorkerGroup:
 
     def takes_turns(self, channels: Channels) -> bool:
         """Whether only one worker at a time may store, because a channel needs all its segments in order to add."""
-        return any(channel.basis(self._writer.shelf(name)) is None for name, channel in channels.items())
+        return any(
+            channel.store.shared_segments(self._writer.shelf(name)) is None for name, channel in channels.items()
+        )
 
     def lend(self, actor: Actor, channels: Channels, keyframes: int) -> Lease:
-        bases = {name: channel.basis(self._writer.shelf(name)) for name, channel in channels.items()}
+        bases = {name: channel.store.shared_segments(self._writer.shelf(name)) for name, channel in channels.items()}
         shared = {segment.id for basis in bases.values() for segment in basis or ()}
         whole = [name for name, basis in bases.items() if basis is None]
         return self._staging.lend(whole, shared | self._own[actor], keyframes)

@@ -18,14 +18,13 @@ from insearch.cluster import Cluster
 from insearch.cluster.actors import Actor, ActorLost, result
 from insearch.cluster.pool import Pool
 from insearch.errors import ClusterError, StoreError
-from insearch.hosts import HERE, Placed, Shards
+from insearch.hosts import Hosts, Make, Placed, SegmentCache, Shards
 from insearch.native.shared_setting import one_blas_thread
 
 log = logging.getLogger(__name__)
 
 S = TypeVar("S")
 T = TypeVar("T")
-Make = Callable[[Sequence[Placed], Any], S]
 
 TRIES = 4
 """A search fails after this many tries have each lost an actor."""
@@ -36,9 +35,10 @@ class ShardServer:
 
     def __init__(self) -> None:
         self._shards: dict[int, Any] = {}
+        self._cache = SegmentCache()
 
     def open(self, key: int, make: Make[Any], segments: Sequence[Placed], device: str) -> None:
-        self._shards[key] = make(segments, device)
+        self._shards[key] = make(segments, device, self._cache)
 
     def drop(self, key: int) -> None:
         self._shards.pop(key, None)
@@ -56,10 +56,11 @@ class Placement:
     actors: list[Actor]
 
 
-class ClusterHosts:
-    """`Hosts` on a cluster, whose actors start at first use. Threads may share it."""
+class ClusterHosts(Hosts):
+    """Places shards on a cluster, whose actors start at first use. Threads may share it."""
 
     def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
         self._cluster, self._lock, self._keys = cluster, threading.RLock(), itertools.count()
         self._pool: Pool | None = None
         self._shares: dict[int, dict[Actor, list[Placed]]] = {}
@@ -76,7 +77,7 @@ class ClusterHosts:
                 self._close_pool()
 
     def spread(self, make: Make[S], segments: Sequence[Placed], device: Any) -> Shards[S]:
-        return RemoteShards(self, make, segments) if segments else HERE.spread(make, segments, device)
+        return RemoteShards(self, make, segments) if segments else super().spread(make, segments, device)
 
     def place(self, make: Make[Any], segments: Sequence[Placed], current: Placement | None) -> Placement:
         """Returns `current` if all its actors are alive. Otherwise it shares the segments out anew and opens them."""

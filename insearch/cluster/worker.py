@@ -14,15 +14,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from insearch.channel_set import ChannelSet, Models
 from insearch.cluster.jobs import Events, Job
+from insearch.config import Configuration
 from insearch.errors import ClusterError, MediaError
 from insearch.indexing.batches import Pace
 from insearch.indexing.executor import Channels, Place, store
 from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Ended, Extracted, Opened, Pipeline, Round, most_videos
 from insearch.indexing.plan import Source
-from insearch.presets import Configuration
-from insearch.roster import Models, Roster
 from insearch.store.staging import Changes, Lease, StagedWriter
 
 REPORT_SECONDS = 0.5
@@ -84,10 +84,10 @@ class Worker:
         if setup.models_folder:
             os.environ.setdefault("INSEARCH_MODELS", str(setup.models_folder))
         self._held.enter_context(single_threaded())
-        self._roster = Roster(setup.configuration, setup.channels, setup.device)
+        self._channel_set = ChannelSet(setup.configuration, setup.channels, setup.device)
         for name in setup.channels:
-            self._roster.check(name, setup.models)
-        media = self._roster.sections["media"]
+            self._channel_set.check(name, setup.models)
+        media = self._channel_set.sections["media"]
         self._pipeline = Pipeline(media, Pace.of(setup.device, media.max_side))
         self._round: Round[Ticket] | None = None
         self._channels: Channels = {}
@@ -99,7 +99,7 @@ class Worker:
     def begin(self, channels: Sequence[str], videos: int) -> Profile:
         """Start a round of jobs, in which this worker will get about this many `videos`."""
         self._end_round()
-        self._channels, pipeline = {name: self._roster.visual[name] for name in channels}, self._pipeline
+        self._channels, pipeline = {name: self._channel_set.chosen[name] for name in channels}, self._pipeline
         self._round = Round(pipeline, self._channels, self._events, videos)
         return Profile(most_videos(), PHOTOS_AHEAD * pipeline.pace.at_once, pipeline.commit_keyframes, self._crash_file)
 
@@ -161,15 +161,15 @@ class Worker:
     def train(self, lease: Lease, name: str, last: bool, sample: int | None) -> Changes:
         """Let a channel train and merge. With a `sample`, it trains once and for all on the file of that id."""
         self._end_round()
-        channel, self._progress = self._roster.visual[name], None
+        channel, self._progress = self._channel_set.chosen[name], None
         with (
             self._pipeline.stopwatch.stage("training", time.process_time),
             contextlib.closing(StagedWriter(lease)) as writer,
         ):
             if sample is None:
-                channel.settle(writer.shelf(name), self._note_progress, last=last)
+                channel.store.train_and_merge(writer.shelf(name), self._note_progress, last=last)
             else:
-                channel.freeze(writer.shelf(name), sample, self._note_progress)
+                channel.store.freeze(writer.shelf(name), sample, self._note_progress)
             return writer.changes()
 
     def _note_progress(self, stage: str, fraction: float) -> None:

@@ -3,18 +3,17 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Scope
-from insearch.channels.marks import Marks, shot_keys
+from insearch.channels.base import Scope
+from insearch.channels.evidence import Evidence
+from insearch.channels.marks import Marks
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
-from insearch.store.shelf import Shelf
+from insearch.retrieval.shots import shot_keys
 
-CONCEPT = "concept"
-"""The kind under which concepts stand in a query and in a hit's evidence."""
 LEAST_EXAMPLES = 2
 """One is held out while the rest are learned from, which is how a concept knows what a new match scores."""
 LEAST_CONFIDENCE = 0.5
@@ -93,20 +92,20 @@ class ConceptEvidence(Evidence):
 
 
 class Learner(abc.ABC):
-    """A way of learning concepts from one channel's shelf. A model is arrays, with its `confidence` among them."""
+    """A way of learning concepts from the reader of one channel's store. A model is arrays, with its `confidence`."""
 
     stores_models: ClassVar[bool] = False
     """Learning is slow, so models are kept in the index. Each then lists the `documents` that it has learned from."""
 
     @abc.abstractmethod
-    def edition(self, shelf: Shelf, commit: str) -> str:
+    def edition(self, stored: Any) -> str:
         """A model is learned again once this has changed."""
 
     @abc.abstractmethod
-    def learn(self, shelf: Shelf, commit: str, lesson: Lesson) -> Arrays: ...
+    def learn(self, stored: Any, lesson: Lesson) -> Arrays: ...
 
     @abc.abstractmethod
-    def find(self, shelf: Shelf, model: Arrays, scope: Scope) -> ConceptEvidence: ...
+    def find(self, stored: Any, model: Arrays, scope: Scope) -> ConceptEvidence: ...
 
     def locator(self, model: Arrays) -> Locator | None:
         """What finds the concept in a picture that isn't a keyframe, if the model can."""

@@ -3,20 +3,20 @@ exact ones for a shortlist."""
 
 import numpy as np
 
-from insearch.channels.base import Findings, Scope
-from insearch.channels.greatest import greatest
-from insearch.channels.opened import PerCommit
+from insearch.channels.base import Scope
+from insearch.channels.evidence import Findings
+from insearch.channels.scene.stored import StoredScene
 from insearch.concepts.base import LEAST_CONFIDENCE, ConceptEvidence, Learner, Lesson, sample
 from insearch.concepts.learning import Model, learn
-from insearch.concepts.stored import Responses, StoredScene
+from insearch.concepts.stored import Responses, SceneFeatures
 from insearch.native.arrayfile import Arrays
 from insearch.native.geometry import UNITS, points_of
 from insearch.native.tokens import pitches_of
-from insearch.store.shelf import Shelf
+from insearch.retrieval.greatest import greatest
 
 SHORTLIST = 1000
 VOTES = 0.15
-"""Their weight beside the frame vector's log odds. A part votes once for each of its many matches."""
+"""The weight of the parts' votes beside the frame vector's log odds. A part votes once for each match."""
 SURVEY = 64
 """Keyframes from all over the collection that are matched too, to put rough scores on the scale of exact ones."""
 SALIENT = 48
@@ -25,30 +25,28 @@ REACH, WIDTH = 3.0, 2.4
 
 
 class PartsLearner(Learner):
-    def __init__(self, device: str) -> None:
-        self._device, self._scene = device, PerCommit(self._open)
-        self._last: StoredScene | None = None
+    """Learns a concept from the parts that its examples' tokens share, and from their frame vectors."""
 
-    def _open(self, shelf: Shelf) -> StoredScene:
-        """Training commits, and that alone needn't make the next search open the collection again."""
-        if (last := self._last) is None or not last.is_current(shelf):
-            last = self._last = StoredScene(shelf, self._device)
+    _last: SceneFeatures | None = None
+
+    def _features(self, stored: StoredScene) -> SceneFeatures:
+        if (last := self._last) is None or last.stored is not stored:
+            last = self._last = SceneFeatures(stored)
         return last
 
-    def edition(self, shelf: Shelf, commit: str) -> str:
-        return self._scene(shelf, commit).edition
+    def edition(self, stored: StoredScene) -> str:
+        return self._features(stored).edition
 
-    def learn(self, shelf: Shelf, commit: str, lesson: Lesson) -> Arrays:
-        return learn(self._scene(shelf, commit), lesson)._asdict()
+    def learn(self, stored: StoredScene, lesson: Lesson) -> Arrays:
+        return learn(self._features(stored), lesson)._asdict()
 
-    def find(self, shelf: Shelf, model: Arrays, scope: Scope) -> ConceptEvidence:
-        scene = self._scene(shelf, scope.commit)
-        finder = _Finder(scene, Model(**model), scene.allowed(scope.files) & scene.live)
+    def find(self, stored: StoredScene, model: Arrays, scope: Scope) -> ConceptEvidence:
+        finder = _Finder(scene := self._features(stored), Model(**model), scope.allowed(stored))
         return ConceptEvidence(scene.documents, finder.odds, finder.explain, confidence=model["confidence"].item())
 
 
 class _Finder:
-    def __init__(self, scene: StoredScene, model: Model, allowed: np.ndarray) -> None:
+    def __init__(self, scene: SceneFeatures, model: Model, allowed: np.ndarray) -> None:
         self._scene, self._model = scene, model
         self._by_frame = scene.frame_products(model.frame_weights) + np.float32(model.bias[0])
         rows, rough = np.flatnonzero(allowed), None

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.channels.marks import file_and_number, shot_key
 from insearch.concepts.base import Lesson
 from insearch.errors import InputError
 from insearch.media.text import read_rows
 from insearch.native.arrayfile import Arrays
+from insearch.retrieval.shots import file_and_number, shot_key
 from insearch.store.reader import Reader
 
 MOST_NAME = 200

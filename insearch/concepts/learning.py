@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import within_boxes
-from insearch.channels.dense import unit
-from insearch.channels.marks import shot_keys
+from insearch.channels.target import within_boxes
 from insearch.concepts.base import Lesson, average_precision, sample
-from insearch.concepts.stored import StoredScene
+from insearch.concepts.stored import SceneFeatures
 from insearch.native.geometry import UNITS, points_of
+from insearch.retrieval.shots import shot_keys
+from insearch.retrieval.vectors import unit
 from insearch.store.shelf import KEYFRAME
 
 MOST_RIGHT, MOST_WRONG = 384, 768
@@ -56,7 +56,7 @@ class Model(NamedTuple):
     confidence: np.ndarray
 
 
-def learn(scene: StoredScene, lesson: Lesson) -> Model:
+def learn(scene: SceneFeatures, lesson: Lesson) -> Model:
     labelled = lesson.rows(scene.documents, scene.live)
     right, wrong = _examples(scene, labelled.right, lesson), sample(scene.tags, labelled.wrong, MOST_WRONG)
     unknown = sample(scene.tags, labelled.unknown, max(BACKGROUND[0], BACKGROUND[1] - len(wrong)))
@@ -89,7 +89,7 @@ def learn(scene: StoredScene, lesson: Lesson) -> Model:
     )
 
 
-def _examples(scene: StoredScene, rows: np.ndarray, lesson: Lesson) -> np.ndarray:
+def _examples(scene: SceneFeatures, rows: np.ndarray, lesson: Lesson) -> np.ndarray:
     """One keyframe of each shot: a boxed one, or else that most like the other shots. Boxed ones come first."""
     rows = sample(scene.tags, rows, len(rows))
     boxed = np.isin(scene.documents[rows, KEYFRAME], lesson.boxed)
@@ -101,7 +101,7 @@ def _examples(scene: StoredScene, rows: np.ndarray, lesson: Lesson) -> np.ndarra
     return rows[np.sort(order[np.unique(shots[order], return_index=True)[1]])][:MOST_RIGHT]
 
 
-def _parts(scene: StoredScene, donors: np.ndarray, strangers: np.ndarray, lesson: Lesson) -> np.ndarray:
+def _parts(scene: SceneFeatures, donors: np.ndarray, strangers: np.ndarray, lesson: Lesson) -> np.ndarray:
     """The parts, and then the same as they would be without each donor: zero where one has only its tokens."""
     random = np.random.default_rng(0)
     given = [_tokens(scene, row, lesson) for row in donors.tolist()]
@@ -132,7 +132,7 @@ def _clustered(tokens: np.ndarray, weights: np.ndarray, random: np.random.Genera
     return unit(np.stack([weights[:, own] @ tokens[own] for own in members], axis=1))
 
 
-def _tokens(scene: StoredScene, row: int, lesson: Lesson) -> np.ndarray:
+def _tokens(scene: SceneFeatures, row: int, lesson: Lesson) -> np.ndarray:
     """Those in the keyframe's boxes, or all if those hold none."""
     tokens, positions = scene.tokens(row)
     inside = within_boxes(points_of(positions), lesson.boxes[lesson.boxed == scene.documents[row, KEYFRAME]] * UNITS)

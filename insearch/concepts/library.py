@@ -1,4 +1,4 @@
-"""The concepts of an index, on its shelf `concepts`.
+"""The concepts of an index, which are kept as segments under the name `concepts`.
 
 Each is a segment of `labels`. A model is a function of those and of the stored features, so it is learned again when
 the features change or a file goes. Where learning is slow, the last model is kept as a segment of kind `model`.
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from insearch.channels.base import Scope, coverage
-from insearch.channels.scene import SceneChannel
+from insearch.channels.base import Channel, Scope, Warn, coverage
+from insearch.channels.scene.channel import SceneChannel
 from insearch.collection import Collection
 from insearch.concepts.base import ConceptEvidence, Learner, Lesson, TooFewError
 from insearch.concepts.finding import PartsLearner
@@ -46,18 +46,23 @@ class Concept:
 
 
 class _Teacher(NamedTuple):
-    channel: str
+    """The channel that concepts are learned from, and how."""
+
+    name: str
+    channel: Channel
     learner: Learner
+
+    def open(self, reader: Reader) -> Any:
+        return self.channel.store.open(reader.shelf(self.name), reader.settings()["commit"])
 
 
 class Concepts:
     """`Index.concepts`. Training and removing write the index, so they are refused while media are being added."""
 
-    def __init__(self, folder: Path, preset: str, channels: Mapping[str, object], device: str) -> None:
+    def __init__(self, folder: Path, preset: str, channels: Mapping[str, Channel]) -> None:
         self._folder, self._preset = folder, preset
-        teachers = [_Teacher(name, one) for name, one in channels.items() if isinstance(one, Learner)]
-        if preset == "default" and isinstance(channels.get("scene"), SceneChannel):
-            teachers = [_Teacher("scene", PartsLearner(device))]
+        teachers = [_Teacher(name, one, one) for name, one in channels.items() if isinstance(one, Learner)]
+        teachers += [_Teacher(name, one, PartsLearner()) for name, one in channels.items() if type(one) is SceneChannel]
         self._chosen = teachers[0] if teachers else None
         self._learned: dict[str, tuple[Path, str, Arrays]] = {}
         """By name: the labels' file, the edition and the model."""
@@ -84,8 +89,7 @@ class Concepts:
 
         wanted = _checked(labels, {} if boxes is None else boxes)
         with writing(self._folder) as writer, one_blas_thread():
-            channel, learner = self._teacher(writer)
-            shelf, commit, lessons = writer.shelf(channel), writer.settings()["commit"], {}
+            teacher, lessons = self._teacher(writer), {}
             models: dict[str, Arrays] = {}
             for name, given in wanted.items():
                 with _naming(name):
@@ -94,9 +98,9 @@ class Concepts:
             for name, lesson in lessons.items():
                 progress("learning concepts", len(models) / len(lessons))
                 with _naming(name):
-                    models[name] = learner.learn(shelf, commit, lesson)
+                    models[name] = teacher.learner.learn(teacher.open(writer), lesson)
             _drop(writer, wanted)
-            edition = learner.edition(shelf, commit)
+            edition = teacher.learner.edition(teacher.open(writer))
             concepts = [self._store(writer, name, wanted[name], edition, model) for name, model in models.items()]
             writer.commit()
         return concepts
@@ -116,14 +120,14 @@ class Concepts:
 
     def evidence(self, reader: Reader, name: str, scope: Scope) -> ConceptEvidence:
         """Marks count as labels, where learning is quick."""
-        channel, learner = self._teacher(reader)
-        segment, shelf = _named(reader, name), reader.shelf(channel)
+        teacher, segment = self._teacher(reader, scope.warn), _named(reader, name)
         with _naming(name):
+            learner, stored = teacher.learner, teacher.open(reader)
             if any(map(len, scope.marks)) and not learner.stores_models:
-                model = learner.learn(shelf, scope.commit, _lesson(reader, segment).with_marks(scope.marks))
+                model = learner.learn(stored, _lesson(reader, segment).with_marks(scope.marks))
             else:
                 model = self._model(reader, segment)
-            return learner.find(shelf, model, scope)
+            return learner.find(stored, model, scope)
 
     @one_blas_thread()
     def locate(
@@ -161,9 +165,9 @@ class Concepts:
         """After a commit: learn and commit the stored models that are missing or out of date."""
         if self._chosen is None or not self._chosen.learner.stores_models:
             return
-        channel, learner = self._chosen
-        edition = learner.edition(writer.shelf(channel), writer.settings()["commit"])
-        due = {name: one for name, one in _by_name(writer, "labels").items() if _stored(writer, name, edition) is None}
+        labelled = _by_name(writer, "labels")
+        edition = self._chosen.learner.edition(self._chosen.open(writer)) if labelled else ""
+        due = {name: one for name, one in labelled.items() if _stored(writer, name, edition) is None}
         for done, (name, segment) in enumerate(due.items()):
             progress("learning concepts", done / len(due))
             try:
@@ -176,32 +180,34 @@ class Concepts:
                 self._store(writer, name, Labels.from_arrays(segment.load()), edition, model)
                 writer.commit()
 
-    def _teacher(self, reader: Reader) -> _Teacher:
+    def _teacher(self, reader: Reader, warn: Warn = log.warning) -> _Teacher:
         settings, files = reader.settings(), reader.count_files()
         if not files:
             raise InputError(f"the index in {self._folder} holds no media yet; index some first")
         if self._chosen is None and self._preset != "default":
-            raise InputError(f"preset {self._preset} has no concepts; index with default or orange2013-concepts")
-        channel = self._chosen.channel if self._chosen else "scene"
+            raise InputError(
+                f"preset {self._preset} has no concepts", advice="index with default or orange2013-concepts"
+            )
+        channel = self._chosen.name if self._chosen else "scene"
         lacking = reader.gaps().get(channel, 0) if channel in settings["channels"] else files
         if lacking == files:
             way = f"add it with: insearch index MEDIA --index DIR --channels {channel}"
-            raise InputError(f"concepts need the {channel} channel, which the index lacks; {way}")
+            raise InputError(f"concepts need the {channel} channel, which the index lacks", advice=way)
         if self._chosen is None:
             raise InputError(f"concepts need the {channel} channel, which the chosen channels leave out")
         if lacking:
-            log.warning("%s", coverage(channel, lacking, files))
+            warn(coverage(channel, lacking, files))
         return self._chosen
 
     def _model(self, reader: Reader, labels: Segment) -> Arrays:
         assert self._chosen is not None
-        (channel, learner), name, commit = self._chosen, labels.facts["name"], reader.settings()["commit"]
-        edition = learner.edition(reader.shelf(channel), commit)
+        learner, features, name = self._chosen.learner, self._chosen.open(reader), labels.facts["name"]
+        edition = learner.edition(features)
         if (stored := _stored(reader, name, edition)) is not None:
             return stored.load()
         learned = self._learned.get(name)
         if learned is None or learned[:2] != (labels.path, edition):
-            model = learner.learn(reader.shelf(channel), commit, _lesson(reader, labels))
+            model = learner.learn(features, _lesson(reader, labels))
             learned = self._learned[name] = labels.path, edition, model
         return learned[2]
 
@@ -234,7 +240,7 @@ def _known(reader: Reader, name: str, labels: Labels, skip_unknown: bool) -> dic
     if unknown := [shot for shot, value in labels.relevance.items() if value >= 0 and shot not in keys]:
         problem = f"the index lacks {len(unknown):,} of its labelled shots, such as {unknown[0]!r:.200}"
         if not skip_unknown:
-            raise InputError(f"{problem}; use the ids that search gives, index those media, or give --skip-unknown")
+            raise InputError(problem, advice="use the ids that search gives, index those media, or give --skip-unknown")
         log.warning("concept %s: %s; they are left out", name, problem)
     return keys
 
@@ -255,7 +261,7 @@ def _named(reader: Reader, name: Any) -> Segment:
         return known[name]
     listed = ", ".join(sorted(known)[:MOST_LISTED]) + (", ..." if len(known) > MOST_LISTED else "")
     way = f"choose from {listed}, or" if known else "the index has none yet, so"
-    raise NotFoundError(f"there is no concept {name!r}; {way} teach it with: insearch concept train LABELS")
+    raise NotFoundError(f"there is no concept {name!r}", advice=f"{way} teach it with: insearch concept train LABELS")
 
 
 def _stored(reader: Reader, name: str, edition: str) -> Segment | None:
@@ -278,4 +284,4 @@ def _naming(name: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise (TooFewError if isinstance(error, TooFewError) else InputError)(f"concept {name}: {error}") from error
+        raise error.about(f"concept {name}") from None

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from insearch.channels.base import KINDS
-from insearch.concepts.base import CONCEPT
 from insearch.errors import InputError
 from insearch.formats.nist import parse_topics
 from insearch.media.files import file_named, is_named_as_video
 from insearch.media.text import read_text
+from insearch.retrieval.phrases import Phrase
 from insearch.search.example import Example
-from insearch.search.query import concept_names
-from insearch.store.phrases import MOST_PHRASES, Phrase
+from insearch.search.query import CONCEPT, EXAMPLE_KINDS, KINDS, clauses_of
 
 Topic = dict[str, Any]
 """Lists of `Example`s by kind, and of strings under `concept`, `keywords` and `text`. None of them is empty."""
@@ -42,7 +40,7 @@ def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:
 def check_files(path: Path, topics: dict[str, Topic]) -> None:
     """Raises `InputError` unless every example and mask is there, so that a long run doesn't stop late."""
     for id, topic in topics.items():
-        for file in (file for kind in KINDS for one in topic.get(kind, ()) for file in (one.source, one.mask)):
+        for file in (file for kind in EXAMPLE_KINDS for one in topic.get(kind, ()) for file in (one.source, one.mask)):
             if file is not None and not file_named(file):
                 raise InputError(
                     f"{path}, topic {id}: {file}: no such file", advice="name the examples' folder with --examples"
@@ -58,8 +56,8 @@ def _parse_json(path: Path, text: str, folder: Path) -> Iterator[tuple[str, Any,
         raise InputError(f"{path} must hold a list of one or more topics")
     for number, entry in enumerate(entries, 1):
         where = f"{path}, topic {number}"
-        _check_keys(where, entry, ("id", *KINDS, CONCEPT, *_WORDS))
-        lists = {kind: entry[kind] for kind in KINDS if entry.get(kind)}
+        _check_keys(where, entry, ("id", *EXAMPLE_KINDS, CONCEPT, *_WORDS))
+        lists = {kind: entry[kind] for kind in EXAMPLE_KINDS if entry.get(kind)}
         words = {key: found for key in _WORDS if (found := _phrases(where, key, entry.get(key)))}
         words |= {CONCEPT: _concepts(where, entry[CONCEPT])} if entry.get(CONCEPT) else {}
         if not (lists or words.keys() - {"keywords"}) or not all(isinstance(given, list) for given in lists.values()):
@@ -80,7 +78,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _concepts(where: str, given: Any) -> list[str]:
     try:
-        return list(concept_names(given))
+        return clauses_of({CONCEPT: given})[CONCEPT]
     except InputError as error:
         raise error.about(where) from None
 
@@ -89,8 +87,8 @@ def _phrases(where: str, key: str, given: Any) -> list[str]:
     """One string or a list of them, without the blank ones."""
     phrases = [] if given is None else given if isinstance(given, list) else [given]
     phrases = [phrase for phrase in phrases if not isinstance(phrase, str) or phrase.strip()]
-    if len(phrases) > MOST_PHRASES:
-        raise InputError(f"{where} has {len(phrases)} strings under {key!r}; give up to {MOST_PHRASES}")
+    if len(phrases) > KINDS[key].most:
+        raise InputError(f"{where} has {len(phrases)} strings under {key!r}; give up to {KINDS[key].most}")
     try:
         for phrase in phrases:
             Phrase(phrase)

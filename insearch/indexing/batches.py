@@ -7,15 +7,16 @@ A kernel or a network that runs out of GPU memory shrinks its own batches.
 
 import collections
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from insearch.channels.base import Channel
+from insearch.channels.base import Channel, FrameBatch
 from insearch.indexing.stopwatch import Stopwatch
 from insearch.media.flow import Budget
 from insearch.media.picture import Picture, fit
+from insearch.media.stream import Keyframe
 from insearch.native.device import CPU, Device, choose, count_gpus, threads
 
 THUMBNAIL_SIDE = 256
@@ -48,7 +49,7 @@ class Pace:
         return cls(1, threads(), False)
 
 
-class Seen(NamedTuple):
+class Extraction(NamedTuple):
     """What is kept of a picture."""
 
     thumbnail: bytes
@@ -60,18 +61,18 @@ class Extractors:
 
     def __init__(self, channels: Mapping[str, Channel], pace: Pace, stopwatch: Stopwatch) -> None:
         self._channels, self._batch, self._stopwatch = channels, min(pace.batch, pace.at_once), stopwatch
-        self._waiting: collections.deque[tuple[Picture, Future[Seen]]] = collections.deque()
+        self._waiting: collections.deque[tuple[Keyframe, Future[Extraction]]] = collections.deque()
         self._held = Budget(2 * pace.at_once + 2)
-        self._lock = threading.Lock()
+        self._lock, self._device = threading.Lock(), "cuda" if pace.on_gpu else "cpu"
         self._running = Budget(pace.at_once)
         # A thread whose batch is on the GPU leaves its core to another.
         count = max(threads(), pace.at_once // pace.batch) if pace.on_gpu else pace.at_once
         self._threads = ThreadPoolExecutor(min(count, pace.at_once), "insearch-extract")
 
-    def submit(self, picture: Picture) -> Future[Seen]:
+    def submit(self, keyframe: Keyframe) -> Future[Extraction]:
         self._held.take()
-        future: Future[Seen] = Future()
-        self._waiting.append((picture, future))
+        future: Future[Extraction] = Future()
+        self._waiting.append((keyframe, future))
         self._threads.submit(self._serve)
         return future
 
@@ -89,12 +90,12 @@ class Extractors:
         if not taken:  # an earlier call's batch included this call's picture
             return
         try:
-            pictures = [picture for picture, _ in taken]
+            frames = FrameBatch([keyframe for keyframe, _ in taken], self._device)
             with self._stopwatch.stage("thumbnails"):
-                thumbnails = list(map(_thumbnail, pictures))
-            with self._running.holding(len(pictures)):
-                features = self._extract(pictures)
-            for (_, future), seen in zip(taken, map(Seen, thumbnails, features), strict=True):
+                thumbnails = list(map(_thumbnail, frames.pictures))
+            with self._running.holding(len(taken)):
+                features = self._extract(frames)
+            for (_, future), seen in zip(taken, map(Extraction, thumbnails, features), strict=True):
                 future.set_result(seen)
         except BaseException as error:
             for _, future in taken:
@@ -102,11 +103,11 @@ class Extractors:
         finally:
             self._held.give(len(taken))
 
-    def _extract(self, pictures: Sequence[Picture]) -> list[dict[str, Any]]:
-        features: list[dict[str, Any]] = [{} for _ in pictures]
+    def _extract(self, frames: FrameBatch) -> list[dict[str, Any]]:
+        features: list[dict[str, Any]] = [{} for _ in frames.keyframes]
         for name, channel in self._channels.items():
             with self._stopwatch.stage(name):
-                for own, found in zip(features, channel.extract(pictures), strict=True):
+                for own, found in zip(features, channel.extract(frames), strict=True):
                     own[name] = found
         return features
 

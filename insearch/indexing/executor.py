@@ -61,7 +61,7 @@ class Executor(abc.ABC):
         """Extract, store and commit."""
 
     @abc.abstractmethod
-    def settle(self, channels: Channels, last: bool) -> None:
+    def train_and_merge(self, channels: Channels, last: bool) -> None:
         """Let the channels train, and commit."""
 
     @abc.abstractmethod
@@ -101,10 +101,10 @@ class LocalExecutor(Executor):
                     due = commit()
         commit()
 
-    def settle(self, channels: Channels, last: bool) -> None:
+    def train_and_merge(self, channels: Channels, last: bool) -> None:
         with self._pipeline.stopwatch.stage("training", time.process_time):
             for name, channel in channels.items():
-                channel.settle(self._writer.shelf(name), self._progress, last=last)
+                channel.store.train_and_merge(self._writer.shelf(name), self._progress, last=last)
         self._writer.commit()
 
     def stages(self) -> dict[str, float]:
@@ -122,4 +122,4 @@ def store(writer: Writer, channels: Channels, batch: Sequence[tuple[Place, Extra
     else:
         documents = np.array([place for place, _ in batch], np.int64)
     for name, channel in channels.items():
-        channel.add(writer.shelf(name), documents, [one.features[name] for _, one in batch])
+        channel.store.add(writer.shelf(name), documents, [one.features[name] for _, one in batch])

@@ -50,7 +50,7 @@ class Filler(CatalogueWriter):
                 Source(one.path, one.name, one.size, keyframes=frozenset(self._waiting[one.path])) for one in some
             ]
             self._executor.read(wanted, channels, self)
-            self._executor.settle(channels, last=False)
+            self._executor.train_and_merge(channels, last=False)
 
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
         self._fraction = min(self._fraction + self._step, 1)

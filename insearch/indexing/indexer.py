@@ -81,7 +81,7 @@ class Indexer(CatalogueWriter):
         self._executor.prepare(plan.sources.values(), self._channels)
         for number, sources in enumerate(self._executor.rounds(plan.sources.values())):
             if number:
-                self._executor.settle(self._channels, last=False)
+                self._executor.train_and_merge(self._channels, last=False)
             self._executor.read(sources, self._channels, self)
         if self._report.files:
             self._writer.drop_unused_thumbnails()
@@ -89,7 +89,7 @@ class Indexer(CatalogueWriter):
         filler.run(plan)
         self._report.filled = len(filler.filled)
         self._report.warnings += filler.problems
-        self._executor.settle(self._channels, last=True)
+        self._executor.train_and_merge(self._channels, last=True)
         self._report.stages = self._executor.stages()
         self._report.skipped.sort()
         self._report.warnings.sort()

@@ -15,7 +15,7 @@ import numpy as np
 
 from insearch.channels.base import Channel
 from insearch.errors import MediaError
-from insearch.indexing.batches import Extractors, Pace, Seen
+from insearch.indexing.batches import Extraction, Extractors, Pace
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
@@ -85,7 +85,7 @@ class _Pending(NamedTuple):
     """The fields of an `Extracted`, of which the last are still being made."""
 
     head: tuple[int, int, float | None, tuple[int, int], int]
-    seen: Future[Seen]
+    seen: Future[Extraction]
 
 
 class Pipeline:
@@ -151,7 +151,7 @@ class Round(Generic[S]):
             self._unread.take(_weight(item))
             self._events.put((source, item))
 
-        last: tuple[Picture, Future[Seen]] | None = None
+        last: tuple[Picture, Future[Extraction]] | None = None
         try:
             events = self._reader(source, self._options, lambda fraction: put(Advanced(fraction)), self._decoding)
             with contextlib.closing(events):
@@ -161,7 +161,7 @@ class Round(Generic[S]):
                         continue
                     # Compared with the last keyframe that was extracted, so that slow changes add up.
                     if last is None or not repeats(last[0], event.picture):
-                        last = event.picture, self._extractors.submit(event.picture)
+                        last = event.picture, self._extractors.submit(event)
                     head = event.shot, event.frame, event.time, event.picture.size, event.video_track
                     put(_Pending(head, last[1]))
             put(Ended())

@@ -16,13 +16,16 @@ __all__ = ["DEFAULT", "Backbone", "load_backbone"]
 DEFAULT = SMALL.repository
 
 
-def load_backbone(name: str, runtime: Runtime) -> Backbone:
-    """`name` is a DINOv2 on the hub or in a folder, an ONNX file, or `timm/NAME`."""
+def load_backbone(name: str, runtime: Runtime, *, needs_tokens: bool = True) -> Backbone:
+    """`name` is a DINOv2 on the hub or in a folder, an ONNX file, or `timm/NAME`.
+
+    Unless it `needs_tokens`, an ONNX file may give only a pooled vector, which then stands as a grid of one token.
+    """
     if name == DEFAULT:
         return Dinov2(fetch(SMALL), runtime)
     if name.lower().endswith(".onnx"):
         path = _own_file(name)
-        return OnnxBackbone(path, f"onnx:{graph_digest(path)[:16]}", runtime)
+        return OnnxBackbone(path, f"onnx:{graph_digest(path)[:16]}", runtime, needs_tokens)
     if name.endswith(".safetensors"):
         return Dinov2(_own_file(name), runtime)
     if re.fullmatch(r"timm/\w[\w.-]*", name):

@@ -1,6 +1,7 @@
 """Any ONNX image network as a backbone, timm's among them."""
 
 import functools
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ from insearch.models.runtime import Runtime
 
 MOST_LEADING_TOKENS = 9
 """How many tokens may come before the grid's: a class token and up to eight registers."""
+POOLED_STRIDE = 16
+"""A network with only a pooled output gets pictures whose sides are multiples of this."""
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)\.(a1|a2|a3|tv|tv2)_in1k")
 """timm's names for the original design, trained with ImageNet's normalisation."""
 
@@ -28,16 +31,21 @@ class OnnxBackbone(Backbone):
     The vector is an output (n, d) if there is one, or else the class token, or else the mean of the tokens.
     """
 
-    def __init__(self, path: Path, identity: str, runtime: Runtime) -> None:
+    def __init__(self, path: Path, identity: str, runtime: Runtime, needs_tokens: bool = True) -> None:
         self.identity, self.network = identity, Network(path, runtime, free_axes=(), smallest=16)
         inputs = self.network.inputs
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].shape[1] not in (3, None):
-            shapes = " and ".join(str(value.shape).replace("None", "?") for value in inputs)
-            raise ModelError(f"{path} must take one input of shape (n, 3, height, width), not {shapes}")
+            found = " and ".join(str(value.shape).replace("None", "?") for value in inputs)
+            raise ModelError(f"{path} must take one input of shape (n, 3, height, width), not {found}")
         self._fixed = inputs[0].shape[2:]
         height, width = (size or SAMPLE_SIDE for size in self._fixed)
         outputs = self.network(np.zeros((1, 3, height, width), np.float32))
-        self._study(path, [output.shape[1:] for output in outputs], height, width)
+        shapes = [output.shape[1:] for output in outputs]
+        self._is_pooled = not needs_tokens and all(math.prod(shape[1:]) == 1 for shape in shapes)
+        if self._is_pooled:
+            self._output, self.dimensions, self.stride = 0, shapes[0][0], POOLED_STRIDE
+        else:
+            self._study(path, shapes, height, width)
 
     def _study(self, path: Path, shapes: Sequence[tuple[int, ...]], height: int, width: int) -> None:
         """Find out, from the outputs for one picture, where the tokens are and how far apart."""
@@ -61,7 +69,7 @@ class OnnxBackbone(Backbone):
             found = " and ".join(str(("n", *shape)).replace("'", "") for shape in shapes)
             raise ModelError(
                 f"{path} gives {found}, and neither a feature map (n, d, h, w) nor tokens (n, t, d)",
-                advice="export it without its pooling and classifier",
+                advice="export it without its pooling and classifier, or use it as embedding.model",
             )
         self._vector = shapes.index((self.dimensions,)) if (self.dimensions,) in shapes else None
 
@@ -79,6 +87,8 @@ class OnnxBackbone(Backbone):
 
     def _embedding(self, outputs: Sequence[np.ndarray], fitted: np.ndarray, picture: np.ndarray) -> Embedding:
         output = outputs[self._output][0].astype(np.float32, copy=False)
+        if self._is_pooled:
+            return output.ravel(), output.reshape(1, 1, -1)
         if output.ndim == 3:
             tokens = output.transpose(1, 2, 0)
         else:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from insearch.errors import InputError
-from insearch.hosts import HERE, Hosts
+from insearch.hosts import Hosts
 from insearch.native.device import check_name
 
 BACKENDS = ("auto", "onnxruntime", "tensorrt", "torch")
@@ -27,7 +27,7 @@ class InferenceOptions:
 class Runtime:
     device: str = "auto"
     options: InferenceOptions = field(default_factory=InferenceOptions)
-    hosts: Hosts = HERE
+    hosts: Hosts = field(default_factory=Hosts, compare=False)
     """Where the channels search their segments."""
 
     def __post_init__(self) -> None:

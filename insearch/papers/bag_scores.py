@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from insearch.channels.marks import shot_keys
 from insearch.papers.bag_store import Bag, Bags
+from insearch.retrieval.shots import shot_keys
 from insearch.store.shelf import Shelf
 
 FEATURES_A_STEP = 1 << 21
 
 
-def classic_idf(documents: int, frequencies: np.ndarray) -> np.ndarray:
-    return 1 + np.log(documents / (frequencies + 1.0))
+def classic_idf(bags: Bags, generation: int, words: np.ndarray) -> np.ndarray:
+    return 1 + np.log(bags.generations[generation].rows / (bags.frequencies(generation, words) + 1.0))
 
 
 def lucene_scores(bags: Bags, bag: Bag, coordination: bool = True) -> np.ndarray:
@@ -24,7 +24,7 @@ def lucene_scores(bags: Bags, bag: Bag, coordination: bool = True) -> np.ndarray
     for generation, query in bag.items():
         words, terms = np.unique(query.words, return_inverse=True)
         clauses = np.bincount(terms, query.weights)
-        weights = clauses * classic_idf(*bags.frequencies(generation, words)) ** 2
+        weights = clauses * classic_idf(bags, generation, words) ** 2
         for found in bags.occurrences(generation, words):
             firsts = np.flatnonzero(np.diff(found.terms << 16 | found.documents, prepend=-1))
             tf, matched = np.diff(firsts, append=len(found.terms)), found.terms[firsts]
@@ -45,8 +45,7 @@ def cosine_shares(bags: Bags, lengths: np.ndarray, bag: Bag, close: bool = True,
         words, terms = np.unique(query.words, return_inverse=True)
         weights = np.bincount(terms, query.weights * (query.closeness if close else 1)).astype(float)
         if idf:
-            documents, frequencies = bags.frequencies(generation, words)
-            weights *= np.log1p(documents / np.maximum(frequencies, 1))
+            weights *= np.log1p(bags.generations[generation].rows / np.maximum(bags.frequencies(generation, words), 1))
         weights /= max(float(np.linalg.norm(weights)), 1e-30)
         for found in bags.occurrences(generation, words):
             shares[found.rows] = found.sums(weights[found.terms] * (found.closeness if close else 1))
@@ -54,17 +53,17 @@ def cosine_shares(bags: Bags, lengths: np.ndarray, bag: Bag, close: bool = True,
 
 
 class ShotLengths:
-    """The length of each shot's bag, without and with closeness. Those that the shelf lacks are worked out.
+    """The length of each shot's bag, without and with closeness. Those that the storage lacks are worked out.
 
     A `lengths` segment has a row for each shot in `shots` (its key, generation and features) and in `lengths`.
     """
 
-    def __init__(self, shelf: Shelf, bags: Bags) -> None:
+    def __init__(self, storage: Shelf, bags: Bags) -> None:
         keys, firsts, self._shot_of = np.unique(shot_keys(bags.documents), return_index=True, return_inverse=True)
         features = np.bincount(self._shot_of, bags.lengths).astype(np.int64)
-        self._shots = np.column_stack([keys, bags.generations[firsts], features])
+        self._shots = np.column_stack([keys, bags.generation_of[firsts], features])
         self._lengths, known, stored = np.zeros((len(keys), 2), np.float32), np.zeros(len(keys), bool), 0
-        for arrays in (segment.load() for segment in shelf.segments("lengths")):
+        for arrays in (segment.load() for segment in storage.segments("lengths")):
             stored += len(arrays["shots"])
             places = np.searchsorted(arrays["shots"][:, 0], keys).clip(max=len(arrays["shots"]) - 1)
             same = (arrays["shots"][places] == self._shots).all(axis=1)
@@ -79,16 +78,16 @@ class ShotLengths:
     def by_row(self) -> np.ndarray:
         return self._lengths[self._shot_of]
 
-    def save(self, shelf: Shelf) -> None:
+    def save(self, storage: Shelf) -> None:
         if self._changed:
-            shelf.drop(shelf.segments("lengths"))
+            storage.drop(storage.segments("lengths"))
             if len(self._shots):
-                shelf.add("lengths", {"shots": self._shots, "lengths": self._lengths})
+                storage.add("lengths", {"shots": self._shots, "lengths": self._lengths})
 
     def _measure(self, bags: Bags, rows: np.ndarray) -> None:
         """`rows` are all those of some shots."""
         shots, places = np.unique(self._shot_of[rows], return_inverse=True)
-        features = bags.stored(rows)
+        features = bags.words_of(rows)
         cells, cell_of = np.unique(places.repeat(bags.lengths[rows]) << 32 | features.words, return_inverse=True)
         for column, weights in enumerate((features.weights, features.closeness)):
             self._lengths[shots, column] = np.sqrt(np.bincount(cells >> 32, np.bincount(cell_of, weights) ** 2))
@@ -98,12 +97,12 @@ def likeness(bags: Bags, rows: np.ndarray) -> np.ndarray:
     """A vector for each of `rows`, with the cosines that their tf-idf bags have among themselves."""
     import scipy.sparse
 
-    words = bags.generations[rows].repeat(bags.lengths[rows]) << 32 | bags.stored(rows).words
+    words = bags.generation_of[rows].repeat(bags.lengths[rows]) << 32 | bags.words_of(rows).words
     words, columns = np.unique(words, return_inverse=True)
     idf = np.zeros(len(words))
     for generation in np.unique(words >> 32).tolist():
         own = words >> 32 == generation
-        idf[own] = classic_idf(*bags.frequencies(generation, words[own].astype(np.uint32)))
+        idf[own] = classic_idf(bags, generation, words[own].astype(np.uint32))
     counts = scipy.sparse.csr_array((np.ones(len(columns)), (np.arange(len(rows)).repeat(bags.lengths[rows]), columns)))
     weighted = counts.sqrt() @ scipy.sparse.diags_array(idf)
     products = (weighted @ weighted.T).toarray()

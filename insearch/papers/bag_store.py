@@ -1,44 +1,25 @@
-"""How bags of words are kept: for each detector and descriptor, the generations and postings of `words`.
+"""How bags of words are kept: one store of postings for each pair of detector and descriptor.
 
 Assignment is hard and there are no signatures. The first four bytes of a posting's signature hold, as float32, how
-close its feature is to its word. A segment's `pair` fact says whose it is.
+close its feature is to its word.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from insearch.channels.codebook import Sizing, train_vocabulary
-from insearch.channels.corpus import Postings
+from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import Arrays
-from insearch.native.geometry import VERDICT, verify
-from insearch.native.signed import BITS, Probes, SignedIndex
+from insearch.native.signed import BITS, Probes
 from insearch.native.vocabulary import Vocabulary
 from insearch.progress import Progress
-from insearch.store.shelf import Segment, Shelf
+from insearch.retrieval.postings.coder import Sizing, train_vocabulary
+from insearch.retrieval.postings.reader import Postings
+from insearch.store.shelf import Shelf
 
 MEASURED = 20_000
 ANY_DISTANCE = np.ones(BITS + 1, np.float32)
-
-
-class _PairShelf:
-    def __init__(self, shelf: Shelf, pair: str) -> None:
-        self._shelf, self._pair = shelf, pair
-
-    def segments(self, kind: str) -> list[Segment]:
-        return [one for one in self._shelf.segments(kind) if one.facts["pair"] == self._pair]
-
-    def add(self, kind: str, arrays: Arrays, **facts: Any) -> Segment:
-        return self._shelf.add(kind, arrays, **facts | {"pair": self._pair})
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._shelf, name)
-
-
-def shelf_of(shelf: Shelf, pair: str) -> Shelf:
-    """The part of a channel's shelf that belongs to one pair."""
-    return cast(Shelf, _PairShelf(shelf, pair))
 
 
 def closeness(squared_distances: np.ndarray, variance: float) -> np.ndarray:
@@ -110,80 +91,56 @@ class Occurrences(NamedTuple):
         return np.bincount(self.documents[chosen], values, self.rows.stop - self.rows.start)
 
 
-class _Part(NamedTuple):
-    generation: int
-    segment: SignedIndex
-    first_row: int
+class Bags(Postings[Quantiser]):
+    """The reader of one pair's postings. A row is a keyframe."""
 
-
-class Bags:
-    """The reader's side of one pair. A row is a keyframe."""
-
-    def __init__(self, shelf: Shelf, device: str) -> None:
-        self._postings = postings = Postings(shelf, Quantiser, device)
-        self.documents, self.live = postings.documents, postings.live
-        self._parts: list[_Part] = []
-        row = 0
-        while row < len(postings):
-            generation, index, _ = postings.stored(row)
-            self._parts.append(_Part(generation, index, row))
-            row += len(index)
-        self.lengths = np.concatenate([np.empty(0, np.int64), *(part.segment.lengths for part in self._parts)])
-        sizes = [len(part.segment) for part in self._parts]
-        self.generations = np.repeat([part.generation for part in self._parts], sizes).astype(np.int64)
-        self._sizes = dict(zip(*(one.tolist() for one in np.unique(self.generations, return_counts=True)), strict=True))
-
-    def __len__(self) -> int:
-        return len(self.documents)
+    def __init__(self, storage: Shelf, runtime: Runtime) -> None:
+        super().__init__(storage, Quantiser, runtime)
+        self.lengths = np.concatenate([np.empty(0, np.int64), *(one.postings.lengths for one in self.segments)])
+        sizes = [one.rows for one in self.generations.values()]
+        self.generation_of = np.repeat(list(self.generations), sizes).astype(np.int64)
 
     def encode(self, descriptors: np.ndarray, positions: np.ndarray, weights: np.ndarray) -> Bag:
-        coded = {one: self._postings.codebooks[one].encode(descriptors, 1) for one in self._sizes if len(descriptors)}
+        coded = {one: self.codebooks[one].encode(descriptors, 1) for one in self.generations if len(descriptors)}
         return {
             generation: Words(words[:, 0], _closeness_in(payloads[:, 0]), positions, weights)
             for generation, (words, payloads) in coded.items()
         }
 
-    def stored(self, rows: np.ndarray) -> Words:
+    def words_of(self, rows: np.ndarray) -> Words:
         """The features of one or more `rows`, one after another."""
-        parts, owners = [], self._owners(rows)
+        parts, owners = [], np.searchsorted([one.first_row for one in self.segments], rows, "right") - 1
         for run in np.split(np.arange(len(rows)), np.flatnonzero((np.diff(rows) != 1) | (np.diff(owners) != 0)) + 1):
-            part = self._parts[owners[run[0]]]
-            words, payloads, positions = part.segment.features(int(rows[run[0]]) - part.first_row, len(run))
+            part = self.segments[owners[run[0]]]
+            words, payloads, positions = part.postings.features(int(rows[run[0]]) - part.first_row, len(run))
             parts.append((words, _closeness_in(payloads), positions, np.ones(len(words), np.float32)))
         return Words(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def frequencies(self, generation: int, words: np.ndarray) -> tuple[int, np.ndarray]:
-        """The number of keyframes, and of those that hold each of `words`."""
-        return self._sizes[generation], self._postings.frequencies(generation, words)
-
     def occurrences(self, generation: int, words: np.ndarray) -> Iterator[Occurrences]:
-        """Of distinct, rising `words`."""
-        for part in (one for one in self._parts if one.generation == generation):
-            arrays = part.segment.arrays()
+        """The occurrences of some sorted, distinct `words` in each segment."""
+        for part in (one for one in self.segments if one.generation == generation):
+            arrays = part.postings.arrays()
             slots = np.searchsorted(arrays["words"][:-1], words)
             firsts = arrays["word_starts"][slots].astype(np.int64)
             counts = (arrays["word_starts"][slots + 1] - firsts) * (arrays["words"][slots] == words)
             postings = np.arange(counts.sum()) + np.repeat(firsts - (counts.cumsum() - counts), counts)
             yield Occurrences(
-                slice(part.first_row, part.first_row + len(part.segment)),
+                slice(part.first_row, part.first_row + len(part.postings)),
                 np.repeat(np.arange(len(words)), counts),
                 arrays["posting_documents"][postings],
                 _closeness_in(arrays["signatures"])[postings],
             )
 
-    def verify(self, bag: Bag, rows: np.ndarray, tolerance: float) -> np.ndarray:
+    def verify_bag(self, bag: Bag, rows: np.ndarray, tolerance: float) -> np.ndarray:
         """A verdict for each of `rows`, in which any two features of one word are a match."""
-        verdicts, owners = np.zeros(len(rows), VERDICT), self._owners(rows)
-        for owner in np.unique(owners).tolist():
-            generation, index, first = self._parts[owner]
-            if generation in bag:
-                (words, _, positions, _), own = bag[generation], owners == owner
-                probes = Probes(words, np.zeros((len(words), BITS // 8), np.uint8), np.ones(len(words)), ANY_DISTANCE)
-                verdicts[own] = verify(positions, index.match(probes, rows[own] - first), tolerance)
-        return verdicts
-
-    def _owners(self, rows: np.ndarray) -> np.ndarray:
-        return np.searchsorted([part.first_row for part in self._parts], rows, "right") - 1
+        probes = {
+            id: (
+                Probes(words, np.zeros((len(words), BITS // 8), np.uint8), np.ones(len(words)), ANY_DISTANCE),
+                positions,
+            )
+            for id, (words, _, positions, _) in bag.items()
+        }
+        return self.verify(probes, rows, tolerance)
 
 
 def _closeness_in(payloads: np.ndarray) -> np.ndarray:

@@ -4,31 +4,33 @@ Neither paper verifies its hits, so geometry has no say in the ranking. It only 
 """
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Channel, Evidence, Findings, Scope, Target, within_boxes
-from insearch.channels.certainty import LEAST_SPREAD
-from insearch.channels.generations import Generations, Rows, VocabularyOptions
-from insearch.channels.marks import best_rows, shot_keys, spread
-from insearch.channels.matching import LOCATED, TOLERANCE, Sample
-from insearch.channels.opened import PerCommit
+from insearch.channels.base import Channel, Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence, Findings
+from insearch.channels.target import Target, within_boxes
+from insearch.channels.words.certainty import Shape, certainty_of
+from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions
 from insearch.errors import InputError, NoFeaturesError
-from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.native.geometry import UNITS, box_round, outline_of, pack_positions, points_of, project
 from insearch.papers.bag_scores import ShotLengths, cosine_shares, likeness, lucene_scores
-from insearch.papers.bag_store import Bag, Bags, Quantiser, Words, shelf_of
+from insearch.papers.bag_store import Bag, Bags, Quantiser, Words
 from insearch.papers.local import LocalExtractor, LocalOptions
 from insearch.progress import Progress
-from insearch.store.shelf import KEYFRAME, Segment, Shelf
+from insearch.retrieval.base import StoreGroup
+from insearch.retrieval.postings.raw import Sample
+from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
+from insearch.retrieval.shots import best_rows, shot_keys
+from insearch.store.shelf import KEYFRAME, Shelf
 
-CERTAINTY = 5.0
+CERTAINTY = MatchingOptions.certainty
 MOST_LOCATING = 8
-"""The examples by which a hit's box is sought."""
+"""A hit's box is sought with at most this many of the examples."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class BagOptions:
     target: float = 3.0
     """The weight of an example's features within its box or mask."""
     background: float = 1.0
-    """That of the rest."""
+    """The weight of its other features."""
     features: LocalOptions = field(default_factory=LocalOptions)
     vocabulary: VocabularyOptions = field(default_factory=VocabularyOptions)
 
@@ -70,7 +72,6 @@ class Shown(NamedTuple):
     weights: list[np.ndarray]
     box: np.ndarray
     """The target's bounds, in the units of the positions."""
-    is_place: bool
 
 
 class Located(NamedTuple):
@@ -82,19 +83,19 @@ class Located(NamedTuple):
 class Table:
     """Every pair's bags, and the keyframes that have any. A row is one of those keyframes."""
 
-    def __init__(self, shelves: Sequence[Shelf], device: str) -> None:
-        self.pairs = [Bags(shelf, device) for shelf in shelves]
+    def __init__(self, pairs: Sequence[Bags]) -> None:
+        self.pairs = pairs
         documents = np.concatenate([bags.documents for bags in self.pairs])
         keyframes, firsts = np.unique(documents[:, KEYFRAME], return_index=True)
         self.documents, self.live = documents[firsts], np.concatenate([bags.live for bags in self.pairs])[firsts]
         self.rows = [np.searchsorted(keyframes, bags.documents[:, KEYFRAME]) for bags in self.pairs]
-        """Of each pair's own."""
+        """For each pair, the row here of each of its own rows."""
         self.own = np.full((len(self.pairs), len(keyframes)), -1)
-        """The reverse."""
+        """For each pair, its own row for each row here, or -1."""
         for own, rows in zip(self.own, self.rows, strict=True):
             own[rows] = np.arange(len(rows))
         self.lengths: list[np.ndarray] = []
-        """Those of the shots' bags, where the score needs them."""
+        """For each pair, the lengths of the shots' bags, where the score needs them."""
 
     def locate(self, examples: Sequence[Shown], bags: Sequence[Bag], rows: np.ndarray) -> Located:
         """The target in `rows`, by the first pair's `bags` of the examples."""
@@ -102,10 +103,11 @@ class Table:
         seen = np.flatnonzero(self.own[0, rows] >= 0)
         for at in np.unique(np.linspace(0, len(examples) - 1, MOST_LOCATING).round().astype(int)):
             box, bag = examples[at].box, {key: one.where(examples[at].inside[0]) for key, one in bags[at].items()}
-            verdicts = self.pairs[0].verify(bag, self.own[0, rows[seen]], TOLERANCE * np.hypot(*(box[2:] - box[:2])))
-            certainty = verdicts["certainty"] * (verdicts["spread"] >= LEAST_SPREAD * (box[2:] - box[:2]).min())
+            shape = Shape(outline_of(box), box[2:] - box[:2], np.array([0, 0, 1]))
+            verdicts = self.pairs[0].verify_bag(bag, self.own[0, rows[seen]], TOLERANCE * np.hypot(*shape.sides))
+            certainty = certainty_of(shape, verdicts, CERTAINTY)
             better = (certainty > found.certainty[seen]) & (verdicts["inliers"] >= LOCATED)
-            found.boxes[seen[better]] = box_round(project(verdicts["homography"][better], outline_of(box)) / UNITS)
+            found.boxes[seen[better]] = box_round(project(verdicts["homography"][better], shape.outline) / UNITS)
             found.inliers[seen[better]], found.certainty[seen[better]] = verdicts["inliers"][better], certainty[better]
         return found
 
@@ -116,84 +118,88 @@ class Table:
         return vectors
 
 
+class BagStore(StoreGroup):
+    """A store of postings for each pair. With `lengths`, it also keeps the length of each shot's bag."""
+
+    def __init__(self, runtime: Runtime, options: BagOptions, lengths: bool) -> None:
+        store = PostingsStore(runtime, Quantiser, options.vocabulary, options.features.count)
+        super().__init__([store] * len(options.features.names), options.features.names)
+        self._runtime, self._keeps_lengths = runtime, lengths
+
+    def read(self, storage: Shelf) -> Table:
+        parts = [own for _, own in self.members(storage)]
+        table = Table([Bags(own, self._runtime) for own in parts])
+        if self._keeps_lengths:
+            table.lengths = [ShotLengths(*one).by_row() for one in zip(parts, table.pairs, strict=True)]
+        return table
+
+    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+        super().train_and_merge(storage, progress, last=last)
+        if last:
+            self._save_lengths(storage)
+
+    def erase(self, storage: Shelf, progress: Progress) -> None:
+        super().erase(storage, progress)
+        self._save_lengths(storage)
+
+    def describe(self, storage: Shelf) -> dict[str, Any]:
+        """The figures are summed over the pairs."""
+        figures = [store.describe(own) for store, own in self.members(storage)]
+        sums = {name: sum(one[name] for one in figures) for name in ("words", "features", "segments")}
+        return figures[0] | sums | {"vocabularies": len(figures)}
+
+    def _save_lengths(self, storage: Shelf) -> None:
+        for _, own in self.members(storage) if self._keeps_lengths else ():
+            ShotLengths(own, Bags(own, Runtime("cpu"))).save(own)
+
+
 class BagChannel(Channel):
-    """All but the score."""
+    """What the two papers' channels share, which is all but the score."""
 
     pinned = ("features.",)
     kinds: ClassVar[tuple[str, ...]] = ("object", "place")
+    needs_lengths: ClassVar[bool] = False
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
-        self._options, self._device = options, runtime.device
-        self._extractor = LocalExtractor(options.features, runtime.device)
-        self._table = PerCommit(self._read)
+        self._options, self._extractor = options, LocalExtractor(options.features, runtime.device)
+        self.store = BagStore(runtime, options, self.needs_lengths)
 
-    def extract(self, pictures: Sequence[Picture]) -> list[list[Sample]]:
-        small = [self._extractor.shrunk(picture.pixels) for picture in pictures]
+    def extract(self, frames: FrameBatch) -> list[list[Sample]]:
+        return self._samples(frames.pixels)
+
+    def _samples(self, pictures: Sequence[np.ndarray]) -> list[list[Sample]]:
+        small = list(map(self._extractor.shrunk, pictures))
         return [
             [Sample(one.descriptors, pack_positions(one.frames, max(pixels.shape[:2]))) for one in pairs]
             for pairs, pixels in zip(self._extractor.extract(small), small, strict=True)
         ]
 
-    def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Sequence[Sample]]) -> None:
-        for generations, samples in zip(self._generations(shelf), zip(*features, strict=True), strict=True):
-            generations.add(Rows.of(documents, samples))
+    def prepare(self, clause: Clause) -> list[Shown]:
+        shown = map(self._shown, clause.targets, self._samples([target.whole.pixels for target in clause.targets]))
+        if not (usable := [one for one in shown if any(map(len, one.weights))]):
+            raise NoFeaturesError(clause.targets[0].plain())
+        return usable
 
-    def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:
-        for generations in self._generations(shelf):
-            generations.settle(progress, last)
-
-    def basis(self, shelf: Shelf) -> list[Segment] | None:
-        bases = [generations.basis() or [] for generations in self._generations(shelf)]
-        return [segment for basis in bases for segment in basis] if all(bases) else None
-
-    def appetite(self, shelf: Shelf) -> int:
-        return max(generations.appetite(self._options.features.count) for generations in self._generations(shelf))
-
-    def freeze(self, shelf: Shelf, sample: int, progress: Progress) -> None:
-        for generations in self._generations(shelf):
-            generations.freeze(sample, progress)
-
-    def erase(self, shelf: Shelf, progress: Progress) -> None:
-        for generations in self._generations(shelf):
-            generations.erase(progress)
-
-    def retrain(self, shelf: Shelf) -> set[int]:
-        return set().union(*(generations.retrain() for generations in self._generations(shelf)))
-
-    def describe(self, shelf: Shelf) -> dict[str, Any]:
-        """Summed over the pairs."""
-        figures = [generations.describe() for generations in self._generations(shelf)]
-        sums = {name: sum(one[name] for one in figures) for name in ("words", "features", "segments")}
-        return figures[0] | sums | {"vocabularies": len(figures)}
-
-    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Shown]:
-        found = self.extract([target.whole for target in targets])
-        shown = [self._shown(kind, target, samples) for target, samples in zip(targets, found, strict=True)]
-        if not (shown := [one for one in shown if any(map(len, one.weights))]):
-            raise NoFeaturesError(targets[0].plain())
-        return shown
-
-    def begin_search(self, shelf: Shelf, query: list[Shown], scope: Scope) -> Callable[[], Evidence]:
+    def search(self, stored: Table, query: list[Shown], scope: Scope) -> Evidence:
         """The shots that are marked right are searched with too, and together count as much as the examples."""
-        table = self._table(shelf, scope.commit)
-        bags = [[one.encode(*its.samples[at], its.weights[at]) for its in query] for at, one in enumerate(table.pairs)]
-        scores = self._mean(table, bags)
-        if len(right := spread(scope.marks.right_rows(table.documents, scores, table.live))):
-            boxes = table.locate(query, bags[0], right).boxes + (np.nan if query[0].is_place else 0)
-            expansions = [list(self._marked(table, at, right, boxes, scope)) for at in range(len(table.pairs))]
-            scores = (scores + self._mean(table, expansions)) / 2
-        rows, scores = self._listed(table, scores * scope.allowed(table.documents, table.live))
+        bags = [[one.encode(*its.samples[at], its.weights[at]) for its in query] for at, one in enumerate(stored.pairs)]
+        scores = self._mean(stored, bags)
+        if len(right := scope.marks.rows_to_search_with(stored.documents, scores, stored.live)):
+            boxes = stored.locate(query, bags[0], right).boxes + (np.nan if scope.kind == "place" else 0)
+            expansions = [list(self._marked(stored, at, right, boxes, scope)) for at in range(len(stored.pairs))]
+            scores = (scores + self._mean(stored, expansions)) / 2
+        rows, scores = self._listed(stored, scores * scope.allowed(stored))
 
         def explain(some: np.ndarray) -> Findings:
-            inliers, certainty, boxes = table.locate(query, bags[0], rows[some])
+            inliers, certainty, boxes = stored.locate(query, bags[0], rows[some])
             details = {"similarity": scores[some], "inliers": inliers, "certainty": certainty}
             return Findings(certainty >= CERTAINTY, boxes, details)
 
-        return lambda: Evidence(table.documents[rows], np.log(scores), explain, lambda some: table.vectors(rows[some]))
+        return Evidence(stored.documents[rows], np.log(scores), explain, lambda some: stored.vectors(rows[some]))
 
     @abc.abstractmethod
     def _score(self, table: Table, pair: int, bags: Sequence[Bag]) -> np.ndarray:
-        """For each of the pair's own rows."""
+        """The score of each of the pair's own rows."""
 
     def _listed(self, table: Table, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the evidence, and their scores."""
@@ -207,9 +213,9 @@ class BagChannel(Channel):
             total[table.rows[pair]] += self._score(table, pair, its)
         return total / len(bags)
 
-    def _shown(self, kind: str, target: Target, samples: Sequence[Sample]) -> Shown:
+    def _shown(self, target: Target, samples: Sequence[Sample]) -> Shown:
         unit = max(target.whole.size) / UNITS
-        shown = Shown([], [], [], np.array(target.box or (0, 0, *target.whole.size)) / unit, kind == "place")
+        shown = Shown([], [], [], np.array(target.box or (0, 0, *target.whole.size)) / unit)
         for descriptors, positions in samples:
             points = np.minimum(points_of(positions) * unit, np.array(target.whole.size) - 0.5)
             inside = target.contains(points)
@@ -225,28 +231,19 @@ class BagChannel(Channel):
         bags = table.pairs[pair]
         for own, box in zip(table.own[pair, rows].tolist(), boxes, strict=True):
             if own >= 0:
-                points = points_of((words := bags.stored(np.array([own]))).positions) / UNITS
+                points = points_of((words := bags.words_of(np.array([own]))).positions) / UNITS
                 inside = within_boxes(points, box[None]) | np.isnan(box[0])
                 weights = self._weights(inside, points, scope.hidden(int(bags.documents[own, KEYFRAME])))
                 if weights.any():
-                    yield {int(bags.generations[own]): words._replace(weights=weights).where(weights > 0)}
+                    yield {int(bags.generation_of[own]): words._replace(weights=weights).where(weights > 0)}
 
     def _weights(self, inside: np.ndarray, points: np.ndarray, hidden: np.ndarray | None) -> np.ndarray:
         weights = np.where(inside, self._options.target, self._options.background)
         return weights if hidden is None else weights * ~within_boxes(points, hidden)
 
-    def _read(self, shelf: Shelf) -> Table:
-        return Table(self._shelves(shelf), self._device)
-
-    def _shelves(self, shelf: Shelf) -> list[Shelf]:
-        return [shelf_of(shelf, pair) for pair in self._options.features.names]
-
-    def _generations(self, shelf: Shelf) -> list[Generations]:
-        return [Generations(one, Quantiser, self._options.vocabulary, self._device) for one in self._shelves(shelf)]
-
 
 class LuceneChannel(BagChannel):
-    """That of 2013. The odds of a keyframe are the mean of the examples' Lucene scores."""
+    """The 2013 paper's channel. The odds of a keyframe are the mean of the examples' Lucene scores."""
 
     Options: ClassVar[Any] = LuceneOptions
     kinds = ("object", "person", "place")
@@ -257,30 +254,13 @@ class LuceneChannel(BagChannel):
 
 
 class CosineChannel(BagChannel):
-    """That of 2018. All the examples make one bag, as do all the keyframes of a shot.
+    """The 2018 paper's channel. All the examples make one bag, as do all the keyframes of a shot.
 
     The evidence has one row for a shot, its best keyframe, whose odds are AKM: `np.exp(evidence.odds)`.
     """
 
     Options: ClassVar[Any] = CosineOptions
-
-    def settle(self, shelf: Shelf, progress: Progress, *, last: bool) -> None:
-        super().settle(shelf, progress, last=last)
-        if last:
-            self._save_lengths(shelf)
-
-    def erase(self, shelf: Shelf, progress: Progress) -> None:
-        super().erase(shelf, progress)
-        self._save_lengths(shelf)
-
-    def _save_lengths(self, shelf: Shelf) -> None:
-        for one in self._shelves(shelf):
-            ShotLengths(one, Bags(one, "cpu")).save(one)
-
-    def _read(self, shelf: Shelf) -> Table:
-        table = super()._read(shelf)
-        table.lengths = [ShotLengths(*one).by_row() for one in zip(self._shelves(shelf), table.pairs, strict=True)]
-        return table
+    needs_lengths = True
 
     def _score(self, table: Table, pair: int, bags: Sequence[Bag]) -> np.ndarray:
         joined = {

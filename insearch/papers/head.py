@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.channels.dense import DenseReader, unit
 from insearch.papers import needed
+from insearch.retrieval.vectors import Vectors, unit
 
 SAMPLE = 2048
 LEAST_NEGATIVES = 16
@@ -52,11 +52,11 @@ class Head(NamedTuple):
     def layer(self, centred: np.ndarray) -> np.ndarray:
         return centred + centred @ self.basis.T @ (self.images - self.basis)
 
-    def cosines(self, table: DenseReader, vectors: np.ndarray) -> np.ndarray:
+    def cosines(self, table: Vectors, vectors: np.ndarray) -> np.ndarray:
         """Every row's mean cosine to `vectors`, with both sides tuned."""
         return self.products(table, self(vectors).mean(axis=0))
 
-    def products(self, table: DenseReader, vector: np.ndarray) -> np.ndarray:
+    def products(self, table: Vectors, vector: np.ndarray) -> np.ndarray:
         """`self(row) @ vector` for every row."""
         axes = np.array([vector, self.mean, *self.basis], np.float32)
         products = table.cosines(axes) - axes @ self.mean

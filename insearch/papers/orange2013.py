@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from insearch.channels.base import Evidence
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import Marks, best_rows, shot_keys
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU
@@ -16,8 +13,9 @@ from insearch.native.graph import KnnGraph
 from insearch.papers.bags import LuceneChannel
 from insearch.papers.cnn import CnnChannel, as_cosines
 from insearch.papers.simile_faces import SimileChannel
+from insearch.retrieval.greatest import greatest
 from insearch.search import fusion
-from insearch.search.fusion import Fused, Judged, Part, put_forward
+from insearch.search.fusion import Candidates, Judged, Part
 
 RUNS = {1: ("words", "faces"), 2: ("words",), 3: ("cnn",), 4: ("words",)}
 WALKED_SHOTS = 1000
@@ -47,29 +45,19 @@ class Fusion(fusion.Fusion):
         if self.graph not in ("words", "cnn"):
             raise InputError(f"fusion.graph must be words or cnn, not {self.graph!r}")
 
-    def fuse(self, answers: Mapping[Part, Evidence], top: int, marks: Marks) -> Fused:
+    def counts(self, part: Part) -> bool:
+        return part[1] in RUNS[self.run]
+
+    def score(self, candidates: Candidates, listed: np.ndarray) -> tuple[dict[str, Judged], np.ndarray]:
         """A channel's scores are taken as shares of its best. Those of several kinds are multiplied."""
-        used = {part: one for part, one in answers.items() if part[1] in RUNS[self.run]}
-        keys = {part: shot_keys(one.documents) for part, one in answers.items()}
-        shots = put_forward([(keys[part], one.odds) for part, one in used.items()], top, marks)
-        found = {part: best_rows(keys[part], one.odds, shots) for part, one in answers.items()}
-        right, wrong = (np.isin(shots, some) for some in marks)
-        kinds, scores = {}, np.ones(len(shots))
-        for kind in dict.fromkeys(kind for kind, _ in answers):
-            shares = {
-                name: _shares(name, one, found[its, name], right) for (its, name), one in used.items() if its == kind
-            }
-            values = self._joined(shares)
-            kinds[kind] = Judged.plain(np.log(values + TINY) - np.log1p(TINY - values))
+        kinds, scores = {}, np.ones(len(listed))
+        for kind in candidates.kinds:
+            odds = {name: its for name, its in candidates.odds_by_channel(kind).items() if self.counts((kind, name))}
+            values = self._joined({name: _shares(name, its, candidates.right) for name, its in odds.items()})
+            kinds[kind] = Judged(np.log(values + TINY) - np.log1p(TINY - values))
             scores *= np.maximum(values, TINY)
-        rows = {part: its if part in used else np.full(len(shots), -1) for part, its in found.items()}
-        listed = np.any([right, *(its >= 0 for its in rows.values())], axis=0)
-        scores = np.where(right, 1, scores * ~wrong)
-        if self.run == 4:
-            scores = self._walked(answers, found, scores * listed, right | wrong)
-        if len(marks.right):
-            scores = (scores + right) / 2
-        return Fused(shots, rows, kinds, np.where(listed & ~wrong, scores, -1), right)
+        scores = np.where(candidates.right, 1, scores * listed)
+        return kinds, self._walked(candidates, scores) if self.run == 4 else scores
 
     def _joined(self, shares: Mapping[str, np.ndarray]) -> np.ndarray:
         if not shares:
@@ -78,9 +66,8 @@ class Fusion(fusion.Fusion):
             return next(iter(shares.values()))
         return (1 - self.faces) * shares["words"] + self.faces * shares["faces"]
 
-    def _walked(
-        self, answers: Mapping[Part, Evidence], rows: Mapping[Part, np.ndarray], scores: np.ndarray, marked: np.ndarray
-    ) -> np.ndarray:
+    def _walked(self, candidates: Candidates, scores: np.ndarray) -> np.ndarray:
+        answers, rows, marked = candidates.answers, candidates.rows, candidates.right | candidates.wrong
         part = next((part for part in answers if part[1] == self.graph), None)
         if part is None or (vectors := answers[part].vectors) is None:
             raise _lacking(f"fusion.graph={self.graph}", self.graph)
@@ -104,15 +91,16 @@ def random_walk(edges: Any, scores: np.ndarray, marked: np.ndarray, onward: floa
     return np.linalg.solve(np.eye(len(scores)) - steps, (1 - chances) * scores).clip(0, 1)
 
 
-def _shares(channel: str, evidence: Evidence, rows: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Of the best score of a shot that isn't marked right, since such a one was searched with and matches itself."""
-    odds = np.concatenate([evidence.odds, [-np.inf]])[rows]
+def _shares(channel: str, odds: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Scores as shares of the best. Shots marked right don't set the best, since they were searched with."""
     scores = (1 + as_cosines(odds)) / 2 if channel == "cnn" else np.exp(odds)
     return np.minimum(scores / max(scores[~right].max(initial=0), TINY), 1)
 
 
 def _lacking(option: str, channel: str) -> InputError:
-    return InputError(f"{option} needs the {channel} channel; add it with: insearch index MEDIA --channels {channel}")
+    return InputError(
+        f"{option} needs the {channel} channel", advice=f"add it with: insearch index MEDIA --channels {channel}"
+    )
 
 
 CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMaps}

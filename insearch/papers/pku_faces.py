@@ -3,32 +3,32 @@
 The faces are found and stored as `default` does it. An example is embedded in `search`, where the index's SRCNN is.
 """
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Findings, Scope, Target
-from insearch.channels.dense import DenseReader, unit
-from insearch.channels.face_examples import ExampleOptions, ExampleReader, Sighting
-from insearch.channels.face_matching import without_outliers
-from insearch.channels.faces import FacesChannel
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import shot_keys
+from insearch.channels.base import Clause, Scope
+from insearch.channels.evidence import Evidence, Findings
+from insearch.channels.faces.channel import FacesChannel
+from insearch.channels.faces.examples import ExampleOptions, ExampleReader, Sighting
+from insearch.channels.faces.gallery import FaceStore, Gallery
+from insearch.channels.faces.matching import without_outliers
+from insearch.channels.target import Target
 from insearch.errors import InputError
 from insearch.models.face_alignment import SIDE, align, as_points, similarity
 from insearch.models.face_embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.papers import check_installed, needed, srcnn
-from insearch.papers.cnn import as_odds, marked_rows
+from insearch.papers.cnn import as_odds
 from insearch.papers.head import LEAST_NEGATIVES, SAMPLE, Head, fitted
 from insearch.papers.recent import Recent
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.shots import shot_keys
+from insearch.retrieval.vectors import Vectors, unit
 from insearch.store.shelf import Shelf
-
-log = logging.getLogger(__name__)
 
 SRCNN = "srcnn"
 """The kind of the segment that has its weights."""
@@ -49,9 +49,9 @@ class PersonOptions(ExampleOptions):
     outlier_margin: float = 0.05
     """The paper's theta."""
     fine_tune: int = 100
-    """The best shots, whose faces the head is trained on. 0 for no head."""
+    """The number of best shots whose faces the head is trained on; 0 for no head."""
     svm: int = 200
-    """The same for the SVM."""
+    """The number of best shots whose faces the SVM is trained on; 0 for no SVM."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,10 +89,10 @@ class Face(NamedTuple):
 
 
 class Person(NamedTuple):
-    """What has been learned of one."""
+    """What has been learned of one person."""
 
     examples: np.ndarray
-    """The vectors of those that aren't outliers."""
+    """The vectors of the examples that aren't outliers."""
     head: Head
     svm: tuple[np.ndarray, float] | None
     """Its weights and bias, over the tuned vectors."""
@@ -111,34 +111,46 @@ class _Cutter(ExampleReader):
         return view
 
 
+class _Gallery(Gallery):
+    """The faces, and the weights of the index's SRCNN if it has one."""
+
+    def __init__(self, storage: Shelf, runtime: Runtime, kind: str) -> None:
+        super().__init__(storage, runtime, kind)
+        self.srcnn = next((segment.load() for segment in storage.segments(SRCNN)), None)
+
+
+class _Store(FaceStore):
+    reader = _Gallery
+
+    def describe(self, storage: Shelf, rows: str = "faces") -> dict[str, Any]:
+        return super().describe(storage) | {SRCNN: "trained" if storage.segments(SRCNN) else "untrained"}
+
+
 class PersonChannel(FacesChannel):
     Options: ClassVar[Any] = PersonOptions
     options: Any
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self._people, self._warned = Recent[Person](64), False
+        self.store, self._people, self._warned = _Store(runtime), Recent[Person](64), False
 
     def check_extras(self) -> None:
         if self.options.fine_tune or self.options.svm:
             check_installed("sklearn", "learning a person's face")
 
-    def describe(self, shelf: Shelf) -> dict[str, Any]:
-        return super().describe(shelf) | {SRCNN: "trained" if shelf.segments(SRCNN) else "untrained"}
+    def prepare(self, clause: Clause) -> list[Any]:
+        return [_Cutter(self.models(), self.options, clause.warn).faces(clause.targets)]
 
-    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Any]:
-        return [_Cutter(self.models(), self.options).faces(targets)]
-
-    def begin_search(self, shelf: Shelf, query: list[Any], scope: Scope) -> Callable[[], Evidence]:
-        gallery = self.gallery(shelf, scope.commit)
-        if not (table := gallery.table).live.any():
-            return Evidence.none
+    def search(self, stored: Any, query: list[Any], scope: Scope) -> Evidence:
+        table: _Gallery = stored
+        if not table.live.any():
+            return Evidence.none()
         known_by = [np.array(list(map(len, query)))]
         known_by += [part for faces in query for face in faces for part in face if part is not None]
-        person = self._people(lambda: self._learn(table, self._examples(shelf, query)), known_by, scope.commit)
+        person = self._people(lambda: self._learn(table, self._examples(table.srcnn, query, scope)), known_by, table)
         head, plain = person.head, _plain_cosines(table, person.examples)
         cosines = head.cosines(table, person.examples)
-        if len(right := marked_rows(table, np.where(plain > 0, cosines, -np.inf), scope)):
+        if len(right := scope.marks.rows_to_search_with(table.documents, cosines, table.live & (plain > 0))):
             cosines = (cosines + head.cosines(table, table.vectors(right))) / 2
         chances = np.zeros(len(table))
         if person.svm is not None:
@@ -146,25 +158,22 @@ class PersonChannel(FacesChannel):
 
         def explain(rows: np.ndarray) -> Findings:
             details = {name: its[rows].astype(float).round(3) for name, its in (("cosine", cosines), ("svm", chances))}
-            return Findings(plain[rows] >= SURE, gallery.boxes(rows), details)
+            return Findings(plain[rows] >= SURE, table.boxes(rows), details)
 
-        odds = as_odds((cosines + chances) / MOST_PER_SIM)
-        return lambda: Evidence(
-            table.documents, np.where(scope.allowed(table.documents, table.live), odds, -np.inf), explain
-        )
+        return Evidence(table.documents, scope.restrict(table, as_odds((cosines + chances) / MOST_PER_SIM)), explain)
 
-    def _examples(self, shelf: Shelf, query: list[list[Face]]) -> np.ndarray:
-        """A vector for each that isn't an outlier. That of a stretch of video is the mean of its views."""
+    def _examples(self, weights: srcnn.Weights | None, query: list[list[Face]], scope: Scope) -> np.ndarray:
+        """A vector for each example that isn't an outlier. That of a stretch of video is the mean of its views."""
         wanted = self.options.super_resolution
-        weights = next((one.load() for one in shelf.segments(SRCNN) if wanted == SRCNN), None)
+        weights = weights if wanted == SRCNN else None
         if wanted == SRCNN and weights is None and not self._warned:
-            log.warning("the index has no SRCNN, so bicubic enlarges faces; train one with: insearch srcnn --index DIR")
+            scope.warn("the index has no SRCNN, so bicubic enlarges faces; train one with: insearch srcnn --index DIR")
             self._warned = True
         views = [self.models().embedder(face.aligned(wanted != "none", weights) for face in faces) for faces in query]
         vectors = unit(np.array([one.vectors.mean(axis=0) for one in views]))
         return without_outliers(Views(vectors, np.ones(len(vectors))), self.options.outlier_margin).vectors
 
-    def _learn(self, table: DenseReader, examples: np.ndarray) -> Person:
+    def _learn(self, table: Vectors, examples: np.ndarray) -> Person:
         plain, sample = _plain_cosines(table, examples), table.sample(SAMPLE)
         strangers, likely = table.vectors(sample[plain[sample] < STRANGER]), table.live & (plain >= LIKELY)
 
@@ -193,5 +202,5 @@ def probability(margins: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(2 * margins)) / 2
 
 
-def _plain_cosines(table: DenseReader, examples: np.ndarray) -> np.ndarray:
-    return table.cosines(unit(examples.mean(axis=0, keepdims=True)))[:, 0]
+def _plain_cosines(table: Vectors, examples: np.ndarray) -> np.ndarray:
+    return table.cosines(unit(examples.mean(axis=0)))

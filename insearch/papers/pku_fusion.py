@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from insearch.channels.base import KINDS, Evidence
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import Marks, best_rows, distinct, shot_keys
+from insearch.channels.evidence import Evidence
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU
 from insearch.native.graph import KnnGraph
 from insearch.papers.cnn import as_cosines
 from insearch.papers.pku_faces import MOST_PER_SIM
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.shots import shot_keys
 from insearch.search import fusion
-from insearch.search.example import as_examples
-from insearch.search.fusion import Fused, FusionOptions, Judged, Part
+from insearch.search.default_fusion import DefaultFusion
+from insearch.search.fusion import Candidates, Fused, Judged, Part
+from insearch.search.query import EXAMPLE_KINDS
 
 NETWORKS = ("googlenet", "vgg")
 """The graph is of the first that the query has."""
@@ -57,36 +59,37 @@ class Fusion(fusion.Fusion):
         self.check_ranges(dnn=(0, 100), alpha=(0, 100), beta=(0, 100), mu=(1, 100), omega=(1, 100))
         self.check_ranges(theta=(0, 1), graph=(0, 0.99))
 
-    def usable(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        result = dict(given)
-        for kind in () if self.videos else KINDS:
-            examples = as_examples(given.get(kind, ()))
-            result[kind] = [example for example in examples if example.end is None]
-            if examples and not result[kind]:
+    def usable(self, clauses: Mapping[str, list[Any]]) -> Mapping[str, list[Any]]:
+        result = dict(clauses)
+        for kind in () if self.videos else clauses.keys() & EXAMPLE_KINDS:
+            result[kind] = [example for example in clauses[kind] if example.end is None]
+            if not result[kind]:
                 raise InputError(f"fusion.videos=false leaves no example under {kind}; give a picture or a moment")
         return result
 
-    def fuse(self, answers: Mapping[Part, Evidence], top: int, marks: Marks) -> Fused:
-        if not (seen := [part for part in answers if part[0] in KINDS]):
-            return FusionOptions().fuse(answers, top, marks)
-        keys = {part: shot_keys(one.documents) for part, one in answers.items()}
-        shots = distinct(np.concatenate([*(keys[part] for part in seen), *marks]))
-        rows = {part: best_rows(keys[part], one.odds, shots) for part, one in answers.items()}
-        if self.run == 1:
-            rows |= {part: np.full(len(shots), -1) for part in answers if part[1] == "speech"}
-        odds = {part: np.append(one.odds, -np.inf)[rows[part]] for part, one in answers.items()}
-        similar = {kind: self.similarity({part[1]: odds[part] for part in seen if part[0] == kind}) for kind, _ in seen}
-        said = np.any([np.zeros(len(shots)), *(odds[part] >= 0 for part in answers if part[1] == "speech")], axis=0)
-        right, wrong = (np.isin(shots, some) for some in marks)
-        listed = np.any([right, *(rows[part] >= 0 for part in seen)], axis=0) & ~wrong
-        scores = self._ranked(shots, similar, said, listed)
-        graphs = [answers[part] for name in NETWORKS for part in seen if part[1] == name]
+    def fuse(self, answers: Mapping[Part, Evidence], top: int, marks: Marks = NO_MARKS) -> Fused:
+        """The paper has no search by words alone, so that is left to the default."""
+        if not any(kind in EXAMPLE_KINDS for kind, _ in answers):
+            return DefaultFusion().fuse(answers, top, marks)
+        return super().fuse(answers, top, marks)
+
+    def counts(self, part: Part) -> bool:
+        return self.run > 1 or part[0] in EXAMPLE_KINDS
+
+    def put_forward(self, keys: np.ndarray, odds: np.ndarray, top: int) -> np.ndarray:
+        """All shots are scored, since the paper chooses its candidates from the joined similarities."""
+        return keys
+
+    def score(self, candidates: Candidates, listed: np.ndarray) -> tuple[dict[str, Judged], np.ndarray]:
+        similar = {kind: self.similarity(candidates.odds_by_channel(kind)) for kind in candidates.kinds}
+        said = np.any([np.zeros(len(listed)), *candidates.spoken()], axis=0) & (self.run > 1)
+        scores = self._ranked(candidates.shots, similar, said, listed)
+        graphs = [candidates.answers[part] for name in NETWORKS for part in candidates.leading if part[1] == name]
         if self.run == 3 and len(similar) > 1 and graphs:
-            scores = self.over_graph(shots, scores, graphs[0])
-        scores = (scores / (1 + scores) + right) / (2 if len(marks.right) else 1)
+            scores = self.over_graph(candidates.shots, scores, graphs[0])
         with np.errstate(divide="ignore"):
-            kinds = {kind: Judged.plain(np.log(its)) for kind, its in similar.items()}
-        return Fused(shots, rows, kinds, np.where(listed & (scores > 0), scores, -1), right)
+            kinds = {kind: Judged(np.log(its)) for kind, its in similar.items()}
+        return kinds, np.where(scores > 0, scores / (1 + scores), -1)
 
     def similarity(self, odds: Mapping[str, np.ndarray]) -> np.ndarray:
         """PerSim, or LocSim with equation 2, from one kind's odds by channel. It is 0 where no channel has anything.

@@ -1,38 +1,38 @@
 """Section 2.1.2 of the 2018 paper: a network that is fine-tuned on a place's examples and on altered copies of them."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from insearch.channels.base import Scope, Target
-from insearch.channels.dense import DenseReader
-from insearch.channels.greatest import greatest
+from insearch.channels.base import Clause, Scope
+from insearch.channels.embedding import EmbeddingOptions, crops_of
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.papers import check_installed
-from insearch.papers.cnn import CnnChannel, CnnOptions, marked_rows
+from insearch.papers.cnn import CnnChannel
 from insearch.papers.head import SAMPLE, Head
 from insearch.papers.recent import Recent
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.vectors import Vectors
 
 SCALES = (0.9, 0.4)
 """The first and the last copy show this share of each side."""
 MOST_BLUR = 0.008
-"""A Gaussian's deviation, as a share of the side."""
+"""The strongest blur: a Gaussian's deviation, as a share of the side."""
 MOST_NOISE = 8
-"""Grey levels."""
+"""The strongest noise, in grey levels."""
 LIKELY = 0.05
 """The share of the collection that is nearest to the examples may show the place, so it isn't trained against."""
 
 
 @dataclass(frozen=True)
-class PlaceOptions(CnnOptions):
+class PlaceOptions(EmbeddingOptions):
     fine_tune: bool = True
     copies: int = 4
-    """Of each example, scaled, blurred and noised, to fine-tune on."""
+    """The number of scaled, blurred and noisy copies of each example to fine-tune on."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,22 +53,22 @@ class PlaceChannel(CnnChannel):
         if self._options.fine_tune:
             check_installed("sklearn", "fine-tuning for places")
 
-    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Any]:
-        return [self._examples(functools.partial(self._with_copies, one), [one]) for one in self.pictures(targets)]
+    def prepare(self, clause: Clause) -> list[Any]:
+        return [self._examples(functools.partial(self._with_copies, one), [one]) for one in crops_of(clause)]
 
     def _with_copies(self, picture: np.ndarray) -> np.ndarray:
         count = self._options.copies if self._options.fine_tune else 0
         return self.embed([picture, *augmented(picture, count, self._options.side)])
 
-    def cosines(self, table: DenseReader, query: list[Any], scope: Scope) -> np.ndarray:
+    def cosines(self, stored: Vectors, query: list[Any], scope: Scope) -> np.ndarray:
         """The mean cosine to the examples, averaged with that to the shots that are marked right (section 3)."""
         examples = np.array([one[0] for one in query])
         head = Head.untrained(examples.shape[1])
         if self._options.fine_tune:
-            head = self._heads(lambda: _trained(table, query), query, scope.commit)
-        cosines = head.cosines(table, examples)
-        if len(right := marked_rows(table, cosines, scope)):
-            cosines = (cosines + head.cosines(table, table.vectors(right))) / 2
+            head = self._heads(lambda: _trained(stored, query), query, stored)
+        cosines = head.cosines(stored, examples)
+        if len(right := scope.marks.rows_to_search_with(stored.documents, cosines, stored.live)):
+            cosines = (cosines + head.cosines(stored, stored.vectors(right))) / 2
         return cosines
 
 
@@ -85,7 +85,7 @@ def augmented(picture: np.ndarray, count: int, side: int) -> list[np.ndarray]:
     return copies
 
 
-def _trained(table: DenseReader, query: list[np.ndarray]) -> Head:
-    positives, sample = np.concatenate(query), table.vectors(table.sample(SAMPLE))
+def _trained(stored: Vectors, query: list[np.ndarray]) -> Head:
+    positives, sample = np.concatenate(query), stored.vectors(stored.sample(SAMPLE))
     likely = greatest(sample @ np.mean([one[0] for one in query], axis=0), int(np.ceil(LIKELY * len(sample))), -np.inf)
     return Head.train(positives, np.delete(sample, likely, axis=0))

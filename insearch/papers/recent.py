@@ -17,14 +17,19 @@ class Recent(Generic[T]):
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.Lock()
         self._known: collections.OrderedDict[Hashable, T] = collections.OrderedDict()
+        self._reader: object = None
 
-    def __call__(self, work: Callable[[], T], arrays: list[np.ndarray], commit: str = "") -> T:
-        key = commit, *((one.shape, hashlib.blake2b(one.tobytes()).digest()) for one in arrays)
+    def __call__(self, work: Callable[[], T], arrays: list[np.ndarray], reader: object = None) -> T:
+        """`work()`, or its earlier result for the same arrays. All is forgotten once a store's `reader` is new."""
+        key = tuple((one.shape, hashlib.blake2b(one.tobytes()).digest()) for one in arrays)
         with self._lock:
-            value = self._known.pop(key, None)
+            if reader is not self._reader:
+                self._reader, self._known = reader, collections.OrderedDict()
+            known = self._known
+            value = known.pop(key, None)
         value = work() if value is None else value
         with self._lock:
-            self._known[key] = value
-            if len(self._known) > self._most:
-                self._known.popitem(last=False)
+            known[key] = value
+            if len(known) > self._most:
+                known.popitem(last=False)
         return value

@@ -14,11 +14,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Findings, Scope, Target
-from insearch.channels.dense import DenseReader, unit
-from insearch.channels.face_examples import ExampleOptions, ExampleReader, Sighting
-from insearch.channels.faces import FacesChannel, Seen
-from insearch.channels.marks import best_rows, shot_keys, spread
+from insearch.channels.base import Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence, Findings
+from insearch.channels.faces.channel import FacesChannel, face_rows
+from insearch.channels.faces.examples import ExampleOptions, ExampleReader, Sighting
+from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.errors import InputError, MediaError, ModelError, NoFeaturesError, Problem
 from insearch.media.files import find_media
 from insearch.media.picture import Picture, read_picture
@@ -33,14 +33,16 @@ from insearch.native.checks import whole_number
 from insearch.papers import needed
 from insearch.papers.similes import BINS, BLOCKS, NEGATIVES, Similes, components, low_level
 from insearch.papers.viola_jones import ViolaJones
-from insearch.store.shelf import Shelf
+from insearch.retrieval.shots import best_rows, shot_keys
+from insearch.retrieval.vectors import Vectors, unit
+from insearch.store.shelf import Segment, Shelf
 
 log = logging.getLogger(__name__)
 
 DETECTORS = ("viola-jones", "yunet")
 REFERENCE_SIDE = 512
 LEAST_REFERENCES = (2, 3)
-"""People, and faces of each."""
+"""The fewest reference people, and the fewest faces of each."""
 GAMMA, PENALTY = 0.5, 10.0
 SLOPE = 4.0
 """The log odds of a face on the SVM's margin."""
@@ -51,7 +53,7 @@ class SimileOptions:
     references: str = ""
     """A folder with a folder of photos for each reference person. They should be nobody who is sought."""
     detector: str = "viola-jones"
-    """Or `yunet`, which stands in where OpenCV has no cascades."""
+    """`viola-jones`, or `yunet`, which stands in where OpenCV has no cascades."""
     model: str = ""
     """An insightface pack, whose detector then takes YuNet's place."""
     classifiers: int = 1000
@@ -69,13 +71,47 @@ class _Examples(ExampleReader):
         return Views(_describe(seen.pixels, seen.faces), np.ones(1))
 
 
+class _Gallery(Gallery):
+    def __init__(self, storage: Shelf, runtime: Runtime, kind: str) -> None:
+        super().__init__(storage, runtime, kind)
+        self.similes = _stored(storage) if len(self) else None
+
+
+class _Store(FaceStore):
+    """It gets the faces' low-level features, and stores the classifiers' outputs for them."""
+
+    reader = _Gallery
+
+    def __init__(self, runtime: Runtime, options: SimileOptions, train: Callable[[], Similes]) -> None:
+        super().__init__(runtime)
+        self._options, self._train, self._warned = options, train, False
+
+    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+        source = f"{self._options.references}, for up to {self._options.classifiers} classifiers"
+        if not (stored := storage.segments("similes")):
+            trained = self._train()
+            storage.add("similes", trained._asdict(), classifiers=len(trained.blocks), source=source)
+        elif stored[0].facts["source"] != source and not self._warned:
+            self._warned = True
+            log.warning("the index keeps its similes from %s; others need another folder", stored[0].facts["source"])
+        describe = _stored(storage).describe
+        super().add(storage, documents, [one and one | {"vectors": describe(one["vectors"])} for one in features])
+
+    def shared_segments(self, storage: Shelf) -> list[Segment] | None:
+        return storage.segments("similes") or None
+
+    def describe(self, storage: Shelf, rows: str = "faces") -> dict[str, Any]:
+        classifiers = sum(segment.facts["classifiers"] for segment in storage.segments("similes")[:1])
+        return super().describe(storage) | {"classifiers": classifiers, "detector": self._options.detector}
+
+
 class SimileChannel(FacesChannel):
     Options: ClassVar[Any] = SimileOptions
     options: Any
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self._viola_jones, self._warned = ViolaJones(), False
+        self.store, self._viola_jones = _Store(runtime, options, lambda: self._trained), ViolaJones()
 
     def load(self) -> dict[str, str]:
         if not self.options.references:
@@ -88,62 +124,41 @@ class SimileChannel(FacesChannel):
             self._viola_jones.cascade()
         return {"detector": self.options.detector, **self.models().identities}
 
-    def extract(self, pictures: Sequence[Picture]) -> list[Seen | None]:
+    def extract(self, frames: FrameBatch) -> list[dict[str, np.ndarray] | None]:
         return [
-            Seen(_describe(one.pixels, faces), np.ones(count), faces.boxes / max(one.pixels.shape[:2]))
-            if (count := len(faces.scores))
-            else None
-            for one, faces in zip(pictures, self.find(pictures), strict=True)
+            face_rows(_describe(pixels, faces), np.ones(len(faces.scores)), faces, pixels)
+            for pixels, faces in zip(frames.pixels, self.find(frames.pictures), strict=True)
         ]
 
-    def add(self, shelf: Shelf, documents: np.ndarray, features: Sequence[Seen | None]) -> None:
-        source = f"{self.options.references}, for up to {self.options.classifiers} classifiers"
-        if not (stored := shelf.segments("similes")):
-            shelf.add("similes", self._trained._asdict(), classifiers=len(self._trained.blocks), source=source)
-        elif stored[0].facts["source"] != source and not self._warned:
-            self._warned = True
-            log.warning("the index keeps its similes from %s; others need another folder", stored[0].facts["source"])
-        similes = _stored(shelf)
-        super().add(shelf, documents, [one and one._replace(vectors=similes.describe(one.vectors)) for one in features])
-
-    def basis(self, shelf: Shelf) -> Any:
-        return shelf.segments("similes") or None
-
-    def describe(self, shelf: Shelf) -> dict[str, Any]:
-        classifiers = sum(segment.facts["classifiers"] for segment in shelf.segments("similes")[:1])
-        return super().describe(shelf) | {"classifiers": classifiers, "detector": self.options.detector}
-
-    def prepare(self, kind: str, targets: Sequence[Target]) -> list[Views]:
+    def prepare(self, clause: Clause) -> list[Views]:
         """A stretch of video gives its first face, since LBP alone can't tell whether the next is the same."""
         errors = []
-        for target in targets:
+        for target in clause.targets:
             try:
-                reader = _Examples(self.models(), ExampleOptions())
+                reader = _Examples(self.models(), ExampleOptions(), clause.warn)
                 return [reader.views([dataclasses.replace(target, clip=None)])]
             except NoFeaturesError as error:
                 errors.append(error)
         raise errors[0]
 
-    def begin_search(self, shelf: Shelf, query: list[Views], scope: Scope) -> Callable[[], Evidence]:
+    def search(self, stored: Any, query: list[Views], scope: Scope) -> Evidence:
         """The likeliest face of a marked shot joins the positives or the negatives."""
-        table = self.gallery(shelf, scope.commit).table
-        if not table.live.any():
-            return Evidence.none
-        similes = _stored(shelf)
+        table: _Gallery = stored
+        if (similes := table.similes) is None or not table.live.any():
+            return Evidence.none()
         positives, negatives = unit(similes.describe(Views.join(query).vectors)), unit(similes.negatives)
         values = svm_outputs(table, positives, negatives)
         if any(map(len, scope.marks)):
             live = np.where(table.live, values, -np.inf)
-            right = spread(scope.marks.right_rows(table.documents, values, table.live))
+            right = scope.marks.rows_to_search_with(table.documents, values, table.live)
             wrong = best_rows(shot_keys(table.documents), live, scope.marks.wrong)
             wrong = wrong[wrong >= 0][np.argsort(-values[wrong[wrong >= 0]])[:NEGATIVES]]
             values = svm_outputs(table, np.r_[positives, table.vectors(right)], np.r_[negatives, table.vectors(wrong)])
 
         def explain(rows: np.ndarray) -> Findings:
-            return Findings(values[rows] > 0, table.column("boxes", rows).astype(float), {"svm": values[rows]})
+            return Findings(values[rows] > 0, table.boxes(rows), {"svm": values[rows]})
 
-        odds = np.where(scope.allowed(table.documents, table.live), SLOPE * values, -np.inf)
-        return lambda: Evidence(table.documents, odds, explain)
+        return Evidence(table.documents, scope.restrict(table, SLOPE * values), explain)
 
     def load_models(self) -> FaceModels:
         """Only the detector is used: for landmarks, for the faces of examples, and where it is chosen for all faces."""
@@ -186,7 +201,7 @@ class SimileChannel(FacesChannel):
         return _describe(picture.pixels, faces.take(np.argsort(offsets)[:1]))
 
 
-def svm_outputs(table: DenseReader, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
+def svm_outputs(table: Vectors, positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
     """For every stored face, the output of LIBSVM's RBF machine between these unit vectors."""
     labels = np.repeat([1, -1], [len(positives), len(negatives)])
     machine = needed("sklearn.svm", "an SVM").SVC(C=PENALTY, gamma=GAMMA).fit(np.r_[positives, negatives], labels)
@@ -201,13 +216,13 @@ def _describe(pixels: np.ndarray, faces: Faces) -> np.ndarray:
     return np.array([low_level(components(grey, one)) for one in faces.landmarks], np.uint8).reshape(-1, BLOCKS, BINS)
 
 
-def _stored(shelf: Shelf) -> Similes:
-    arrays = shelf.segments("similes")[0].load()
+def _stored(storage: Shelf) -> Similes:
+    arrays = storage.segments("similes")[0].load()
     return Similes(*(arrays[name] for name in Similes._fields))
 
 
 def _photos(folder: Path) -> dict[str, list[str]]:
-    """By the name of the person's folder."""
+    """The photos' paths, by the name of the person's folder."""
     people: dict[str, list[str]] = {}
     for found in find_media(folder):
         if isinstance(found, Problem):

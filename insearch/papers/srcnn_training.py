@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.channels.dense import DenseReader
 from insearch.collection import Collection
 from insearch.errors import InputError, MediaError
+from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.native.device import threads
 from insearch.papers import needed, srcnn
 from insearch.papers.head import SAMPLE
 from insearch.papers.pku_faces import SRCNN
 from insearch.progress import Progress, silent
+from insearch.retrieval.vectors import Vectors
 from insearch.store.reader import ShotRecord, reading
 from insearch.store.writer import writing
 
@@ -71,7 +72,7 @@ def _candidates(folder: Path) -> list[tuple[ShotRecord, np.ndarray]]:
     with reading(folder) as reader:
         if (preset := reader.settings()["preset"]) != "pku2018":
             raise InputError(f"SRCNN is a part of preset pku2018, and the index was made with {preset}")
-        if not (table := DenseReader(reader.shelf("faces"))).live.any():
+        if not (table := Vectors(reader.shelf("faces"), Runtime("cpu"))).live.any():
             return []
         rows = table.sample(SAMPLE)
         rows = rows[np.argsort(255 - table.column("clarities", rows), kind="stable")]

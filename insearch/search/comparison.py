@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from insearch.channels.base import Channel, Pairs, Target
+from insearch.channels.base import Channel
+from insearch.channels.evidence import Pairs
+from insearch.channels.target import Target
 from insearch.errors import NotFoundError
 from insearch.store.reader import Reader
 
@@ -27,12 +29,19 @@ class Comparison:
 
 
 def compare(
-    reader: Reader, channels: Mapping[str, Channel], features: Mapping[str, Any], bounds: np.ndarray, shot: str
+    reader: Reader,
+    channels: Mapping[str, Channel],
+    features: Mapping[tuple[str, str], Any],
+    bounds: np.ndarray,
+    shot: str,
 ) -> list[Comparison]:
-    """`features` are one example's, by channel, and `bounds` is where its target lies."""
+    """`features` are one example's, by kind and channel, and `bounds` is where its target lies."""
     commit, keyframes = reader.settings()["commit"], _keyframes_of(reader, shot)
     ids = np.array(list(keyframes))
-    found = {name: channels[name].pair(reader.shelf(name), commit, its, ids) for name, its in features.items()}
+    found = {
+        name: channels[name].compare(channels[name].store.open(reader.shelf(name), commit), query, kind, ids)
+        for (kind, name), query in features.items()
+    }
     return [_in_pixels(name, pairs, bounds, keyframes[pairs.keyframe]) for name, pairs in found.items() if pairs]
 
 

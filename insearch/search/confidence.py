@@ -1,53 +1,44 @@
-"""When a shot is a match, and not merely the nearest thing."""
+"""When a shot is a match, and not merely the nearest thing. This joins the verdicts of one kind's channels."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from insearch.concepts.base import CONCEPT
-from insearch.search.calibration import SLOPE
+from insearch.channels.evidence import SLOPE
 from insearch.search.fusion import Judged
+from insearch.search.query import CONCEPT
 
-IN_VIEW = 0.17
-"""The `scene` similarity at which a good part of an example of a place is in view."""
 LENT = 2.5
-"""Log odds that only sure shots on both sides can lend."""
+"""Log odds that only sure shots on both sides can lend to a shot."""
 LEVEL, CLOSE = 0.97, 0.9
-"""Shares of another shot's strength."""
-UNVERIFIED = 0.11
-"""The similarity that the best shot needs without verification. Other places of its kind seldom reach it."""
-ALIGNED = 0.02
-"""Or the weight that fits one affinity. Other light weakens a place's matches but leaves them where they are, whereas
-another place of its kind has like things in other spots."""
+"""A shot is level with another, or close to it, if it has this share of its strength."""
 
 
-class Likeness(NamedTuple):
-    """The `scene` channel's figures for a place."""
+class Verdicts(NamedTuple):
+    """One channel's verdicts on the chosen shots, as in `Findings`."""
 
-    similarity: np.ndarray
-    aligned: np.ndarray
+    confident: np.ndarray
+    in_view: np.ndarray | None = None
+    recognised: np.ndarray | None = None
 
 
-def is_sure(
-    kind: str, judged: Judged, chosen: np.ndarray, sure: Mapping[str, np.ndarray], likeness: Likeness, alone: bool
-) -> np.ndarray:
-    """For the `chosen` shots, of which `sure` has each channel's own verdict. `alone`: the query has no other kind.
+def is_sure(kind: str, judged: Judged, chosen: np.ndarray, verdicts: Sequence[Verdicts], alone: bool) -> np.ndarray:
+    """Whether each of the `chosen` shots surely shows this kind. `alone` says that the query has no other kind.
 
-    One sure channel is enough, except for a place on its own. Verified walls may then be seen from the next place
-    along, so more of the example must be in view, unless hardly any shot is nearer to it. Of several
-    concepts, each must be sure.
+    One sure channel is enough, except for a place on its own. Its verified walls may be seen from the next place along,
+    so more of the example must be in view, unless hardly any shot is nearer to it. Several concepts must each be sure.
     """
     if kind == CONCEPT:
-        return np.logical_and.reduce(list(sure.values()))
-    verified = np.logical_or.reduce(list(sure.values()))
-    if kind != "place" or "scene" not in sure:
-        return verified
-    in_view = likeness.similarity >= IN_VIEW
+        return np.all([one.confident for one in verdicts], axis=0)
+    sure = np.any([one.confident for one in verdicts], axis=0)
+    if kind != "place" or not (views := [one.in_view for one in verdicts if one.in_view is not None]):
+        return sure
+    in_view, neighbours = np.any(views, axis=0), np.broadcast_to(judged.neighbours, judged.odds.shape)
     if not alone:
-        return verified | in_view | (judged.neighbours[chosen] >= LENT) & (judged.odds[chosen] > 0)
-    strengths = np.exp((judged.odds - judged.neighbours) / SLOPE)
+        return sure | in_view | (neighbours[chosen] >= LENT) & (judged.odds[chosen] > 0)
+    strengths = np.exp((judged.odds - neighbours) / SLOPE)
     own, best = strengths[chosen], strengths.max(initial=0)
-    nearest = own >= max(LEVEL * own[verified].max(initial=0), CLOSE * best)
-    recognised = (likeness.similarity >= UNVERIFIED) | (likeness.aligned >= ALIGNED)
-    return verified & (nearest | in_view) | (own >= LEVEL * best) & recognised
+    nearest = own >= max(LEVEL * own[sure].max(initial=0), CLOSE * best)
+    recognised = np.any([one.recognised for one in verdicts if one.recognised is not None], axis=0)
+    return sure & (nearest | in_view) | (own >= LEVEL * best) & recognised

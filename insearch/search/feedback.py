@@ -1,16 +1,15 @@
 """A user's marks on shots, and a user who is played from judgements."""
 
-import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from insearch.channels.marks import NO_MARKS, Marks, shot_key
+from insearch.channels.base import Warn
+from insearch.channels.marks import NO_MARKS, Marks
 from insearch.errors import InputError
+from insearch.retrieval.shots import shot_key
 from insearch.search.ranking import Hit
 from insearch.store.reader import Reader
-
-log = logging.getLogger(__name__)
 
 MOST_MARKS = 10_000
 ROUNDS = 3
@@ -22,8 +21,8 @@ def check_marks(right: Collection[str], wrong: Collection[str]) -> None:
         raise InputError(f"the shot {min(both)} is marked both right and wrong")
 
 
-def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str]) -> Marks:
-    """From shot ids. One that the index doesn't have, as after its file was removed, is passed over with a warning."""
+def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str], warn: Warn) -> Marks:
+    """Check and look up shot ids. One that the index lacks, as after a removal, is passed over with a warning."""
     for name, ids in (("right", right), ("wrong", wrong)):
         if (
             isinstance(ids, str)
@@ -37,7 +36,7 @@ def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str]) -> Ma
         return NO_MARKS
     known = {shot.id: shot_key(shot.file, shot.number) for shot in reader.shots_named(marked)}
     if unknown := [id for id in marked if id not in known]:
-        log.warning("%d of the marked shots aren't in the index, such as %s", len(unknown), unknown[0])
+        warn(f"{len(unknown)} of the marked shots aren't in the index, such as {unknown[0]}")
     return Marks(*(np.unique(np.array([known[id] for id in ids if id in known], np.int64)) for ids in (right, wrong)))
 
 

@@ -1,155 +1,86 @@
-"""From a caller's examples and words to each channel's features."""
+"""What a search asks for. The fields of `Query` are the one table of kinds, from which every interface is made.
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+The command line reads that table at start-up, so this module imports nothing heavy.
+"""
 
-from insearch.channels.base import KINDS, Channel, Target, coverage
-from insearch.channels.faces import FacesChannel
-from insearch.channels.people import without_people
-from insearch.concepts.base import CONCEPT
-from insearch.concepts.labels import checked_name
-from insearch.errors import InputError, ModelError, NoFeaturesError
-from insearch.search.example import ExampleLike, as_examples
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, get_origin
 
-log = logging.getLogger(__name__)
+from insearch.arguments import checked_strings
+from insearch.errors import InputError
+
+if TYPE_CHECKING:
+    from insearch.search.example import ExampleLike
+
+Examples: TypeAlias = "ExampleLike | Sequence[ExampleLike]"
+Strings: TypeAlias = str | Sequence[str]
 
 MOST_EXAMPLES = 256
-MOST_CONCEPTS = 16
-WORDS = ("text", "keywords")
-
-Examples = ExampleLike | Sequence[ExampleLike]
+"""The most examples in a query, of all kinds together."""
+EXAMPLES, NAMES, WORDS = "examples", "names", "words"
 
 
 @dataclass(frozen=True)
+class Kind:
+    """One thing that a query can ask for."""
+
+    takes: str
+    """EXAMPLES (pictures), NAMES or WORDS. Beside another kind, words are only a bonus for shots that have them."""
+    most: int
+    help: str
+    stand_in: str | None = None
+    """The kind whose channels answer in its place, with a warning, where it has none of its own."""
+    is_hint: bool = False
+    """It is dropped where no channel answers it, if the query has more. Only topics and Python have such kinds."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Query:
-    features: dict[tuple[str, str], list[Any]]
-    """By kind of example and channel."""
-    phrases: dict[str, list[str]]
-    """Under `text` and `keywords`, where there are any."""
-    concepts: tuple[str, ...] = ()
-    """Their names. Each search takes them as they are then."""
+    """Each kind takes one value or a list. The examples of one kind are views of one thing, and several kinds must all
+    be in one shot."""
+
+    object: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of an object.")] = ()
+    person: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a person.", stand_in="object")] = ()
+    place: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a place.")] = ()
+    concept: Annotated[Strings, Kind(NAMES, 16, "A concept that the index has been taught.")] = ()
+    text: Annotated[Strings, Kind(WORDS, 64, "Spoken words. With examples, they are a bonus.")] = ()
+    keywords: Annotated[Strings, Kind(WORDS, 64, "Spoken words, of which any may be said.", is_hint=True)] = ()
+    within: str | os.PathLike[str] | None = None
+    """Limits the search to one indexed file or folder."""
+    right: Sequence[str] = ()
+    wrong: Sequence[str] = ()
+    """The ids of the shots that a user has marked as showing the target, and as not showing it."""
+
+    def clauses(self) -> dict[str, list[Any]]:
+        """The kinds that it asks for, each with its checked list of `Example`s or strings."""
+        return clauses_of({name: getattr(self, name) for name in KINDS})
 
 
-@dataclass(frozen=True)
-class Preparer:
-    """Knows what an index can answer."""
-
-    channels: Mapping[str, Channel]
-    """Those that the search may use, built or not."""
-    speech: bool
-    """Whether it may use that."""
-    faces: FacesChannel | None
-    """For leaving people out of places, if that is wanted."""
-    stored: Sequence[str]
-    """All the index's channels."""
-    gaps: Mapping[str, int]
-    """By channel, how many of the `files` lack it."""
-    files: int
-    load: Callable[[str], None]
-    max_side: int
-    lacks: Callable[[str], str]
-    """What to say of a channel that isn't among the `stored`."""
-
-    def prepare(self, given: Mapping[str, Any], lenient: bool) -> Query:
-        """With `lenient`, an example with no features is left out with a warning if its kind has others."""
-        if unknown := [key for key in given if key not in (*KINDS, CONCEPT, *WORDS)]:
-            raise InputError(f"a search takes {', '.join((*KINDS, CONCEPT, *WORDS))}, not {unknown[0]!r}")
-        examples = {kind: found for kind in KINDS if (found := as_examples(given.get(kind, ())))}
-        phrases = {key: said for key in WORDS if (said := _phrases(key, given.get(key, ())))}
-        concepts = concept_names(given.get(CONCEPT, ()))
-        if (count := sum(map(len, examples.values()))) > MOST_EXAMPLES or not (count or phrases or concepts):
-            wanted = f"a concept, text, or 1 to {MOST_EXAMPLES} examples of an object, person or place"
-            raise InputError(f"a search takes {wanted}, not {count}")
-        if phrases and not (self.speech and "speech" in self.stored):
-            if "text" in phrases or not (examples or concepts):
-                raise InputError(f"text needs the speech channel, {self._why_not('speech')}")
-            log.info("keywords need the speech channel, %s", self._why_not("speech"))
-            phrases = {}
-        if phrases:
-            self._warn_of_gap("speech")
-        features: dict[tuple[str, str], list[Any]] = {}
-        for kind, of_kind in examples.items():
-            names = self._serving(kind)
-            targets = [example.read(self.max_side) for example in of_kind]
-            if kind == "place":
-                targets = self._without_people(targets)
-            features |= self._features(kind, names, targets, lenient)
-        return Query(features, phrases, concepts)
-
-    def _serving(self, kind: str) -> list[str]:
-        """The channels that answer a kind of example, with their models loaded."""
-        names = [name for name, channel in self.channels.items() if kind in channel.kinds]
-        if not names and kind == "person" and (names := [name for name in ("words", "scene") if name in self.channels]):
-            log.warning("with no faces to go by, a person is found only where they look just as in an example")
-        if not names:
-            wanted = "faces" if kind == "person" else "words"
-            raise InputError(f"an example under {kind} needs the {wanted} channel, {self._why_not(wanted)}")
-        if not (built := [name for name in names if self._lacking(name) < self.files]):
-            self.load(names[0])  # its error says how to get the model
-            raise InputError(f"no file has the {names[0]} channel yet; run index on the media again to add it")
-        for name in names:
-            self._warn_of_gap(name)
-        for name in built:
-            self.load(name)
-        return built
-
-    def _lacking(self, name: str) -> int:
-        return self.gaps.get(name, 0) if name in self.stored else self.files
-
-    def _warn_of_gap(self, name: str) -> None:
-        if lacking := self._lacking(name):
-            log.warning("%s", coverage(name, lacking, self.files))
-
-    def _why_not(self, name: str) -> str:
-        return "which the chosen channels leave out" if name in self.stored else self.lacks(name)
-
-    def _without_people(self, examples: list[list[Target]]) -> list[list[Target]]:
-        if self.faces is None:
-            return examples
-        if self._lacking("faces") == self.files:
-            log.warning("people aren't left out of the examples of the place, since no file has the faces channel yet")
-            return examples
-        try:
-            self.load("faces")
-        except ModelError as error:
-            log.warning("people aren't left out of the examples of the place: %s", error)
-            return examples
-        return [[without_people(target, self.faces.locate) for target in targets] for targets in examples]
-
-    def _features(
-        self, kind: str, names: Sequence[str], examples: Sequence[Sequence[Target]], lenient: bool
-    ) -> dict[tuple[str, str], list[Any]]:
-        """An example is too plain only if it is so for every channel."""
-        features: dict[tuple[str, str], list[Any]] = {}
-        plain = []
-        for targets in examples:
-            errors = []
-            for name in names:
-                try:
-                    found = self.channels[name].prepare(kind, targets)
-                    features.setdefault((kind, name), []).extend(found)
-                except NoFeaturesError as error:
-                    errors.append(error)
-            plain += errors[:1] if len(errors) == len(names) else []
-        if plain and not (lenient and features):
-            raise plain[0]
-        for one in plain:
-            log.warning("%s; the topic's other examples are used", one)
-        return features
+KINDS: Mapping[str, Kind] = {
+    one.name: get_args(one.type)[1] for one in fields(Query) if get_origin(one.type) is Annotated
+}
+EXAMPLE_KINDS = tuple(name for name, kind in KINDS.items() if kind.takes == EXAMPLES)
+CONCEPT = "concept"
 
 
-def concept_names(given: Any) -> tuple[str, ...]:
-    """From one name or a list of them."""
-    names = tuple(dict.fromkeys(map(checked_name, _phrases(CONCEPT, given))))
-    if len(names) > MOST_CONCEPTS:
-        raise InputError(f"a search takes up to {MOST_CONCEPTS} concepts, not {len(names)}")
-    return names
+def clauses_of(given: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Check what a caller gave for each kind. Returns the kinds that aren't empty, in the table's order."""
+    from insearch.concepts.labels import checked_name
+    from insearch.search.example import as_examples
 
-
-def _phrases(key: str, given: Any) -> list[str]:
-    phrases = list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(phrase, str) for phrase in phrases):
-        raise InputError(f"{key} must be a string or a list of strings, not {given!r:.80}")
-    return phrases
+    if unknown := [name for name in given if name not in KINDS]:
+        raise InputError(f"a search takes {', '.join(KINDS)}, not {unknown[0]!r}")
+    clauses: dict[str, list[Any]] = {}
+    for name, kind in KINDS.items():
+        values = given.get(name, ())
+        values = as_examples(values) if kind.takes == EXAMPLES else checked_strings(name, values)
+        if kind.takes == NAMES:
+            values = list(dict.fromkeys(map(checked_name, values)))
+        if len(values) > kind.most:
+            raise InputError(f"a search takes up to {kind.most} {kind.takes} under {name}, not {len(values)}")
+        clauses[name] = values
+    if (count := sum(len(clauses[name]) for name in EXAMPLE_KINDS)) > MOST_EXAMPLES:
+        raise InputError(f"a search takes up to {MOST_EXAMPLES} examples in all, not {count}")
+    return {name: values for name, values in clauses.items() if values}

@@ -1,17 +1,17 @@
 """From scored shots to hits, with their times, boxes and evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from insearch.channels.base import Evidence, Findings
-from insearch.channels.marks import file_and_number
-from insearch.concepts.base import CONCEPT
+from insearch.channels.evidence import Evidence, Findings
 from insearch.media.events import video_track_of
-from insearch.search.confidence import Likeness, is_sure
-from insearch.search.fusion import SEEN, Fused, Part
+from insearch.retrieval.shots import file_and_number
+from insearch.search.confidence import Verdicts, is_sure
+from insearch.search.fusion import Fused, Part, leading_parts
+from insearch.search.query import KINDS, WORDS
 from insearch.store.reader import Reader
 from insearch.store.shelf import FILE, KEYFRAME
 
@@ -25,7 +25,7 @@ class Hit:
     start: float | None
     end: float | None
     time: float | None
-    """Of the keyframe that matched best, or of the words that were sought."""
+    """The time of the keyframe that matched best, or of the words that were sought."""
     box: list[int] | None
     """[x1, y1, x2, y2] in pixels of the picture as displayed; None where the target couldn't be located."""
     size: list[int]
@@ -42,13 +42,19 @@ class Hit:
     @property
     def said(self) -> str:
         """The spoken words that matched, if any."""
-        spoken = (
-            sources["speech"] for kind, sources in self.evidence.items() if kind != CONCEPT and "speech" in sources
-        )
-        return str(next(spoken, {}).get("text", ""))
+        spoken = (sources for kind, sources in self.evidence.items() if kind in KINDS and KINDS[kind].takes == WORDS)
+        return str(next((one["text"] for sources in spoken for one in sources.values() if "text" in one), ""))
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "keyframe"}
+
+
+class Hits(list[Hit]):
+    """A list of hits, best first, with the `warnings` that preparing and searching gave."""
+
+    def __init__(self, hits: Iterable[Hit] = (), warnings: Sequence[str] = ()) -> None:
+        super().__init__(hits)
+        self.warnings = list(warnings)
 
 
 class _Told(NamedTuple):
@@ -59,18 +65,26 @@ class _Told(NamedTuple):
     odds: np.ndarray
     findings: Findings
 
+    def verdicts(self, count: int) -> Verdicts:
+        """The verdicts for all `count` hits. Where this part has no row, they are false."""
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            return np.bincount(self.shots, values, count) > 0
+
+        others = self.findings.in_view, self.findings.recognised
+        return Verdicts(spread(self.findings.confident), *(None if one is None else spread(one) for one in others))
+
 
 def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, top: int) -> list[Hit]:
     # All that tie for the last place are looked up, so that their ids decide and not the order of indexing.
     bar = np.partition(fused.scores, -top)[-top] if len(fused.scores) > top else 0
     chosen = np.flatnonzero(fused.scores >= max(bar, 0))
     told = {}
-    for part, evidence in answers.items():
-        shots = np.flatnonzero(fused.rows[part][chosen] >= 0)
-        rows = fused.rows[part][chosen[shots]]
+    for part, best in fused.rows.items():
+        shots = np.flatnonzero(best[chosen] >= 0)
+        evidence, rows = answers[part], best[chosen[shots]]
         told[part] = _Told(shots, evidence.documents[rows], evidence.odds[rows], evidence.explain(rows))
-    deciding = {part: one for part, one in told.items() if part[0] in SEEN} or told
-    documents, boxes, times = _locate(deciding, len(chosen))
+    documents, boxes, times = _locate({part: told[part] for part in leading_parts(list(told))}, len(chosen))
     for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
         file, shot = file_and_number(int(fused.shots[chosen[unseen]]))
         documents[unseen] = reader.first_keyframe(file, shot), file, shot
@@ -86,25 +100,19 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         (np.logical_and.reduce(list(sure.values())) | fused.right[chosen]).tolist(),
         _details(told, fused, chosen, sure),
         documents[:, KEYFRAME].tolist(),
+        [video_track_of(record.shot) for record in records],
         strict=True,
     )
-    hits = [Hit(*record[:4], *rest, video_track_of(record.shot)) for record, rest in zip(records, columns, strict=True)]
+    hits = [Hit(*record[:4], *rest) for record, rest in zip(records, columns, strict=True)]
     return sorted(hits, key=lambda hit: (-hit.score, hit.shot))[:top]
 
 
 def _confident(told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    """By kind."""
+    """For each kind, which of the chosen shots surely show it."""
     result = {}
     for kind, judged in fused.kinds.items():
-        sure, likeness = {}, Likeness(*np.zeros((2, len(chosen))))
-        for (its, channel), one in told.items():
-            if its == kind:
-                sure[channel] = np.zeros(len(chosen), bool)
-                sure[channel][one.shots] = one.findings.confident
-                if channel == "scene" and kind == "place":
-                    for name, values in likeness._asdict().items():
-                        values[one.shots] = one.findings.details[name]
-        result[kind] = is_sure(kind, judged, chosen, sure, likeness, len(fused.kinds) == 1)
+        verdicts = [one.verdicts(len(chosen)) for (its, _), one in told.items() if its == kind]
+        result[kind] = is_sure(kind, judged, chosen, verdicts, len(fused.kinds) == 1)
     return result
 
 
@@ -113,11 +121,13 @@ def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndar
     documents, boxes, times = np.zeros((count, 3), np.int64), np.full((count, 4), np.nan), np.full(count, np.nan)
     claims, kinds = np.full(count, -np.inf), list(dict.fromkeys(kind for kind, _ in told))
     for (kind, _), (shots, rows, odds, findings) in told.items():
-        located = ~np.isnan(findings.boxes[:, 0])
-        claim = 100 * located - 10 * kinds.index(kind) + np.where(findings.confident, 2, np.tanh(odds / 10))
+        found = np.full((len(shots), 4), np.nan) if findings.boxes is None else findings.boxes
+        claim = (
+            100 * ~np.isnan(found[:, 0]) - 10 * kinds.index(kind) + np.where(findings.confident, 2, np.tanh(odds / 10))
+        )
         taken = claim > claims[shots]
         where = shots[taken]
-        claims[where], documents[where], boxes[where] = claim[taken], rows[taken], findings.boxes[taken]
+        claims[where], documents[where], boxes[where] = claim[taken], rows[taken], found[taken]
         times[where] = np.nan if findings.times is None else findings.times[taken]
     return documents, boxes, times
 
@@ -135,7 +145,7 @@ def _details(
     for (kind, channel), (shots, _, odds, findings) in told.items():
         note(kind, channel, shots, odds, confident=findings.confident, **findings.details)
     for kind, judged in fused.kinds.items():
-        if kind != CONCEPT and (kind, "scene") in told:
-            odds, graph, neighbours = (one[chosen] for one in judged)
+        if judged.graph is not None:
+            odds, graph, neighbours = (np.asarray(one)[chosen] for one in judged)
             note(kind, "fused", np.arange(len(chosen)), odds, confident=sure[kind], graph=graph, neighbours=neighbours)
     return details

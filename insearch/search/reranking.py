@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import distinct
 from insearch.native.device import CPU
 from insearch.native.graph import KnnGraph
+from insearch.retrieval.greatest import distinct, greatest
 
 GRAPH_SHOTS = 1000
 GRAPH_NEIGHBOURS = (3, 8)
@@ -15,30 +14,31 @@ STRONG = 0.3
 STRONG_PER_NEIGHBOUR = 6
 """The graph is denser, and scores go farther in it, the more shots have at least STRONG of the best ones' strength."""
 LEAST_GRAPH = 30
-"""In a smaller collection a shot's nearest are seldom like it."""
+"""With fewer shots there is no graph, since a shot's nearest neighbours are then seldom like it."""
 REACH = 4
-"""The shots on either side that a place is lent to."""
+"""The number of shots on either side that a place is lent to."""
 MOST_AGAINST = 2.0
-"""Log odds. A shot that doesn't show the place may be a close-up within it, so it never says more than this."""
+"""The most log odds that one shot holds against a place. It may be a close-up within the place."""
 
 
 def over_graph(
     strengths: np.ndarray,
-    known: np.ndarray,
+    rows: np.ndarray,
     vectors: Callable[[np.ndarray], np.ndarray],
     alpha: float,
     labels: np.ndarray,
 ) -> np.ndarray:
-    """Propagation over the best of the `known` shots, as in equations 7 and 8 of the 2018 paper.
+    """Propagate the strengths over a kNN graph of the best shots, as in equations 7 and 8 of the 2018 paper.
 
+    `rows` has the row of each shot that `vectors` knows it by, or -1. `labels` has 1 and -1 for marked shots.
     Dividing by what the graph makes of a constant keeps a shot with many edges from rising for that alone.
     """
-    best = greatest(strengths * known, GRAPH_SHOTS)
+    best = greatest(strengths * (rows >= 0), GRAPH_SHOTS)
     if len(best) < LEAST_GRAPH:
         return strengths
     strong = np.count_nonzero(strengths[best] > STRONG * strengths[best[:3]].mean())
     k = int(np.clip(round(strong / STRONG_PER_NEIGHBOUR), *GRAPH_NEIGHBOURS))
-    graph, alpha = KnnGraph(vectors(best), k, device=CPU), 1 - (1 - alpha) * (GRAPH_NEIGHBOURS[0] / k) ** 0.7
+    graph, alpha = KnnGraph(vectors(rows[best]), k, device=CPU), 1 - (1 - alpha) * (GRAPH_NEIGHBOURS[0] / k) ** 0.7
     start = np.sqrt(strengths[best])
     if (labels > 0).any():
         start[labels[best] > 0] = start.max()

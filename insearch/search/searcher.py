@@ -1,58 +1,79 @@
 """From a prepared query to hits, within one commit."""
 
+import functools
+import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from insearch.channels.base import Channel, Evidence, Scope
-from insearch.channels.faces import FacesChannel
-from insearch.channels.marks import Marks, file_and_number
-from insearch.channels.people import figures
-from insearch.channels.speech import Speech
-from insearch.concepts.base import CONCEPT
+from insearch.channels.base import Channel, Scope
+from insearch.channels.evidence import Evidence
+from insearch.channels.faces.channel import FacesChannel
+from insearch.channels.faces.people import figures
+from insearch.channels.marks import Marks
 from insearch.concepts.library import Concepts
 from insearch.errors import InputError
 from insearch.native.device import side_by_side
+from insearch.retrieval.shots import file_and_number
+from insearch.search.feedback import read_marks
 from insearch.search.fusion import Fusion, Part
-from insearch.search.query import Query
-from insearch.search.ranking import Hit, best_hits
+from insearch.search.preparing import PreparedQuery
+from insearch.search.query import CONCEPT, EXAMPLE_KINDS, Query
+from insearch.search.ranking import Hits, best_hits
 from insearch.store.reader import Reader
 
+log = logging.getLogger(__name__)
 
-@dataclass(frozen=True)
+
 class Searcher:
-    reader: Reader
-    channels: Mapping[str, Channel]
-    speech: Speech | None
-    faces: FacesChannel | None
-    fusion: Fusion
-    concepts: Concepts
+    """One search. `limits` gives its `within` and its marks, and `faces` finds the people in front of a place."""
 
-    def hits(self, query: Query, scope: Scope, top: int) -> list[Hit]:
-        if absent := [name for _, name in query.features if name not in self.channels]:
-            raise InputError(f"the query was prepared with the {absent[0]} channel, which this search lacks")
-        calls = [
-            self.channels[name].begin_search(self.reader.shelf(name), features, self._scope_of(kind, query, scope))
-            for (kind, name), features in query.features.items()
-        ]
-        answers: dict[Part, Evidence] = dict(zip(query.features, side_by_side(calls), strict=True))
-        for name in query.concepts:
-            answers[CONCEPT, name] = self.concepts.evidence(self.reader, name, self._scope_of(CONCEPT, query, scope))
-        for key, phrases in query.phrases.items():
-            if self.speech is None:
-                raise InputError("the query was prepared with the speech channel, which this search lacks")
-            answers[key, "speech"] = self.speech.search(self.reader, phrases, scope.files, any_of=key == "keywords")
-        right, wrong = scope.marks
-        if scope.files is not None:
-            right = right[np.isin(file_and_number(right)[0], scope.files)]
-        return best_hits(self.reader, answers, self.fusion.fuse(answers, top, Marks(right, wrong)), top)
+    def __init__(self, reader: Reader, query: PreparedQuery, limits: Query, faces: FacesChannel | None) -> None:
+        self._reader, self._query, self._faces, self._warnings = reader, query, faces, list(query.warnings)
+        self._commit, self._files = reader.settings()["commit"], None
+        if limits.within is not None:
+            if not (files := reader.files_within(limits.within)):
+                raise InputError(f"no indexed file lies within {limits.within}")
+            self._files = np.array(files)
+        self._marks = read_marks(reader, limits.right, limits.wrong, self._warn)
 
-    def _scope_of(self, kind: str, query: Query, scope: Scope) -> Scope:
-        sought = len({other for other, _ in query.features}) + len(query.concepts)
-        if sought > 1:  # a wrong shot may well show this one
-            scope = scope._replace(marks=Marks(scope.marks.right))
-        if kind != "place" or not self.fusion.hide_people or self.faces is None:
+    def hits(self, channels: Mapping[str, Channel], concepts: Concepts, fusion: Fusion, top: int) -> Hits:
+        answers = self._answers(channels)
+        for name in self._query.concepts:
+            answers[CONCEPT, name] = concepts.evidence(self._reader, name, self._scope(CONCEPT))
+        right, wrong = self._marks
+        if self._files is not None:
+            right = right[np.isin(file_and_number(right)[0], self._files)]
+        answers = dict(sorted(answers.items(), key=lambda item: item[0][0] not in (*EXAMPLE_KINDS, CONCEPT)))
+        fused = fusion.fuse(answers, top, Marks(right, wrong))
+        return Hits(best_hits(self._reader, answers, fused, top), self._warnings)
+
+    def _answers(self, channels: Mapping[str, Channel]) -> dict[Part, Evidence]:
+        """Examples are searched side by side. Words stay on this thread, since their store is in the catalogue."""
+        calls = {}
+        for (kind, name), features in self._query.features.items():
+            if name not in channels:
+                raise InputError(f"the query was prepared with the {name} channel, which this search lacks")
+            stored = self._open(name, channels[name])
+            calls[kind, name] = functools.partial(channels[name].search, stored, features, self._scope(kind))
+        parallel = [part for part in calls if part[0] in EXAMPLE_KINDS]
+        answers = dict(zip(parallel, side_by_side([calls[part] for part in parallel]), strict=True))
+        return answers | {part: call() for part, call in calls.items() if part not in answers}
+
+    def _open(self, name: str, channel: Channel) -> Any:
+        return channel.store.open(self._reader.shelf(name), self._commit)
+
+    def _scope(self, kind: str) -> Scope:
+        sought = len({its for its, _ in self._query.features if its in EXAMPLE_KINDS}) + len(self._query.concepts)
+        # Where several things are sought, a wrong shot may well show this one.
+        scope = Scope(kind, self._files, self._marks if sought == 1 else Marks(self._marks.right), warn=self._warn)
+        if kind != "place" or self._faces is None:
             return scope
-        faces_in = self.faces.stored_boxes(self.reader.shelf("faces"), scope.commit)
-        return scope._replace(hidden=lambda keyframe: figures(faces_in(keyframe)))
+        gallery = self._open("faces", self._faces)
+        return scope._replace(hidden=lambda keyframe: figures(gallery.boxes_in(keyframe)))
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.append(message)
+            log.warning("%s", message)

@@ -8,12 +8,12 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 
-from insearch.channels.base import KINDS
 from insearch.errors import InputError, MediaError, NotFoundError, StoreError
 from insearch.media.picture import read_picture
 from insearch.saved import Search, is_of_removed_file
 from insearch.search.copies import keep_picture
 from insearch.search.example import Example
+from insearch.search.query import EXAMPLE_KINDS
 from insearch.server import schemas
 from insearch.store.reader import Reader
 
@@ -52,7 +52,7 @@ class Pictures:
 
     def hold(self, search: Search) -> None:
         """Keep a saved search's pictures for a while, as if they had been uploaded, for a page that has it open."""
-        examples = [one for kind in KINDS for one in getattr(search, kind)]
+        examples = [one for kind in EXAMPLE_KINDS for one in getattr(search, kind)]
         for path in {path for one in examples for path in (one.source, one.mask) if path}:
             with contextlib.suppress(FileNotFoundError, InputError):  # a damaged search can still be deleted
                 self.add(path.read_bytes())

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, 
 from insearch.collection import File, Shot
 from insearch.concepts.labels import MOST_NAME
 from insearch.search.feedback import MOST_MARKS
-from insearch.search.query import MOST_CONCEPTS, MOST_EXAMPLES
+from insearch.search.query import KINDS, MOST_EXAMPLES
 from insearch.server.limits import MOST_HITS
 
 Name = Annotated[str, Field(min_length=1, max_length=16384, pattern=r"^[^\x00]*$")]
@@ -60,7 +60,7 @@ class Query(Body):
     object: Examples = []
     person: Examples = []
     place: Examples = []
-    concept: list[ConceptName] = Field([], max_length=MOST_CONCEPTS, description="Names from /api/concepts.")
+    concept: list[ConceptName] = Field([], max_length=KINDS["concept"].most, description="Names from /api/concepts.")
     text: list[Name] = Field([], max_length=64, description="Spoken words. With examples, they are a bonus.")
     within: AnyPath | None = Field(None, description="An indexed file's name, or the path of a file or folder.")
     right: Shots = Field([], description="Shots that show the target. They lead, and refine the search.")

@@ -1,24 +1,20 @@
 """Searches for the API. The examples' features are kept, so that a refinement doesn't run the models again."""
 
-import contextlib
-import contextvars
 import dataclasses
-import logging
 import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from insearch.channels.base import KINDS
 from insearch.errors import NotFoundError
 from insearch.index import Index
 from insearch.saved import unknown_shots
 from insearch.search.comparison import Comparison
-from insearch.search.query import Query
+from insearch.search.preparing import PreparedQuery
+from insearch.search.query import EXAMPLE_KINDS
 from insearch.server import schemas
 from insearch.server.pictures import Pictures
 from insearch.store.reader import reading
@@ -27,50 +23,26 @@ MOST_QUERIES = 64
 MOST_BYTES = 256 << 20
 COVERAGE_SECONDS = 2
 
-_heard: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("warnings", default=None)
-
-
-class _Listener(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if (heard := _heard.get()) is not None:
-            heard.append(record.getMessage())
-
-
-logging.getLogger("insearch").addHandler(_Listener(logging.WARNING))
-
-
-@contextlib.contextmanager
-def _warnings() -> Iterator[list[str]]:
-    """Those that the library logs on this thread."""
-    heard: list[str] = []
-    before = _heard.set(heard)
-    try:
-        yield heard
-    finally:
-        _heard.reset(before)
-
 
 def labelled(query: schemas.Query) -> list[tuple[str, schemas.Example]]:
-    return [(f"{kind} {number}", one) for kind in KINDS for number, one in enumerate(getattr(query, kind), 1)]
+    return [(f"{kind} {number}", one) for kind in EXAMPLE_KINDS for number, one in enumerate(getattr(query, kind), 1)]
 
 
 class Searcher:
     def __init__(self, index: Index, pictures: Pictures) -> None:
         self._index, self._pictures = index, pictures
-        self._kept: OrderedDict[str, tuple[Query, list[str], int]] = OrderedDict()
+        self._kept: OrderedDict[str, tuple[PreparedQuery, int]] = OrderedDict()
         self._lock = threading.Lock()
         self._covered = (-math.inf, "")
 
     def search(self, request: schemas.SearchRequest) -> dict[str, Any]:
-        query, warned = self._prepared(request)
+        query = self._prepared(request)
         within = self.path_of(request.within) if request.within else None
-        with _warnings() as heard:
-            hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
-        warnings = list(dict.fromkeys(warned + heard))
-        return {"hits": list(map(vars, hits)), "warnings": warnings, "unknown": self._unknown(request)}
+        hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
+        return {"hits": list(map(vars, hits)), "warnings": hits.warnings, "unknown": self._unknown(request)}
 
     def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
-        query, _ = self._prepared(schemas.SearchRequest.model_validate({request.kind: [request.example]}))
+        query = self._prepared(schemas.SearchRequest.model_validate({request.kind: [request.example]}))
         return self._index.compare(self._pictures.example(request.example), request.shot, request.kind, query)
 
     def path_of(self, name_or_path: str) -> str:
@@ -85,20 +57,22 @@ class Searcher:
         with reading(self._index.folder) as reader:
             return unknown_shots(reader, marked)
 
-    def _prepared(self, request: schemas.SearchRequest) -> tuple[Query, list[str]]:
-        examples: dict[str, Any] = {kind: list(map(self._pictures.example, getattr(request, kind))) for kind in KINDS}
-        key = f"{self._coverage()} {request.model_dump_json(include={*KINDS, 'concept', 'text'})}"
+    def _prepared(self, request: schemas.SearchRequest) -> PreparedQuery:
+        examples: dict[str, Any] = {
+            kind: list(map(self._pictures.example, getattr(request, kind))) for kind in EXAMPLE_KINDS
+        }
+        key = f"{self._coverage()} {request.model_dump_json(include={*EXAMPLE_KINDS, 'concept', 'text'})}"
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
-                return self._kept[key][:2]
-        with self._pictures.named(labelled(request)), _warnings() as heard:
+                return self._kept[key][0]
+        with self._pictures.named(labelled(request)):
             query = self._index.prepare(**examples, concept=request.concept, text=request.text)
         with self._lock:
-            self._kept[key] = query, heard, _bytes_of(list(query.features.values())) + len(key)
+            self._kept[key] = query, _bytes_of(list(query.features.values())) + len(key)
             while len(self._kept) > MOST_QUERIES or sum(size for *_, size in self._kept.values()) > MOST_BYTES:
                 self._kept.popitem(last=False)
-        return query, heard
+        return query
 
     def _coverage(self) -> str:
         """What is prepared depends on the index's channels and on how many files lack each. That seldom changes."""

@@ -17,6 +17,8 @@ from insearch.store.lock import writing_in
 
 KEYFRAME, FILE, SHOT = range(3)
 """The columns of a segment's `documents` array: a keyframe's id, its file's id, and its shot's number in that file."""
+PART = "pair"
+"""The fact that names a segment's part. On disk it is called after the papers' pairs of detector and descriptor."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,16 @@ class Segment:
 class Shelf:
     """One channel's segments within a transaction. Changes show to readers at the writer's next commit."""
 
-    def __init__(self, db: sqlite3.Connection, folder: Path, channel: str) -> None:
-        self._db, self._folder, self._channel = db, folder / SEGMENTS, channel
+    def __init__(self, db: sqlite3.Connection, folder: Path, channel: str, part: str | None = None) -> None:
+        self.db, self._folder, self._channel, self._part = db, folder / SEGMENTS, channel, part
+
+    def part(self, name: str) -> "Shelf":
+        """The same storage, narrowed to the segments that were added through this name."""
+        return Shelf(self.db, self._folder.parent, self._channel, name)
+
+    def state(self) -> object:
+        """A value that changes whenever the segments do, or the files that are hidden from searches."""
+        return self.all(), self._files("state != 'live'")
 
     def segments(self, kind: str) -> list[Segment]:
         """Oldest first."""
@@ -49,8 +59,9 @@ class Shelf:
         return next(iter(self._where("id = ?", id)), None)
 
     def _where(self, condition: str, *values: object) -> list[Segment]:
-        rows = self._db.execute(f"SELECT id, kind, file, facts FROM segments WHERE {condition} ORDER BY id", values)
-        return [Segment(id, kind, self._folder / file, json.loads(facts)) for id, kind, file, facts in rows]
+        rows = self.db.execute(f"SELECT id, kind, file, facts FROM segments WHERE {condition} ORDER BY id", values)
+        segments = [Segment(id, kind, self._folder / file, json.loads(facts)) for id, kind, file, facts in rows]
+        return [one for one in segments if self._part is None or one.facts.get(PART) == self._part]
 
     def is_live(self, documents: np.ndarray) -> np.ndarray:
         """Which documents belong to a whole file that hasn't been replaced."""
@@ -68,28 +79,30 @@ class Shelf:
         return float(1 - self.is_kept(segment.load()["documents"]).mean())
 
     def _files(self, condition: str) -> list[int]:
-        return [id for (id,) in self._db.execute(f"SELECT id FROM files WHERE {condition}")]
+        return [id for (id,) in self.db.execute(f"SELECT id FROM files WHERE {condition}")]
 
     def add(self, kind: str, arrays: Mapping[str, np.ndarray | Pieces], **facts: Any) -> Segment:
         """The fact `files` is the least and greatest file id in `documents`, for when those can't be read."""
         if isinstance(documents := arrays.get("documents"), np.ndarray) and len(documents):
             facts["files"] = [int(documents[:, FILE].min()), int(documents[:, FILE].max())]
+        if self._part is not None:
+            facts[PART] = self._part
         path = self._new_path(kind)
         with writing_in(self._folder):
             save_arrays(path, arrays)
         row = (self._channel, kind, path.name, json.dumps(facts))
-        id = self._db.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+        id = self.db.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
         return Segment(id or 0, kind, path, facts)
 
     def note(self, segment: Segment, **facts: Any) -> None:
         """Change some of a segment's facts."""
-        self._db.execute("UPDATE segments SET facts = ? WHERE id = ?", (json.dumps(segment.facts | facts), segment.id))
+        self.db.execute("UPDATE segments SET facts = ? WHERE id = ?", (json.dumps(segment.facts | facts), segment.id))
 
     def drop(self, segments: Sequence[Segment]) -> None:
         """They are verified first. Otherwise a merge would copy damage into a segment with sound checksums."""
         for segment in segments:
             verify_arrays(segment.path)
-        self._db.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in segments])
+        self.db.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in segments])
 
     def scratch(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """An array on the index's disk, for what may not fit in memory. It is gone with its last reference."""

@@ -6,11 +6,11 @@ from typing import Self
 import cv2
 import numpy as np
 
-from insearch.channels.dense import unit
 from insearch.native.arrayfile import Arrays
 from insearch.native.vocabulary import Vocabulary
 from insearch.papers.semantic.descriptors import BYTE, RADII, olbp, opponent, opponent_sift, super_vector
 from insearch.papers.semantic.nine import nine_features
+from insearch.retrieval.vectors import unit
 
 WORDS = {"dss": 256, "doss": 512}
 COLUMNS = {"dss": slice(256, 384), "doss": slice(0, 384)}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from insearch.channels.dense import unit
 from insearch.papers.lbp import UNIFORM
 from insearch.papers.semantic.descriptors import local_differences, orientation_cells, patterns
+from insearch.retrieval.vectors import unit
 
 SIDE = 120
 """The first seven see the picture as a square of this side."""

@@ -1,9 +1,9 @@
-"""The shelf of the `semantic` channel.
+"""The store of the `semantic` channel.
 
 `pictures` are the keyframes as small JPEGs. The detector reads them, and all else is computed from them, so a new
 codebook (`coder`) needs no media: it is trained at each doubling until it freezes. A segment of pictures names
-the codebook under which its vectors are stored. Those are dense segments, a kind for each slice of each feature, since
-a super-vector is longer than a dense row may be. A slice's `norms` restore its share of the whole.
+the codebook under which its vectors are stored. Those are segments of vectors, a kind for each slice of each feature,
+since a super-vector is longer than a stored vector may be. A slice's `norms` restore its share of the whole.
 """
 
 import itertools
@@ -15,14 +15,16 @@ from typing import Any
 import cv2
 import numpy as np
 
-from insearch.channels.dense import DenseReader, DenseWriter
-from insearch.channels.generations import GROWTH, Rows
-from insearch.channels.tiers import full_tiers
-from insearch.concepts.base import TooFewError
 from insearch.errors import StoreError
+from insearch.models.runtime import Runtime
 from insearch.native.device import threads
 from insearch.papers.semantic.coding import Coder, some_descriptors
 from insearch.progress import Progress, silent
+from insearch.retrieval.base import Store
+from insearch.retrieval.postings.raw import Rows
+from insearch.retrieval.postings.store import GROWTH
+from insearch.retrieval.tiers import full_tiers
+from insearch.retrieval.vectors import Vectors, VectorStore
 from insearch.store.shelf import KEYFRAME, Segment, Shelf
 
 SLICES = {"dss": 4, "doss": 4, "olbp": 1, "9f": 1}
@@ -40,7 +42,7 @@ def as_jpeg(pixels: np.ndarray) -> np.ndarray:
 
 def from_jpeg(jpeg: np.ndarray) -> np.ndarray:
     if (pixels := cv2.imdecode(jpeg, cv2.IMREAD_COLOR)) is None:
-        raise StoreError("a stored keyframe of the semantic channel is damaged; run: insearch check")
+        raise StoreError("a stored keyframe of the semantic channel is damaged", advice="run: insearch check")
     return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
 
@@ -49,118 +51,127 @@ def on_all_cores(work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return list(pool.map(work, items))
 
 
-class SemanticWriter:
-    def __init__(self, shelf: Shelf, freeze: int, device: str) -> None:
-        self._shelf, self._freeze, self._device = shelf, freeze, device
-        self._dense = {kind: DenseWriter(shelf, kind) for kind in itertools.chain(*KINDS.values())}
+class SemanticStore(Store):
+    """A keyframe's features are its JPEG."""
 
-    def add(self, documents: np.ndarray, jpegs: Sequence[np.ndarray]) -> None:
-        self._write(Rows(documents, np.array(list(map(len, jpegs))), [np.concatenate(jpegs)]), None)
-        if (codebook := self._codebook()) and codebook.facts["pictures"] >= self._freeze:
-            self._encode(codebook, silent)
+    def __init__(self, runtime: Runtime, freeze: int) -> None:
+        self._runtime, self._freeze = runtime, freeze
+        self._dense = {kind: VectorStore(runtime, kind) for kind in itertools.chain(*KINDS.values())}
 
-    def settle(self, progress: Progress, last: bool) -> None:
-        codebook = self._codebook()
+    def read(self, storage: Shelf) -> "SemanticReader":
+        return SemanticReader(storage, self._runtime)
+
+    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[np.ndarray]) -> None:
+        self._write(storage, Rows(documents, np.array(list(map(len, features))), [np.concatenate(features)]), None)
+        if (codebook := self._codebook(storage)) and codebook.facts["pictures"] >= self._freeze:
+            self._encode(storage, codebook, silent)
+
+    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+        codebook = self._codebook(storage)
         trained = codebook.facts["pictures"] if codebook else 0
         if trained < self._freeze:
-            count = sum(len(rows.documents) for rows in map(self._kept, self._shelf.segments("pictures")))
+            count = sum(len(self._kept(storage, one).documents) for one in storage.segments("pictures"))
             if count >= self._freeze or (last and count and count >= GROWTH * trained):
-                codebook = self._train(count, progress)
+                codebook = self._train(storage, count, progress)
         if codebook:
-            self._encode(codebook, progress)
-        for writer in self._dense.values() if last else ():
-            writer.settle()
+            self._encode(storage, codebook, progress)
+        for store in self._dense.values():
+            store.train_and_merge(storage, progress, last=last)
 
-    def erase(self, progress: Progress) -> None:
+    def erase(self, storage: Shelf, progress: Progress) -> None:
         """A codebook of few pictures is trained again, since a word of it may be a copy of one descriptor."""
-        for segment in self._shelf.segments("pictures"):
-            if not self._shelf.is_kept(segment.load()["documents"]).all():
-                self._rewrite([segment])
-        for writer in self._dense.values():
-            writer.erase()
-        if (codebook := self._codebook()) and codebook.facts["pictures"] < SAMPLED:
-            self._shelf.drop([codebook])
-            self.settle(progress, last=True)
+        for segment in storage.segments("pictures"):
+            if not storage.is_kept(segment.load()["documents"]).all():
+                self._rewrite(storage, [segment])
+        for store in self._dense.values():
+            store.erase(storage, progress)
+        if (codebook := self._codebook(storage)) and codebook.facts["pictures"] < SAMPLED:
+            storage.drop([codebook])
+            self.train_and_merge(storage, progress, last=True)
 
-    def retrain(self) -> None:
-        if codebook := self._codebook():
-            self._shelf.note(codebook, pictures=0)
+    def retrain(self, storage: Shelf) -> set[int]:
+        if codebook := self._codebook(storage):
+            storage.note(codebook, pictures=0)
+        return set()
 
-    def describe(self) -> dict[str, Any]:
-        codebook = self._codebook()
+    def shared_segments(self, storage: Shelf) -> None:
+        """`add` merges stored pictures, so a cluster's workers take turns."""
+
+    def describe(self, storage: Shelf) -> dict[str, Any]:
+        codebook = self._codebook(storage)
         state = "untrained" if not codebook else "frozen" if codebook.facts["pictures"] >= self._freeze else "young"
-        return {"vocabulary": state, **self._dense["olbp0"].describe()}
+        return {"vocabulary": state, **self._dense["olbp0"].describe(storage, "rows")}
 
-    def _codebook(self) -> Segment | None:
-        return next(iter(self._shelf.segments("coder")), None)
+    def _codebook(self, storage: Shelf) -> Segment | None:
+        return next(iter(storage.segments("coder")), None)
 
-    def _train(self, count: int, progress: Progress) -> Segment:
+    def _train(self, storage: Shelf, count: int, progress: Progress) -> Segment:
         """The sample is chosen by content, so it is the same in whatever order the collection was read."""
         progress("training the vocabulary", 0)
         sample: list[np.ndarray] = []
-        for segment in self._shelf.segments("pictures"):
-            sample = sorted([*sample, *_jpegs(self._kept(segment))], key=lambda one: zlib.crc32(one.data))[:SAMPLED]
-        coder = Coder.train(on_all_cores(lambda jpeg: some_descriptors(from_jpeg(jpeg)), sample), self._device)
+        for segment in storage.segments("pictures"):
+            sample = sorted([*sample, *_jpegs(self._kept(storage, segment))], key=lambda one: zlib.crc32(one.data))[
+                :SAMPLED
+            ]
+        coder = Coder.train(on_all_cores(lambda jpeg: some_descriptors(from_jpeg(jpeg)), sample), self._runtime.device)
         for kind in ("coder", *self._dense):
-            self._shelf.drop(self._shelf.segments(kind))
-        return self._shelf.add("coder", coder.arrays(), pictures=count)
+            storage.drop(storage.segments(kind))
+        return storage.add("coder", coder.arrays(), pictures=count)
 
-    def _encode(self, codebook: Segment, progress: Progress) -> None:
-        """The pictures that have no vectors under this codebook yet."""
-        due = [one for one in self._shelf.segments("pictures") if one.facts["codebook"] != codebook.id]
-        coder, done = Coder.from_arrays(codebook.load(), self._device), 0
+    def _encode(self, storage: Shelf, codebook: Segment, progress: Progress) -> None:
+        """Encode the pictures that have no vectors under this codebook yet."""
+        due = [one for one in storage.segments("pictures") if one.facts["codebook"] != codebook.id]
+        coder, done = Coder.from_arrays(codebook.load(), self._runtime.device), 0
         for segment in due:
-            rows = self._kept(segment)
+            rows = self._kept(storage, segment)
             jpegs = _jpegs(rows)
             for at in range(0, len(jpegs), BATCH):
                 progress("coding keyframes", (done + at) / sum(one.facts["rows"] for one in due))
                 coded = on_all_cores(lambda jpeg: coder.encode(from_jpeg(jpeg)), jpegs[at : at + BATCH])
-                self._add_vectors(rows.documents[at : at + BATCH], coded)
-            self._shelf.note(segment, codebook=codebook.id)
+                self._add_vectors(storage, rows.documents[at : at + BATCH], coded)
+            storage.note(segment, codebook=codebook.id)
             done += segment.facts["rows"]
-        for tier in full_tiers(self._shelf.segments("pictures"), "rows", PICTURES_A_SEGMENT):
-            self._rewrite(tier)
+        for tier in full_tiers(storage.segments("pictures"), "rows", PICTURES_A_SEGMENT):
+            self._rewrite(storage, tier)
 
-    def _add_vectors(self, documents: np.ndarray, coded: Sequence[dict[str, np.ndarray]]) -> None:
+    def _add_vectors(self, storage: Shelf, documents: np.ndarray, coded: Sequence[dict[str, np.ndarray]]) -> None:
         for name, kinds in KINDS.items():
             for part, kind in enumerate(kinds):
                 vectors = np.array([one[name].reshape(len(kinds), -1)[part] for one in coded], np.float32)
-                self._dense[kind].add(documents, vectors, norms=np.sqrt(np.einsum("ij,ij->i", vectors, vectors)))
+                self._dense[kind].add_rows(
+                    storage, documents, vectors, norms=np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+                )
 
-    def _kept(self, segment: Segment) -> Rows:
+    def _kept(self, storage: Shelf, segment: Segment) -> Rows:
         rows = _read(segment)
-        return rows.where(self._shelf.is_kept(rows.documents))
+        return rows.where(storage.is_kept(rows.documents))
 
-    def _rewrite(self, segments: Sequence[Segment]) -> None:
-        self._write(Rows.join(list(map(self._kept, segments))), segments[0].facts["codebook"])
-        self._shelf.drop(segments)
+    def _rewrite(self, storage: Shelf, segments: Sequence[Segment]) -> None:
+        self._write(storage, Rows.join([self._kept(storage, one) for one in segments]), segments[0].facts["codebook"])
+        storage.drop(segments)
 
-    def _write(self, rows: Rows, codebook: int | None) -> None:
+    def _write(self, storage: Shelf, rows: Rows, codebook: int | None) -> None:
         if len(rows.documents):
             arrays = {"documents": rows.documents, "lengths": rows.lengths, "jpeg": rows.columns[0]}
-            self._shelf.add("pictures", arrays, rows=len(rows.documents), codebook=codebook)
+            storage.add("pictures", arrays, rows=len(rows.documents), codebook=codebook)
 
 
 class SemanticReader:
     """Its rows are the keyframes that have vectors, in order of their ids."""
 
-    def __init__(self, shelf: Shelf, device: str) -> None:
-        if not shelf.segments("olbp0"):
-            raise TooFewError("the index has no keyframes with features yet; run index on the media, to its end")
-        tables = {name: [DenseReader(shelf, kind, device) for kind in kinds] for name, kinds in KINDS.items()}
+    def __init__(self, storage: Shelf, runtime: Runtime) -> None:
+        self.edition = str([segment.id for segment in storage.segments("coder")])
+        tables = {name: [Vectors(storage, runtime, kind) for kind in kinds] for name, kinds in KINDS.items()}
         documents = tables["olbp"][0].documents[tables["olbp"][0].live]
         self.documents = documents[np.argsort(documents[:, KEYFRAME])]
-        self._slices = {name: [(one, self._rows_in(one.documents)) for one in its] for name, its in tables.items()}
-        self._pictures = list(map(_read, shelf.segments("pictures")))
+        self._slices = {name: [(one, one.rows_of(self.documents)) for one in its] for name, its in tables.items()}
+        self._pictures = list(map(_read, storage.segments("pictures")))
         places = [(at, end - length, end) for at, one in enumerate(self._pictures) for length, end in _spans(one)]
-        self._places = np.array(places)[self._rows_in(np.concatenate([one.documents for one in self._pictures]))]
-
-    def _rows_in(self, documents: np.ndarray) -> np.ndarray:
-        order = np.argsort(documents[:, KEYFRAME])
-        return order[np.searchsorted(documents[order, KEYFRAME], self.documents[:, KEYFRAME])]
+        keyframes = np.concatenate([np.empty(0, np.int64), *(one.documents[:, KEYFRAME] for one in self._pictures)])
+        self._places = dict(zip(keyframes.tolist(), places, strict=True))
 
     def picture(self, row: int) -> np.ndarray:
-        segment, start, end = self._places[row]
+        segment, start, end = self._places[int(self.documents[row, KEYFRAME])]
         return from_jpeg(self._pictures[segment].columns[0][start:end])
 
     def slices(self, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -169,11 +180,9 @@ class SemanticReader:
             yield table.vectors(own[rows]) * table.column("norms", own[rows])[:, None]
 
     def products(self, name: str, weights: np.ndarray) -> np.ndarray:
-        """Of every row's vector."""
+        """The product of every row's vector for a feature with `weights`."""
         pairs = zip(self._slices[name], np.split(weights, SLICES[name]), strict=True)
-        return np.sum(
-            [(one.cosines(part[None])[:, 0] * one.column("norms"))[own] for (one, own), part in pairs], axis=0
-        )
+        return np.sum([(one.cosines(part) * one.column("norms"))[own] for (one, own), part in pairs], axis=0)
 
 
 def _read(segment: Segment) -> Rows:

@@ -4,10 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insearch.channels.base import Findings
-from insearch.channels.greatest import greatest
-from insearch.channels.marks import shot_keys
-from insearch.concepts.base import LEAST_CONFIDENCE, ConceptEvidence, Lesson, Locator, average_precision, sample
+from insearch.channels.evidence import Findings
+from insearch.concepts.base import (
+    LEAST_CONFIDENCE,
+    ConceptEvidence,
+    Lesson,
+    Locator,
+    TooFewError,
+    average_precision,
+    sample,
+)
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import whole_number
@@ -24,6 +30,8 @@ from insearch.papers.semantic.classifiers import (
 )
 from insearch.papers.semantic.coding import shrunk
 from insearch.papers.semantic.store import SemanticReader, on_all_cores
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.shots import shot_keys
 from insearch.store.shelf import FILE, KEYFRAME
 
 STAND_INS = 200
@@ -62,10 +70,12 @@ class SemanticOptions:
 
 
 class System:
-    """Over one commit."""
+    """The system over one state of the store."""
 
     def __init__(self, stored: SemanticReader, options: SemanticOptions) -> None:
-        self._stored, self._documents, self._options = stored, stored.documents, options
+        if not len(stored.documents):
+            raise TooFewError("the index has no keyframes with features yet; index the media, to the end")
+        self.stored, self._documents, self._options = stored, stored.documents, options
         self._last: tuple[np.ndarray, dict[str, np.ndarray], np.ndarray] | None = None
 
     def learn(self, lesson: Lesson) -> Arrays:
@@ -86,7 +96,7 @@ class System:
         model["stand_ins"] = np.where(np.isin(rows, stand_ins), documents[rows, KEYFRAME], -1)
         for name in FEATURES:
             svm = Svm.fit(kernels[name], is_right, np.arange(len(rows)))
-            slices = self._stored.slices(name, rows[svm.support])
+            slices = self.stored.slices(name, rows[svm.support])
             if name == "9f":
                 model |= {"support": next(slices), "duals": svm.duals}
             else:
@@ -118,19 +128,19 @@ class System:
         """And the composite one's widths. They are kept, since concepts often have labels on the same shots."""
         if (last := self._last) is None or not np.array_equal(last[0], rows):
             kernels = {
-                name: np.sum([vectors @ vectors.T for vectors in self._stored.slices(name, rows)], axis=0)
+                name: np.sum([vectors @ vectors.T for vectors in self.stored.slices(name, rows)], axis=0)
                 for name in FEATURES[:-1]
             }
-            distances = squared_distances(nine := next(self._stored.slices("9f", rows)), nine)
+            distances = squared_distances(nine := next(self.stored.slices("9f", rows)), nine)
             widths = np.array([one.mean() + 1e-6 for one in distances])
             last = self._last = rows, kernels | {"9f": composite_kernel(distances, widths)}, widths
         return last[1:]
 
     def _decisions(self, model: Arrays, name: str) -> np.ndarray:
         if name != "9f":
-            return self._stored.products(name, model[name]) + model[f"{name}_bias"]
+            return self.stored.products(name, model[name]) + model[f"{name}_bias"]
         chunks = np.array_split(np.arange(len(self._documents)), len(self._documents) // CHUNK + 1)
-        distances = (squared_distances(next(self._stored.slices(name, rows)), model["support"]) for rows in chunks)
+        distances = (squared_distances(next(self.stored.slices(name, rows)), model["support"]) for rows in chunks)
         products = [composite_kernel(some, model["widths"]) @ model["duals"] for some in distances]
         return np.concatenate(products) + model["9f_bias"]
 
@@ -150,7 +160,7 @@ class System:
         usable = np.random.default_rng(0).permutation(usable)[:MOST_BOXES]
         if not len(rows := np.searchsorted(ids, lesson.boxed[usable])):
             return rows, {}
-        pyramids = on_all_cores(lambda row: dpm.pyramid(self._stored.picture(row)), [*rows, *wrong])
+        pyramids = on_all_cores(lambda row: dpm.pyramid(self.stored.picture(row)), [*rows, *wrong])
         boxed = list(zip(pyramids, lesson.boxes[usable], strict=False))
         components = dpm_training.train(boxed, pyramids[len(rows) :], self._options.side)
         return rows, {f"dpm{at}_{k}": array for at, one in enumerate(components) for k, array in one._asdict().items()}
@@ -162,7 +172,7 @@ class System:
             keys = shot_keys(self._documents)
             best = list(dict.fromkeys(keys[greatest(odds, len(odds), -np.inf)].tolist()))[: self._options.candidates]
             rows = np.flatnonzero(np.isin(keys, best))
-            found = on_all_cores(lambda row: dpm.detect(components, dpm.pyramid(self._stored.picture(row))), rows)
+            found = on_all_cores(lambda row: dpm.detect(components, dpm.pyramid(self.stored.picture(row))), rows)
             for row, (score, box) in zip(rows, found, strict=True):
                 if score > 0:
                     detections[row], boxes[row] = score, box

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Response
 
-from insearch.channels.base import KINDS
 from insearch.errors import ConflictError, InputError
 from insearch.saved import Loss, Search
+from insearch.search.query import EXAMPLE_KINDS
 from insearch.server import schemas
 from insearch.server.replies import reply
 from insearch.server.schemas import Number, SavedSearch
@@ -97,7 +97,9 @@ async def list_losses(
 
 
 def _save(service: Service, search: schemas.SearchToSave, id: int | None = None, version: str | None = None) -> Search:
-    examples: dict[str, Any] = {kind: list(map(service.pictures.example, getattr(search, kind))) for kind in KINDS}
+    examples: dict[str, Any] = {
+        kind: list(map(service.pictures.example, getattr(search, kind))) for kind in EXAMPLE_KINDS
+    }
     fields = dict(search) | examples
     fields.update(id=id, within=service.searcher.path_of(search.within) if search.within else None)
     with service.pictures.named(labelled(search)):
@@ -119,5 +121,5 @@ def _shown(search: Search) -> dict[str, Any]:
             {"picture": Path(one.source).name, "box": one.box, "mask": one.mask and Path(one.mask).name}
             for one in getattr(search, kind)
         ]
-        for kind in KINDS
+        for kind in EXAMPLE_KINDS
     }

@@ -1,0 +1,1 @@
+"""The `faces` channel, which finds people."""

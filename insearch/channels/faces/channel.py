@@ -1,0 +1,93 @@
+"""The `faces` channel: every face of every keyframe as one vector."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from insearch.channels.base import Channel, Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence
+from insearch.channels.faces.examples import ExampleOptions, ExampleReader
+from insearch.channels.faces.gallery import FaceStore, Gallery
+from insearch.channels.faces.matching import MatchingOptions, match
+from insearch.media.picture import Picture
+from insearch.models.face_alignment import align
+from insearch.models.face_detection import Faces
+from insearch.models.face_embedding import Views
+from insearch.models.face_finder import find_faces_in_each
+from insearch.models.face_models import FaceModels, load_face_models
+from insearch.models.runtime import Runtime
+from insearch.native.checks import whole_number
+
+
+@dataclass(frozen=True)
+class FacesOptions(MatchingOptions, ExampleOptions):
+    model: str = ""
+    """The folder or name of an insightface pack, to use in place of YuNet and SFace."""
+    min_side: int = 12
+    """The smallest face that is stored, in pixels of the keyframe."""
+
+    def __post_init__(self) -> None:
+        MatchingOptions.__post_init__(self)
+        ExampleOptions.__post_init__(self)
+        whole_number("faces.min_side", self.min_side, 1, 16384)
+
+
+class FacesChannel(Channel):
+    """A subclass may `find` faces in another way, or `load_models` of its own."""
+
+    Options = FacesOptions
+    pinned = ("min_side",)
+    kinds = ("person",)
+
+    def __init__(self, options: FacesOptions, runtime: Runtime) -> None:
+        self.options, self.runtime = options, runtime
+        self._loading = threading.Lock()
+        self._loaded: FaceModels | None = None
+        self.store = FaceStore(runtime)
+
+    def load(self) -> dict[str, str]:
+        return self.models().identities
+
+    def locate(self, picture: Picture) -> np.ndarray:
+        """The boxes (n, 4) of the faces that would be stored, in displayed pixels and within the picture."""
+        faces = self.find([picture])[0].moved(np.array(picture.size) / picture.pixels.shape[1::-1])
+        return faces.boxes.clip(0, picture.size * 2)
+
+    def extract(self, frames: FrameBatch) -> list[dict[str, np.ndarray] | None]:
+        found = list(zip(frames.pixels, self.find(frames.pictures), strict=True))
+        counts = [len(faces.scores) for _, faces in found]
+        if not any(counts):
+            return [None] * len(found)
+        views = self.models().embedder(align(pixels, one) for pixels, faces in found for one in faces.landmarks)
+        vectors, clarities = (np.split(column, np.cumsum(counts)) for column in views)
+        return [face_rows(vectors[at], clarities[at], faces, pixels) for at, (pixels, faces) in enumerate(found)]
+
+    def prepare(self, clause: Clause) -> list[Views]:
+        return [ExampleReader(self.models(), self.options, clause.warn).views(clause.targets)]
+
+    def search(self, stored: Gallery, query: list[Views], scope: Scope) -> Evidence:
+        if not stored.live.any():
+            return Evidence.none()
+        return match(stored, query, self.options, scope.allowed(stored), scope.marks)
+
+    def models(self) -> FaceModels:
+        with self._loading:
+            self._loaded = self._loaded or self.load_models()
+            return self._loaded
+
+    def load_models(self) -> FaceModels:
+        return load_face_models(self.options.model, self.runtime)
+
+    def find(self, pictures: Sequence[Picture]) -> list[Faces]:
+        pixels = [picture.pixels for picture in pictures]
+        return find_faces_in_each(self.models().detector, pixels, self.options.min_side)
+
+
+def face_rows(
+    vectors: np.ndarray, clarities: np.ndarray, faces: Faces, pixels: np.ndarray
+) -> dict[str, np.ndarray] | None:
+    """What is stored of one keyframe's faces. Boxes are fractions of its longer side."""
+    boxes, clarities = faces.boxes / max(pixels.shape[:2]), (clarities * 255).round().astype(np.uint8)
+    return {"vectors": vectors, "clarities": clarities, "boxes": boxes.astype(np.float16)} if len(boxes) else None

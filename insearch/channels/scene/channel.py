@@ -1,0 +1,107 @@
+"""The `scene` channel: a network's vector for the frame, and its patch tokens as signatures in an inverted index."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from insearch.channels.base import Channel, Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence, Pairs
+from insearch.channels.scene.codebook import TokenCodebook, as_bytes
+from insearch.channels.scene.regions import RegionOptions, search_regions, token_pairs
+from insearch.channels.scene.stored import SceneStore, StoredScene
+from insearch.channels.scene.views import View, following
+from insearch.channels.target import Target
+from insearch.errors import NoFeaturesError
+from insearch.models.backbone import DEFAULT, Backbone, load_backbone
+from insearch.models.runtime import Runtime
+from insearch.native.checks import whole_number
+from insearch.native.tokens import centres, pack_grid
+from insearch.retrieval.postings.raw import Sample
+from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
+from insearch.retrieval.vectors import VectorStore
+
+CLOSE_UP = 0.23
+DISTANT = 0.09
+"""The sizes of two extra views of the target, as shares of a keyframe's tokens."""
+MOST_ASPECT = 16
+
+
+@dataclass(frozen=True)
+class SceneOptions(RegionOptions):
+    model: str = DEFAULT
+    """The backbone: a DINOv2 on the hub, `timm/NAME`, or an ONNX file."""
+    tokens: int = 350
+    """About how many tokens a keyframe is cut into. More of them find smaller things, and cost 26 bytes each."""
+    vocabulary: VocabularyOptions = field(default_factory=lambda: VocabularyOptions(freeze=1 << 23))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("scene.tokens", self.tokens, 16, 4096)
+
+
+class SceneChannel(Channel):
+    Options = SceneOptions
+    pinned = ("model", "tokens")
+    kinds = ("object", "place")
+
+    def __init__(self, options: SceneOptions, runtime: Runtime) -> None:
+        self._options, self._runtime = options, runtime
+        tokens = PostingsStore(runtime, TokenCodebook, options.vocabulary, options.tokens)
+        self.store = SceneStore([tokens, VectorStore(runtime)])
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        return load_backbone(self._options.model, self._runtime)
+
+    def load(self) -> dict[str, str]:
+        return {"backbone": self._backbone.identity}
+
+    def extract(self, frames: FrameBatch) -> list[tuple[Sample, np.ndarray]]:
+        embedded = self._backbone.embed([self._resized(pixels, 1) for pixels in frames.pixels])
+        features = []
+        for picture, (vector, grid) in zip(frames.pictures, embedded, strict=True):
+            rows, columns, depth = grid.shape
+            features.append((Sample(as_bytes(grid.reshape(-1, depth)), pack_grid(rows, columns, picture.size)), vector))
+        return features
+
+    def prepare(self, clause: Clause) -> list[View]:
+        """A target is seen in its frame, whose other tokens say what it is, and on its own at a size of its own."""
+        wanted = []
+        for target in filter(Target.has_detail, clause.targets):
+            whole = np.array([0, 0, *target.whole.size])
+            wanted.append((target, self._resized(target.whole.pixels, 1), whole))
+            if target.crop is not None and target.crop_box is not None:
+                wanted.append((target, self._resized(target.crop.pixels, CLOSE_UP), np.array(target.crop_box)))
+            elif clause.kind != "place":
+                wanted += [(target, self._resized(target.whole.pixels, share), whole) for share in (CLOSE_UP, DISTANT)]
+        grids = [grid for _, grid in self._backbone.embed([pixels for _, pixels, _ in wanted])] if wanted else []
+        views = [_view(target, window, grid) for (target, _, window), grid in zip(wanted, grids, strict=True)]
+        if not (views := [view for view in views if len(view.tokens)]):
+            raise NoFeaturesError(clause.targets[0].plain())
+        return views
+
+    def search(self, stored: StoredScene, query: list[View], scope: Scope) -> Evidence:
+        return search_regions(stored, self._options, query, scope)
+
+    def compare(self, stored: StoredScene, query: list[View], kind: str, keyframes: np.ndarray) -> Pairs | None:
+        return token_pairs(stored, self._options, query, Scope(kind), keyframes)
+
+    def _resized(self, pixels: np.ndarray, share: float) -> np.ndarray:
+        """Resize a picture so that it gives this `share` of a keyframe's tokens, in about its own shape."""
+        tokens = max(self._options.tokens * share, 4)
+        aspect = min(max(pixels.shape[1] / pixels.shape[0], 1 / MOST_ASPECT), MOST_ASPECT)
+        columns, rows = (max(round(math.sqrt(tokens * aspect**sign)), 1) for sign in (1, -1))
+        size = (columns * self._backbone.stride, rows * self._backbone.stride)
+        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+
+
+def _view(target: Target, window: np.ndarray, grid: np.ndarray) -> View:
+    """The tokens on the target, of a `grid` that covers the box `window` of the displayed picture."""
+    points, step = centres(*grid.shape[:2]), (window[2:] - window[:2]) / grid.shape[1::-1]
+    samples = points[:, None] + np.array([[0, 0], [-1, -1], [-1, 1], [1, -1], [1, 1]]) / 4
+    kept = target.contains(window[:2] + samples.reshape(-1, 2) * step).reshape(-1, 5).sum(axis=1) >= 2
+    box = (np.array(target.box or window) - np.tile(window[:2], 2)) / np.tile(step, 2)
+    return View(as_bytes(grid.reshape(-1, grid.shape[2])[kept]), points[kept], following(points[kept]), box)

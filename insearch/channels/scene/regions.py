@@ -1,0 +1,216 @@
+"""One search of the `scene` channel: score through the inverted index, then match the best keyframes in full.
+
+A view of the target scores a keyframe by the mean weight of its tokens' nearest matches, and by how far neighbouring
+tokens match neighbouring ones. A keyframe's score is the mean over the views.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from insearch.channels.base import Scope
+from insearch.channels.evidence import Evidence, Findings, Pairs, odds_of_strengths
+from insearch.channels.marks import NO_MARKS
+from insearch.channels.scene.codebook import TokenCodebook
+from insearch.channels.scene.stored import StoredScene
+from insearch.channels.scene.views import View, locate
+from insearch.errors import InputError
+from insearch.native.checks import whole_number
+from insearch.native.geometry import UNITS, points_of
+from insearch.native.signed import BITS, Probes
+from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens
+from insearch.retrieval.greatest import distinct, greatest
+from insearch.retrieval.postings.reader import SMALL_COLLECTION
+from insearch.retrieval.vectors import unit
+from insearch.store.shelf import KEYFRAME
+
+RADIUS = 46
+KERNEL = np.where(np.arange(BITS + 1) <= RADIUS, np.cos(np.arange(BITS + 1) * np.pi / BITS) ** 3, 0)
+"""The cube of the cosine that a Hamming distance stands for."""
+SUPPORT = 0.6
+"""The share of a view's score that comes from its neighbouring tokens."""
+CROWDING = 0.4
+"""For a place, n tokens that match one stored token each weigh n ** -CROWDING, so one wall can't answer for all."""
+EVEN_SCORE = 0.12
+"""The score that gives even odds."""
+LEAST_SCORE = 1e-4
+FRAME_SHARE = 0.4
+"""The frame's share of a keyframe's vector for re-ranking. The rest is the region that matched."""
+FEEDBACK = 0.5
+"""The share of a score that comes from the shots marked right."""
+USUAL_TOKENS = 600
+STRETCH = (0.4, 3)
+MOST_PAIRS = 1 << 22
+"""A shortlist is longer the fewer tokens a query has, within STRETCH, and tokens times rows stay within MOST_PAIRS."""
+USUAL_WORDS = 2048
+PROBE_GROWTH = 0.4
+"""A finer vocabulary than usual is probed more widely, by this power of its size: four times at 65,536 words."""
+POSTINGS = 16
+"""The scoring budget, in postings per keyframe. To meet it, only some tokens are scored, evenly spread, which loses
+less than fewer probes would."""
+GOLDEN = (5**0.5 - 1) / 2
+IN_VIEW = 0.17
+"""The similarity at which a good part of an example is in view."""
+RECOGNISED = 0.11
+"""The similarity at which the best shot is taken for the place. Other places of its kind seldom reach it."""
+ALIGNED = 0.02
+"""The `aligned` figure that does the same. Other light weakens a place's matches but leaves them where they are,
+whereas another place of its kind has like things in other spots. All three were tuned on the labelled sets."""
+MOST_SHOWN = 40
+"""The most pairs of tokens that a comparison shows."""
+
+
+@dataclass(frozen=True)
+class RegionOptions:
+    probes: int = 8
+    """The number of nearest words in which each query token looks. It grows with a large vocabulary."""
+    shortlist: int = 300
+    """The number of keyframes that are matched in full, for a query of about two examples; 0 for none."""
+    certainty: float = 0.35
+    """The `similarity` that makes a hit confident."""
+
+    def __post_init__(self) -> None:
+        whole_number("scene.probes", self.probes, 1, 256)
+        whole_number("scene.shortlist", self.shortlist, 0, 1_000_000)
+        if not self.certainty > 0:
+            raise InputError(f"scene.certainty must be above 0, not {self.certainty}")
+
+    def probes_in(self, codebook: TokenCodebook) -> int:
+        return round(self.probes * max(len(codebook) / USUAL_WORDS, 1) ** PROBE_GROWTH)
+
+
+def search_regions(stored: StoredScene, options: RegionOptions, views: Sequence[View], scope: Scope) -> Evidence:
+    """What the examples locate in the shots that are marked right is searched for in a second pass."""
+    allowed = scope.allowed(stored)
+    first = RegionMatcher(stored, options, views, allowed, scope)
+    scores = first.scores
+    if len(right := scope.marks.rows_to_search_with(stored.documents, scores, first.slots >= 0)):
+        boxes = [None] * len(right) if scope.kind == "place" else list(first.locate(right)[0])
+        hidden = map(scope.hidden, stored.documents[right, KEYFRAME].tolist())
+        if marked := [view for view in map(stored.view, right.tolist(), boxes, hidden) if len(view.tokens)]:
+            second = RegionMatcher(stored, options, marked, allowed, scope._replace(marks=NO_MARKS))
+            scores = (1 - FEEDBACK) * scores + FEEDBACK * second.scores
+    return Evidence(stored.documents, odds_of_strengths(scores * allowed / EVEN_SCORE), first.explain, first.vectors)
+
+
+def token_pairs(
+    stored: StoredScene, options: RegionOptions, views: list[View], scope: Scope, keyframes: np.ndarray
+) -> Pairs | None:
+    """The best supported of the tokens whose nearest match lies where the target was located."""
+    matcher = RegionMatcher(stored, options, views, np.isin(stored.documents[:, KEYFRAME], keyframes), scope)
+    if not len(rows := np.flatnonzero(matcher.slots >= 0)):
+        return None
+    row = rows[matcher.scores[rows].argmax()]
+    box, (view, nearest, support) = matcher.locate(np.array([row]))[0][0], matcher.nearest(row)
+    there = points_of(nearest) / UNITS
+    support = support * ((there >= box[:2]) & (there <= box[2:])).all(axis=1)
+    kept = np.argsort(-support)[: min((support > 0).sum(), MOST_SHOWN)]
+    return Pairs.of(stored.documents[row, KEYFRAME], box, view.points[kept], view.box, there[kept])
+
+
+class RegionMatcher:
+    """One pass. It leaves each row's score in `scores`, and its place in the shortlist, or -1, in `slots`."""
+
+    def __init__(
+        self, stored: StoredScene, options: RegionOptions, views: Sequence[View], allowed: np.ndarray, scope: Scope
+    ) -> None:
+        self._stored, self._options, self._views = stored, options, views
+        self._crowding = CROWDING if scope.kind == "place" else 0
+        self._starts = np.cumsum([0, *(len(view.tokens) for view in views)])
+        self._queries = {generation: self._query(generation) for generation in stored.tokens.codebooks}
+        self.scores = rough = self._score() + LEAST_SCORE
+        stretch = np.clip(USUAL_TOKENS / self._starts[-1], *STRETCH)
+        rows = greatest(rough * allowed, min(int(options.shortlist * stretch), MOST_PAIRS // self._starts[-1]))
+        rows = distinct(np.concatenate([rows, scope.marks.right_rows(stored.documents, rough, stored.live)]))
+        self.slots = np.full(len(rough), -1)
+        self.slots[rows] = np.arange(len(rows))
+        self._matches = self._match(rows)
+        self._by_view = self._view_scores(self._matches)
+        if len(rows):
+            # The rest are put on the same scale, by the ratio in the weaker half of the shortlist.
+            exact = self._by_view.mean(axis=1) + LEAST_SCORE
+            self.scores = rough * np.median((exact / rough[rows])[rough[rows] <= np.median(rough[rows])])
+            self.scores[rows] = exact
+
+    def _query(self, generation: int) -> QueryTokens:
+        """Tokens that were stored under another generation match nothing."""
+        views, whiten = self._views, self._stored.tokens.codebooks[generation].whiten
+        vectors = [
+            whiten(view.tokens) if view.generation is None else view.tokens * (view.generation == generation)
+            for view in views
+        ]
+        following = [np.where(one.next < 0, -1, one.next + at) for one, at in zip(views, self._starts, strict=False)]
+        return QueryTokens(
+            np.concatenate(vectors),
+            np.concatenate([view.points for view in views]),
+            np.concatenate(following).astype(np.int32),
+            self._starts,
+            self._crowding,
+        )
+
+    def _score(self) -> np.ndarray:
+        probes, sizes = {}, np.diff(self._starts)
+        shares = np.repeat(1 / sizes / len(sizes), sizes)
+        for id, generation in self._stored.tokens.generations.items():
+            query, codebook = self._queries[id], self._stored.tokens.codebooks[id]
+            count = self._options.probes_in(codebook)
+            postings = len(shares) * count * generation.features / len(codebook)
+            kept = POSTINGS * max(len(self._stored.tokens), SMALL_COLLECTION) / max(postings, 1)
+            some = np.flatnonzero(np.arange(len(shares)) * GOLDEN % 1 < kept)
+            words, signatures = codebook.encode_whitened(query.vectors[some], count)
+            weights = (shares[some] / shares[some].sum()).repeat(words.shape[1])
+            probes[id] = Probes(words.ravel(), signatures.reshape(-1, 16), weights, KERNEL)
+        return self._stored.tokens.scores(probes)
+
+    def _match(self, rows: np.ndarray) -> TokenMatches:
+        """Match the query in full against `rows`, which must be sorted."""
+        parts = [
+            match_tokens(self._queries[generation], *self._stored.tokens.gather(rows[own]))
+            for generation, own in self._stored.tokens.by_generation(rows)
+        ]
+        nothing = np.empty((0, self._starts[-1]), np.float32)
+        parts = parts or [TokenMatches(nothing, nothing.astype(np.uint32), nothing, np.empty((0, BITS), np.float32))]
+        return parts[0] if len(parts) == 1 else TokenMatches(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _view_scores(self, matches: TokenMatches) -> np.ndarray:
+        """The scores as (rows, views). A view of single tokens has no neighbours, and only their weights count."""
+        weights, support = (
+            np.add.reduceat(one, self._starts[:-1], axis=1) for one in (matches.weights, matches.support)
+        )
+        pairs = np.array([max((view.next >= 0).sum(), 1) for view in self._views])
+        return (1 - SUPPORT) * weights / np.diff(self._starts) + SUPPORT * support / pairs
+
+    def vectors(self, rows: np.ndarray) -> np.ndarray:
+        regions, slots = np.zeros((len(rows), BITS), np.float32), self.slots[rows]
+        regions[slots >= 0] = unit(self._matches.regions[slots[slots >= 0]])
+        return np.hstack([regions * (1 - FRAME_SHARE) ** 0.5, self._stored.whitened_frames(rows) * FRAME_SHARE**0.5])
+
+    def explain(self, rows: np.ndarray) -> Findings:
+        boxes, similarity, aligned = self.locate(rows)
+        return Findings(
+            similarity >= self._options.certainty,
+            boxes,
+            {"similarity": similarity, "aligned": aligned},
+            in_view=similarity >= IN_VIEW,
+            recognised=(similarity >= RECOGNISED) | (aligned >= ALIGNED),
+        )
+
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's box, similarity and `aligned` figure, by its best view. Beyond the shortlist: NaN, 0 and 0."""
+        slots, boxes, similarity = self.slots[rows], np.full((len(rows), 4), np.nan), np.zeros(len(rows))
+        matched, aligned = np.flatnonzero(slots >= 0), np.zeros(len(rows))
+        by_view = self._by_view[slots[matched]]
+        similarity[matched], best = by_view.max(axis=1), by_view.argmax(axis=1)
+        for number in np.unique(best):
+            own, columns = matched[best == number], slice(*self._starts[number : number + 2].tolist())
+            weights, nearest, support = (one[slots[own], columns] for one in self._matches[:3])
+            boxes[own], aligned[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
+        return boxes, similarity, aligned
+
+    def nearest(self, row: int) -> tuple[View, np.ndarray, np.ndarray]:
+        """For a row of the shortlist: its best view, and the position and support of each of its tokens' matches."""
+        slot = self.slots[row]
+        number = self._by_view[slot].argmax()
+        columns = slice(*self._starts[number : number + 2].tolist())
+        return self._views[number], self._matches.nearest[slot, columns], self._matches.support[slot, columns]

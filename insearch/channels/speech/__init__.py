@@ -1,0 +1,1 @@
+"""The `speech` channel, which finds what is said."""

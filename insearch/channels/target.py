@@ -1,0 +1,64 @@
+"""An example as the channels get it: decoded, checked, and with the target's region worked out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from insearch.media.picture import Picture
+
+LEAST_PIXELS = 8
+LEAST_CONTRAST = 2
+"""The shortest side in pixels, and the least standard deviation in levels, of a target that has detail."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """An example, read and checked: pictures of the thing sought, which is all of `whole` unless `box` is set."""
+
+    name: str
+    """How messages refer to the example."""
+    whole: Picture
+    """The whole picture, at the resolution at which keyframes are indexed."""
+    box: tuple[float, float, float, float] | None = None
+    """The bounds of the target, in displayed pixels."""
+    crop: Picture | None = None
+    """The part within `crop_box`, at the picture's own resolution but no larger than a keyframe."""
+    crop_box: tuple[int, int, int, int] | None = None
+    """`box` with a margin, within the picture."""
+    mask: np.ndarray | None = None
+    """True on the target, at the displayed size."""
+    time: float | None = None
+    """The frame's time in seconds, if the example is from a video."""
+    clip: "Callable[[int], Iterator[Target]] | None" = None
+    """For a stretch of video: a call that reads up to the given number of frames, spread evenly from its start."""
+    hidden: np.ndarray | None = None
+    """Boxes (n, 4) of what stands in front of the target."""
+
+    def plain(self) -> str:
+        """The message for a target with nothing to search by."""
+        part = "" if self.box is None else "the target in "
+        return f"{part}{self.name} has no features: it is blank, too plain or too small"
+
+    def has_detail(self) -> bool:
+        """Whether the target is large and varied enough for a network to have something to go by."""
+        x1, y1, x2, y2 = self.box or (0, 0, *self.whole.size)
+        pixels = (self.crop or self.whole).pixels
+        some = pixels[:: max(len(pixels) // 128, 1), :: max(pixels.shape[1] // 128, 1)]
+        return bool(min(x2 - x1, y2 - y1) >= LEAST_PIXELS and some.std(axis=(0, 1)).max() >= LEAST_CONTRAST)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Which of the points (x, y), in displayed pixels, lie on the target."""
+        inside = np.ones(len(points), bool) if self.box is None else within_boxes(points, np.array([self.box]))
+        if self.hidden is not None:
+            inside &= ~within_boxes(points, self.hidden)
+        if self.mask is not None:
+            x, y = points[inside].astype(int).T
+            inside[inside] = self.mask[y, x]
+        return inside
+
+
+def within_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Which of the points (n, 2) lie in any of the boxes (m, 4)."""
+    (x, y), (left, top, right, bottom) = points.T, boxes.T[..., None]
+    return np.any((x >= left) & (x < right) & (y >= top) & (y < bottom), axis=0)

@@ -1,0 +1,1 @@
+"""The `words` channel, which finds rigid, textured things by their local features."""

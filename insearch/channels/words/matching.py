@@ -1,0 +1,280 @@
+"""One search of the `words` channel: score, verify, then expand from the verified hits.
+
+A view of the target scores every row by its signatures, and its best rows are verified. Its strength for a row is
+
+    (damped signature score + VERIFIED * verified score) / sqrt(the view's features + FEW_FEATURES).
+
+A row's total is the mean over the examples of their best view's strength, plus two kinds of hint that level off, so
+that they can lift a weak row but never outweigh a clear match: each example's background, and the expansions.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.channels.base import Scope
+from insearch.channels.evidence import Evidence, Findings, odds_of_strengths
+from insearch.channels.words.certainty import Shape, certainty_of
+from insearch.channels.words.codebook import Codebook
+from insearch.channels.words.probes import FULL, LIGHT, ViewProbes, probes_from_row, probes_of
+from insearch.errors import InputError
+from insearch.native.checks import whole_number
+from insearch.native.device import side_by_side
+from insearch.native.geometry import UNITS, box_round, outline_of, project
+from insearch.retrieval.greatest import greatest
+from insearch.retrieval.postings.raw import Sample
+from insearch.retrieval.postings.reader import Postings
+from insearch.store.shelf import KEYFRAME
+
+VERIFIED = 12
+USUALLY_VERIFIED = 0.5
+"""A true match's verified score, as a share of its signature score. Expansions assume it for confident rows."""
+FEW_FEATURES = 30
+SIGNATURE_KNEE = 10
+"""The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
+NEGATIVE_WEIGHT = 0.8
+BACKGROUND_LIMIT = 1
+EXPANSION_LIMIT = 4
+"""The most that the background and the expansions can add to a total."""
+TOTAL_KNEE = 3
+OBJECT_GROWTH, PLACE_GROWTH = 0.7, 0.01
+"""The power at which a total counts towards the odds, beyond TOTAL_KNEE. More matches single an object out from its
+like, but say little more about a place, whose walls are seen from all round. Tuned on the labelled sets."""
+
+TOLERANCE = 0.044
+"""The error that an inlier may have, as a fraction of the target's diagonal."""
+LOCATED = 4
+"""The number of inliers that make a box worth showing."""
+SEED_SHARE = 0.5
+"""A hit is expanded from if it has this share of the certainty that a confident hit needs."""
+SAME_PLACE = 0.25
+"""How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
+SURE_SHARE = 0.1
+"""Verification goes on, in batches that double, while this share of a batch is confident."""
+FRAME = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * UNITS
+MOST_ROWS = 20_000
+"""One view gives a strength to at most this many rows, so little of a query's work grows with the collection."""
+
+
+@dataclass(frozen=True)
+class MatchingOptions:
+    probes: int = 3
+    """The number of nearest words in which each query feature looks."""
+    background: float = 1 / 3
+    """The weight of an example's features outside its target; the 2013 paper has 1 to the target's 3."""
+    shortlist: int = 150
+    """The least number of keyframes that are verified for each example; 0 turns verification off."""
+    certainty: float = 5.0
+    """The distinct, well-placed matches beyond chance that a confident hit needs."""
+    expansions: int = 10
+    """The number of verified hits that are searched with in turn (query expansion)."""
+
+    def __post_init__(self) -> None:
+        whole_number("probes", self.probes, 1, 64)
+        whole_number("shortlist", self.shortlist, 0, 1_000_000)
+        whole_number("expansions", self.expansions, 0, 1000)
+        if not 0 <= self.background <= 1:
+            raise InputError(f"background must be from 0 to 1, not {self.background}")
+        if not self.certainty > 0:
+            raise InputError(f"certainty must be above 0, not {self.certainty}")
+
+
+@dataclass(frozen=True)
+class Views:
+    """The features of one picture of the target."""
+
+    target: Sample
+    box: np.ndarray
+    """The target's bounds, in the units of its positions."""
+    window: np.ndarray
+    """Maps those units to the whole picture's: x and y of their origin, and their scale."""
+    negative: Sample | None
+    """The target with light and dark swapped, as logos and prints often are."""
+    background: Sample | None
+
+
+class _Strengths(NamedTuple):
+    rows: np.ndarray
+    values: np.ndarray
+
+
+class _Verified(NamedTuple):
+    rows: np.ndarray
+    inliers: np.ndarray
+    certainty: np.ndarray
+    outlines: np.ndarray
+
+
+class _Answer(NamedTuple):
+    """What one view found."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    batches: Sequence[_Verified] = ()
+
+
+class Matcher:
+    """The state of one search. Each row remembers its most certain verdict.
+
+    Views are searched side by side, and their verdicts are remembered afterwards, in order.
+    """
+
+    def __init__(self, stored: Postings[Codebook], options: MatchingOptions, scope: Scope) -> None:
+        self._stored, self._options, self._scope = stored, options, scope
+        self._certainty, self._inliers = np.zeros(len(stored), np.float32), np.zeros(len(stored), np.int32)
+        self._outlines = np.zeros((len(stored), 4, 2), np.float32)
+        self._expanded = np.zeros(len(stored), bool)
+        self._direct = np.zeros(len(stored), np.float32), np.zeros((len(stored), 4, 2), np.float32)
+        """The certainties and outlines that the examples gave, before any expansion."""
+
+    def run(self, examples: Sequence[Views]) -> Evidence:
+        totals, is_place = np.zeros(len(self._stored), np.float32), self._scope.kind == "place"
+        for views, answers in zip(examples, self._answers(examples), strict=True):
+            for rows, values in self._strengths(views, answers):
+                totals[rows] += values / len(examples)
+        seen = np.flatnonzero(self._inliers > 0)
+        self._direct[0][seen], self._direct[1][seen] = self._certainty[seen], self._outlines[seen]
+        right, best = self._seeds(totals)
+        outlines = [FRAME if is_place and row in right else self._direct[1][row] for row in right + best]
+        expansions = side_by_side([partial(self._expand, *seed) for seed in zip(right + best, outlines, strict=True)])
+        for row, (rows, values, batches) in zip(right + best, expansions, strict=True):
+            self._remember(batches, row)
+            totals[rows] += (
+                values / len(right) if row in right else _level_off(values, EXPANSION_LIMIT) / len(best) ** 0.5
+            )
+        self._listed = rows = np.flatnonzero((totals > 0) & self._scope.allowed(self._stored))
+        odds, verified = odds_of_totals(totals[rows], is_place), self._certainty[rows] >= self._options.certainty
+        return Evidence(self._stored.documents.take(rows, axis=0), odds, self._explain, verified=verified)
+
+    def _explain(self, rows: np.ndarray) -> Findings:
+        rows = self._listed[rows]
+        located, boxes = np.flatnonzero(self._inliers[rows] >= LOCATED), np.full((len(rows), 4), np.nan, np.float32)
+        boxes[located] = box_round(self._outlines[rows[located]] / UNITS)
+        details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
+        return Findings(self._certainty[rows] >= self._options.certainty, boxes, details)
+
+    def _answers(self, examples: Sequence[Views]) -> list[dict[str, _Answer]]:
+        """For each example, the answers of its views, by their names."""
+        queries: dict[tuple[int, str], ViewProbes] = {}
+        for effort, names in ((FULL, ["target"]), (LIGHT, ["negative", "background"])):
+            samples = {
+                (number, name): sample
+                for number, views in enumerate(examples)
+                for name in names
+                if (sample := getattr(views, name)) is not None
+            }
+            queries |= zip(
+                samples, probes_of(self._stored, [*samples.values()], self._options.probes, effort), strict=True
+            )
+        calls = [partial(self._answer, examples[number], name, query) for (number, name), query in queries.items()]
+        answers: list[dict[str, _Answer]] = [{} for _ in examples]
+        for (number, name), answer in zip(queries, side_by_side(calls), strict=True):
+            answers[number][name] = answer
+        return answers
+
+    def _answer(self, views: Views, name: str, query: ViewProbes) -> _Answer:
+        if name == "background":
+            return _Answer(*self._score(query))
+        shape = Shape(outline_of(views.box), views.box[2:] - views.box[:2], views.window)
+        return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
+
+    def _strengths(self, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
+        norm, (rows, values, batches) = _norm(len(views.target.positions)), answers["target"]
+        self._remember(batches, None)
+        if negative := answers.get("negative"):
+            self._remember(negative.batches, None)
+            both = np.zeros(len(self._stored), np.float32)
+            both[rows] = values
+            both[negative.rows] = np.maximum(both[negative.rows], NEGATIVE_WEIGHT * negative.values)
+            values = both[rows := np.flatnonzero(both > 0)]
+        yield _Strengths(rows, values / norm)
+        if background := answers.get("background"):
+            hints = self._options.background * background.values / norm
+            yield _Strengths(background.rows, _level_off(hints, BACKGROUND_LIMIT))
+
+    def _seeds(self, totals: np.ndarray) -> tuple[list[int], list[int]]:
+        """The hits to search with: those marked right, and the best of the rest.
+
+        Only hits that an example itself verified are taken unasked, so the search can't wander off step by step.
+        """
+        documents, verified = self._stored.documents, self._certainty >= self._options.certainty * SEED_SHARE
+        marks, best = self._scope.marks, np.flatnonzero(verified)
+        right = marks.rows_to_search_with(
+            documents, totals, self._stored.live & (verified | (self._scope.kind == "place"))
+        )
+        best = best[~marks.is_wrong(documents[best]) & ~np.isin(best, right)]
+        return right.tolist(), best[greatest(totals[best], max(self._options.expansions - len(right), 0))].tolist()
+
+    def _expand(self, row: int, outline: np.ndarray) -> _Answer:
+        """Search with what lies within an outline in a hit."""
+        hidden = self._scope.hidden(int(self._stored.documents[row, KEYFRAME]))
+        query, points = probes_from_row(self._stored, row, outline, hidden * UNITS)
+        if len(points) < LOCATED:
+            return _Answer(np.empty(0, int), np.empty(0))
+        shape = Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
+        rows, values, batches = self._match(query, shape, self._options.shortlist // 2, row)
+        own = values.max(initial=0)  # a hit's match with itself says nothing, but mustn't set it back
+        return _Answer(np.append(rows, row), np.append(values, own) / _norm(len(points)), batches)
+
+    def _score(self, query: ViewProbes, seed: int | None = None) -> _Strengths:
+        """The best signature scores, in order."""
+        rows, scores = self._stored.best(query.scoring, max(self._options.shortlist, MOST_ROWS), self._scope.files)
+        return _Strengths(rows, scores) if seed is None else _Strengths(rows[rows != seed], scores[rows != seed])
+
+    def _match(self, query: ViewProbes, shape: Shape, batch: int, seed: int | None = None) -> _Answer:
+        """A view's strengths, not yet normalised. `seed` is the hit that the view was taken from."""
+        ranked, scores = self._score(query, seed)
+        strength, done, batches = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE), 0, []
+        while len(places := np.arange(done, min(done + batch, len(ranked)))):
+            if seed is not None:
+                known = self._direct[0][ranked[places]] >= self._options.certainty
+                strength[places[known]] += VERIFIED * USUALLY_VERIFIED * scores[places[known]]
+                places = places[~known]
+            verdicts = self._stored.verify(query.pairing, rows := ranked[places], TOLERANCE * np.hypot(*shape.sides))
+            strength[places] += VERIFIED * verdicts["score"]
+            done, batch = done + batch, 2 * batch
+            outlines = project(verdicts["homography"], shape.outline)
+            certainty = certainty_of(shape, verdicts, self._options.certainty)
+            batches.append(_Verified(rows, verdicts["inliers"], certainty, outlines))
+            if seed is not None or np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
+                break
+        return _Answer(ranked, strength, batches)
+
+    def _remember(self, batches: Sequence[_Verified], seed: int | None) -> None:
+        if not batches:
+            return
+        rows, inliers, certainty, outlines = map(np.concatenate, zip(*batches, strict=True))
+        known = self._certainty[rows]
+        if seed is None:
+            better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
+        else:
+            # What a hit shows within the outline may be a passer-by or a caption. So a match with a hit gives a box,
+            # but certainty only where the example's own few matches put the target in the same place.
+            found = (certainty >= self._options.certainty) & (known < self._options.certainty)
+            seconded = (self._direct[0][rows] > 0) & _same_place(outlines, self._direct[1][rows])
+            better = found & (seconded | (known < self._options.certainty * SEED_SHARE) & ~self._expanded[rows])
+            certainty = np.where(seconded, certainty, known)
+        rows = rows[better]
+        self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
+        self._outlines[rows], self._expanded[rows] = outlines[better], seed is not None
+
+
+def odds_of_totals(totals: np.ndarray, is_place: bool) -> np.ndarray:
+    growth = PLACE_GROWTH if is_place else OBJECT_GROWTH
+    return odds_of_strengths(np.expm1(growth * np.log1p(totals / TOTAL_KNEE, dtype=float)) / (growth * TOTAL_KNEE))
+
+
+def _norm(features: int) -> float:
+    return (features + FEW_FEATURES) ** 0.5
+
+
+def _same_place(outlines: np.ndarray, others: np.ndarray) -> np.ndarray:
+    diagonals = np.linalg.norm(outlines[:, 2] - outlines[:, 0], axis=1)
+    return np.linalg.norm(outlines - others, axis=2).mean(axis=1) < SAME_PLACE * diagonals
+
+
+def _level_off(values: np.ndarray, limit: float) -> np.ndarray:
+    return values * limit / (values + limit)

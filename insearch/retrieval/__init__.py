@@ -1,0 +1,1 @@
+"""The stores that channels keep their features in: postings, vectors and text."""

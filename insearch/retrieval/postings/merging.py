@@ -1,0 +1,65 @@
+"""Keeps postings in few segments, since each one adds to a query's time, and rids them of dead documents."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from insearch.native.arrayfile import Pieces
+from insearch.native.merging import merged
+from insearch.native.signed import MOST_DOCUMENTS
+from insearch.progress import Progress
+from insearch.retrieval.tiers import full_tiers
+from insearch.store.shelf import Segment, Shelf
+
+MOST_FEATURES = 1 << 26
+"""The most features in a segment, which is 1.7 GB. This bounds the time of one merge, and of erasing one file."""
+
+
+def postings_of(storage: Shelf, generation: int) -> list[Segment]:
+    return [one for one in storage.segments("postings") if one.facts["generation"] == generation]
+
+
+def add_postings(storage: Shelf, generation: int, arrays: Mapping[str, np.ndarray | Pieces], rows: np.ndarray) -> None:
+    """Store the arrays of a `SignedIndex`, whose documents are `rows`."""
+    facts = {"generation": generation, "features": arrays["positions"].shape[0], "documents": len(rows)}
+    storage.add("postings", {**arrays, "documents": rows}, **facts)
+
+
+def merge_tiers(storage: Shelf, generation: int) -> None:
+    while due := _due(storage, generation):
+        for segments in due:
+            _rewrite(storage, segments)
+
+
+def drop_dead(storage: Shelf, share: float, progress: Progress) -> None:
+    """Rewrite the segments in which more than this share of the documents is dead."""
+    due = [one for one in storage.segments("postings") if storage.dead_share(one) > share]
+    for done, segment in enumerate(due):
+        progress("rewriting segments", done / len(due))
+        _rewrite(storage, [segment])
+
+
+def _due(storage: Shelf, generation: int) -> list[list[Segment]]:
+    small = [one for one in postings_of(storage, generation) if one.facts.get("documents", 0) <= MOST_DOCUMENTS // 2]
+    return [run for tier in full_tiers(small, "features", MOST_FEATURES) for run in _runs(tier) if len(run) > 1]
+
+
+def _runs(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
+    """Group the segments so that each group fits in one segment."""
+    run: list[Segment] = []
+    held = np.zeros(2, int)
+    for segment in segments:
+        size = np.array([segment.facts["features"], len(segment.load()["documents"])])
+        if run and (held + size > (MOST_FEATURES, MOST_DOCUMENTS)).any():
+            yield run
+            run, held = [], 0 * held
+        run, held = [*run, segment], held + size
+    yield run
+
+
+def _rewrite(storage: Shelf, segments: Sequence[Segment]) -> None:
+    documents = [segment.load()["documents"].copy() for segment in segments]
+    kept = list(map(storage.is_kept, documents))
+    if len(rows := np.concatenate(documents)[np.concatenate(kept)]):
+        add_postings(storage, segments[0].facts["generation"], merged([one.load for one in segments], kept), rows)
+    storage.drop(segments)

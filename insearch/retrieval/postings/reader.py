@@ -1,0 +1,129 @@
+"""All the segments of postings as one collection, whose documents are numbered as rows."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from insearch.hosts import Shards
+from insearch.models.runtime import Runtime
+from insearch.native.geometry import VERDICT
+from insearch.native.signed import Probes, SignedIndex
+from insearch.retrieval.postings.coder import Coder
+from insearch.retrieval.shards import FileFilter, PostingsShard, Ranked, best_of, joined, signed_index, stacked
+from insearch.store.shelf import FILE, Shelf
+
+SMALL_COLLECTION = 200_000
+"""Scoring has a budget of postings per keyframe. A collection of fewer keyframes than this counts as this many."""
+
+C = TypeVar("C", bound=Coder)
+
+
+class Generation(NamedTuple):
+    """The rows that were encoded with one vocabulary, and the number of features that they have in all."""
+
+    shards: Shards[PostingsShard]
+    first_row: int
+    rows: int
+    features: int
+
+
+class PostingsSegment(NamedTuple):
+    generation: int
+    postings: SignedIndex
+    first_row: int
+
+
+class Postings(Generic[C]):
+    """Rows are ordered by generation. A query gives its probes by generation, since each has its own words."""
+
+    def __init__(self, storage: Shelf, coder: type[C], runtime: Runtime) -> None:
+        self._device, cache = runtime.device, runtime.hosts.cache
+        self._codebook_files = {one.id: cache.open(one.path) for one in storage.segments("codebook")}
+        parse = functools.partial(coder.from_arrays, device=runtime.device)
+        self.codebooks = {id: file.parsed(parse) for id, file in self._codebook_files.items()}
+        segments = sorted(storage.segments("postings"), key=lambda one: one.facts["generation"])
+        self._placed, self.documents, self._files = stacked(segments, cache)
+        self._generation_of = [segment.facts["generation"] for segment in segments]
+        self.generations: dict[int, Generation] = {}
+        for id, run in itertools.groupby(range(len(segments)), self._generation_of.__getitem__):
+            own = [(self._placed[at], segments[at].facts["features"]) for at in run]
+            placed, features = zip(*own, strict=True)
+            shards = runtime.hosts.spread(PostingsShard, placed, runtime.device)
+            rows = sum(one.rows for one in placed)
+            self.generations[id] = Generation(shards, placed[0].first_row, rows, sum(features))
+        self.live = storage.is_live(self.documents)
+        self._live_files = FileFilter(tuple(np.unique(self.documents[~self.live, FILE]).tolist()), inside=False)
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    @property
+    def resident(self) -> int:
+        """The number of segments that are kept in a GPU's memory."""
+        return sum(sum(one.shards.ask(PostingsShard.resident)) for one in self.generations.values())
+
+    def frequencies(self, generation: int, words: np.ndarray) -> np.ndarray:
+        """The number of the generation's documents that hold each word."""
+        if generation not in self.generations:
+            return np.zeros(len(words), np.int64)
+        return np.sum(self.generations[generation].shards.ask(PostingsShard.frequencies, words), axis=0)
+
+    def scores(self, probes: Mapping[int, Probes]) -> np.ndarray:
+        """The selective match kernel of every row."""
+        scores = [
+            joined(one.shards.ask(PostingsShard.scores, probes[id])) if id in probes else np.zeros(one.rows, np.float32)
+            for id, one in self.generations.items()
+        ]
+        return scores[0] if len(scores) == 1 else np.concatenate([np.empty(0, np.float32), *scores])
+
+    def best(self, probes: Mapping[int, Probes], count: int, files: np.ndarray | None) -> Ranked:
+        """The rows with the highest normalised scores above zero, in order, among `files` or else all live ones."""
+        among = self._live_files if files is None else FileFilter(tuple(files.tolist()), inside=True)
+        answers = [
+            answer
+            for id, own in probes.items()
+            for answer in self.generations[id].shards.ask(PostingsShard.best, own, count, among)
+        ]
+        return best_of(answers or [Ranked(np.empty(0, int), np.empty(0, np.float32))], count)
+
+    def verify(self, probes: Mapping[int, tuple[Probes, np.ndarray]], rows: np.ndarray, tolerance: float) -> np.ndarray:
+        """The verdict of spatial verification for each of `rows`. Each generation's probes come with positions."""
+        verdicts = np.zeros(len(rows), VERDICT)
+        for id, (own, positions) in probes.items():
+            for at, found in self.generations[id].shards.ask(PostingsShard.verify, own, positions, rows, tolerance):
+                verdicts[at] = found
+        return verdicts
+
+    def by_generation(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each generation that has some of `rows`, with a mask of which they are."""
+        for id, one in self.generations.items():
+            if (own := (rows >= one.first_row) & (rows < one.first_row + one.rows)).any():
+                yield id, own
+
+    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `starts`, signatures (uint64 pairs) and positions of any rows, one after another."""
+        pieces = [(np.empty(0, int), (np.zeros(1, np.int64), np.empty((0, 2), np.uint64), np.empty(0, np.uint32)))]
+        for id, _ in self.by_generation(rows):
+            answers = itertools.chain(*self.generations[id].shards.ask(PostingsShard.gather, rows))
+            pieces += sorted(answers, key=lambda one: one[0][0])
+        places, lengths, signatures, positions = map(
+            np.concatenate, zip(*((at, np.diff(starts), *rest) for at, (starts, *rest) in pieces), strict=True)
+        )
+        if (np.diff(places) < 0).any():
+            order = np.argsort(places.repeat(lengths), kind="stable")
+            lengths, signatures, positions = lengths[np.argsort(places)], signatures[order], positions[order]
+        return np.concatenate([[0], lengths]).cumsum(), signatures, positions
+
+    @functools.cached_property
+    def segments(self) -> list[PostingsSegment]:
+        """The segments themselves, for what this process reads without the shards."""
+        parts = zip(self._generation_of, self._files, self._placed, strict=True)
+        return [PostingsSegment(id, signed_index(file, self._device), at.first_row) for id, file, at in parts]
+
+    def stored(self, row: int) -> tuple[int, SignedIndex, int]:
+        """A row's generation, its segment, and its number within that segment."""
+        generation, postings, first_row = next(one for one in reversed(self.segments) if one.first_row <= row)
+        return generation, postings, row - first_row

@@ -1,0 +1,125 @@
+"""From a query's clauses to each channel's features."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from insearch.channels.base import Channel, Clause, coverage
+from insearch.channels.faces.channel import FacesChannel
+from insearch.channels.faces.people import without_people
+from insearch.errors import InputError, ModelError, NoFeaturesError
+from insearch.search.query import CONCEPT, EXAMPLES, KINDS, MOST_EXAMPLES
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PreparedQuery:
+    """A query whose examples have been through the models, for any number of searches."""
+
+    features: dict[tuple[str, str], list[Any]]
+    """The features by kind and channel."""
+    concepts: tuple[str, ...] = ()
+    """The concepts' names. Each search takes a concept as it is at that time."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Preparer:
+    """Prepares one query, knowing what the index can answer."""
+
+    channels: Mapping[str, Channel]
+    """The channels that the search may use, whether or not any file has them."""
+    faces: FacesChannel | None
+    """The channel that leaves people out of places, if that is wanted."""
+    lacking: Mapping[str, int]
+    """For each of the index's channels, how many of the `files` lack it."""
+    files: int
+    load: Callable[[str], None]
+    """Loads a channel's models, and checks that they are the index's."""
+    max_side: int
+    unanswered: Callable[[str], InputError]
+    """Gives the error for a kind that none of `channels` answers."""
+    lenient: bool = False
+    """If true, an example with no features is left out with a warning, provided that its kind has others."""
+    warnings: list[str] = field(default_factory=list)
+
+    def prepare(self, clauses: Mapping[str, Sequence[Any]]) -> PreparedQuery:
+        if not clauses:
+            wanted = f"a concept, text, or 1 to {MOST_EXAMPLES} examples of an object, person or place"
+            raise InputError(f"a search takes {wanted}, not 0")
+        serving = {kind: self._serving(kind, len(clauses) > 1) for kind in clauses if kind != CONCEPT}
+        features: dict[tuple[str, str], list[Any]] = {}
+        for kind, names in serving.items():
+            if names:
+                features |= self._features(kind, names, [self._clause(kind, value) for value in clauses[kind]])
+        return PreparedQuery(features, tuple(clauses.get(CONCEPT, ())), tuple(self.warnings))
+
+    def _warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            log.warning("%s", message)
+
+    def _answering(self, kind: str | None) -> list[str]:
+        return [name for name, channel in self.channels.items() if kind in channel.kinds]
+
+    def _is_built(self, name: str) -> bool:
+        return self.lacking.get(name, self.files) < self.files
+
+    def _serving(self, kind: str, has_others: bool) -> list[str]:
+        """The channels that answer a kind, with their models loaded."""
+        names = self._answering(kind)
+        if not names and (names := self._answering(KINDS[kind].stand_in)):
+            self._warn(f"with no faces to go by, a {kind} is found only where they look just as in an example")
+        if not (built := list(filter(self._is_built, names))):
+            if KINDS[kind].is_hint and has_others:
+                log.info("%s", self.unanswered(kind))
+                return []
+            if not names or names[0] not in self.lacking:
+                raise self.unanswered(kind)
+            self.load(names[0])  # if the model is what is missing, its error says how to get it
+            raise InputError(f"no file has the {names[0]} channel yet; index the media again to add it")
+        for name in names:
+            if lacking := self.lacking.get(name, self.files):
+                self._warn(coverage(name, lacking, self.files))
+        for name in built:
+            self.load(name)
+        return built
+
+    def _clause(self, kind: str, value: Any) -> Clause:
+        if KINDS[kind].takes != EXAMPLES:
+            return Clause(kind, text=value, warn=self._warn)
+        targets = value.read(self.max_side)
+        if kind == "place" and self.faces is not None and self._can_find_people():
+            targets = [without_people(target, self.faces.locate) for target in targets]
+        return Clause(kind, targets, warn=self._warn)
+
+    def _can_find_people(self) -> bool:
+        try:
+            if not self._is_built("faces"):
+                raise ModelError("no file has the faces channel yet")
+            self.load("faces")
+        except ModelError as error:
+            self._warn(f"people aren't left out of the examples of the place: {error.cause}")
+            return False
+        return True
+
+    def _features(self, kind: str, names: Sequence[str], clauses: Sequence[Clause]) -> dict[tuple[str, str], list[Any]]:
+        """An example is too plain only if it is so for every channel."""
+        features: dict[tuple[str, str], list[Any]] = {}
+        plain = []
+        for clause in clauses:
+            errors = []
+            for name in names:
+                try:
+                    found = self.channels[name].prepare(clause)
+                    features.setdefault((kind, name), []).extend(found)
+                except NoFeaturesError as error:
+                    errors.append(error)
+            plain += errors[:1] if len(errors) == len(names) else []
+        if plain and not (self.lenient and features):
+            raise plain[0]
+        for one in plain:
+            self._warn(f"{one}; the topic's other examples are used")
+        return features
