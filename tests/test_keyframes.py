@@ -106,7 +106,7 @@ def test_sensor_noise_is_one_shot_and_someone_who_walks_by_is_another(tmp_path, 
     passing = [key for key in reading.keyframes if walks and 4 <= key.time < 6]
     assert len(reading.keyframes) - len(passing) == 1 + walks and bool(passing) == walks
     assert len(reading.shots) == len(reading.keyframes)
-    assert all(3.5 < reading.shots[key.shot].start and reading.shots[key.shot].end < 6.5 for key in passing)
+    assert all(reading.shots[key.shot].start > 3.5 and reading.shots[key.shot].end < 6.5 for key in passing)
 
 
 def test_a_cut_between_two_noisy_cameras_is_found():
@@ -120,14 +120,15 @@ def test_noise_that_is_held_over_repeated_frames_is_one_shot():
     assert len(reading.shots) == len(reading.keyframes) == 1
 
 
-def test_each_page_of_small_print_on_a_screen_is_a_keyframe():
+@pytest.mark.parametrize(("height", "width", "size", "shots"), [(480, 640, 0.35, 1), (720, 1280, 0.45, 3)])
+def test_each_page_of_small_print_on_a_screen_is_a_keyframe(height, width, size, shots):
     random = np.random.default_rng(0)
-    pages = np.full((3, 480, 640, 3), 255, np.uint8)
+    pages = np.full((3, height, width, 3), 255, np.uint8)
     for page in pages:
-        for y in range(20, 480, 16):
-            cv2.putText(page, "".join(random.choice(list("abcdefghijklmnop   "), 110)), (10, y), 0, 0.35, (0, 0, 0))
+        for y in range(20, height, 16):
+            cv2.putText(page, "".join(random.choice(list("abcdefghijklmnop   "), 210)), (10, y), 0, size, (0, 0, 0))
     reading = Reading([page for page in pages for _ in range(10)], rate=5)
-    assert [key.frame // 10 for key in reading.keyframes] == [0, 1, 2]
+    assert [key.frame // 10 for key in reading.keyframes] == [0, 1, 2] and len(reading.shots) >= shots
 
 
 def test_the_sharp_frames_are_preferred():

@@ -1,4 +1,4 @@
-"""What lets several threads share the reading of media within bounded memory."""
+"""A weighted semaphore and a read-ahead thread, with which threads share the reading of media in bounded memory."""
 
 import collections
 import contextlib
@@ -10,6 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 PARTS_AHEAD = 4
+"""How many batches of items a read-ahead thread may make before they are taken."""
 
 
 class Stopped(BaseException):
@@ -17,7 +18,7 @@ class Stopped(BaseException):
 
 
 class Budget:
-    """A semaphore that is taken in amounts, in order of arrival. More than all of it is granted when none is in use."""
+    """A weighted semaphore that serves in order of arrival. An amount above `size` is granted when none is in use."""
 
     def __init__(self, size: int) -> None:
         self.size, self.used = size, 0
@@ -54,7 +55,8 @@ class Budget:
 def ahead(items: Iterable[T], share: Callable[[T], float]) -> Iterator[Iterator[T]]:
     """The same items, made on a thread of their own, which is done with `items` when the context ends.
 
-    They are handed over in parts, to spare the threads' wake-ups. `share` is how much of a part an item fills.
+    They are handed over in batches, so that the threads wake less often. `share` is the part of a batch that an item
+    fills.
     """
     source, thread = iter(items), ThreadPoolExecutor(1, "insearch-ahead")
 

@@ -11,6 +11,7 @@ from insearch.native.device import CPU
 
 kernels = CPU.module.frames
 
+_ROWS = 8  # about how many a frame keeps at full size
 BLANK_RANGE = 12  # grey levels between the lightest and darkest pixels of a blank frame's thumbnail
 
 
@@ -51,6 +52,8 @@ class Frame:
     gradual: bool = False
     """It is part of a gradual transition."""
     sample: "Sample | None" = None
+    rows: np.ndarray | None = None
+    """A few rows of its luma at full size, in 8 bits, which tell small print from noise."""
 
 
 @dataclass(slots=True)
@@ -94,4 +97,7 @@ def thumbnail(pixels: Pixels) -> np.ndarray:
 def numbered(shown: Iterable[Shown]) -> Iterator[Frame]:
     """Frames from the start, end and pixels of each."""
     for number, (start, end, pixels) in enumerate(shown):
-        yield Frame(number, start, end, thumbnail(pixels), pixels)
+        planes = pixels.planes()
+        small = kernels.shrink(planes, pixels.bits, kernels.WIDTH, kernels.HEIGHT)
+        rows = planes[0][:: len(planes[0]) // _ROWS | 1] >> pixels.bits - 8
+        yield Frame(number, start, end, small, pixels, rows=rows)

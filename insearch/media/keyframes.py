@@ -22,11 +22,11 @@ from insearch.media.options import MediaOptions
 _JUMP = 4.0  # grey levels of mean difference from which a step may be a cut or a flash
 _PAN = 0.3  # the share of the picture that a moving camera brings in between keyframes
 _MARGIN = 0.1  # the share that needs a keyframe once the camera stops
-_SHARPER = 1.3
-_CLUSTERS = 3
+_SHARPER = 1.3  # how many times as sharp a frame must be to replace a keyframe that shows the same
+_CLUSTERS = 3  # the most in a take, as in the 2013 paper
 _LINK = 8.0  # grey levels, root mean square, within which two pictures are linked
-_LARGE = 0.25  # the share that gets an edited shot a keyframe beyond those
-_HISTORY = 8  # candidates
+_LARGE = 0.25  # the share of the picture that must be new for a brief shot to get a fourth keyframe
+_HISTORY = 8  # how many candidates tell how much each place usually changes
 
 
 def choose_candidates(frames: Iterable[Frame], options: MediaOptions) -> Iterator[Frame]:
@@ -66,6 +66,8 @@ def _close_stretch(stretch: list[Frame], best: Frame | None, sharpness: float) -
 
 
 class Candidate:
+    """A frame that may become a keyframe, with the small copy (`detail`) by which it is compared."""
+
     def __init__(self, frame: Frame) -> None:
         assert frame.pixels is not None and frame.sample is not None
         self.number, self.time, self.pixels, self.sample = frame.number, frame.time, frame.pixels, frame.sample
@@ -184,7 +186,7 @@ class ViewFinder:
         return sum(candidate.seconds for candidate in self._waiting)
 
     def _settle(self) -> list[View]:
-        """Ends a wait early. What lasted half of the time gets a view all the same, to be safe."""
+        """Decides on the waiting candidates early. They get a view if they lasted most of the required time."""
         if self._waited() >= 0.6 * self._patience:
             return self._start_view()
         self._waiting = []
@@ -196,7 +198,7 @@ class ViewFinder:
 
         def merit(index: int) -> float:
             candidate = waiting[index]
-            lasting = min(1.0, 4 * candidate.seconds / self._patience)  # a flash is not
+            lasting = min(1.0, 4 * candidate.seconds / self._patience)  # so that a flash isn't chosen
             return candidate.sample.sharpness * lasting * (1 + candidate.news / most_news) * (4 + index)
 
         chosen = max(range(len(waiting)), key=merit)

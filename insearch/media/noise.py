@@ -20,6 +20,7 @@ _USUAL = 80  # the percentile of places that gives a level, so that black bars a
 _LEFT_OVER = 0.6  # the most of the noise's level that is usually left in the mean of a window
 _PEAK, _SLACK = 2.7, 2.5  # noise leaves at most _PEAK times the usual mean, plus _SLACK grey levels, in any window
 _MOST_IN_WINDOW = 16.0  # grey levels that no noise leaves in the mean of a window
+_INK = 80  # grey levels from one pixel to the next that print often has, and noise seldom
 _AT_EDGES = 1.27  # how much stronger a codec makes noise at edges
 
 
@@ -41,6 +42,16 @@ def sensor_noise(old: np.ndarray, new: np.ndarray) -> float:
     edges = cv2.magnitude(*(cv2.Sobel(both, -1, dx, 1 - dx) for dx in (0, 1)))
     at_edges, near_edges = (change * edges).mean(), (cv2.blur(change, (side, side)) * edges).mean()
     return level if at_edges <= _AT_EDGES * near_edges else 0.0
+
+
+def is_print(rows: np.ndarray) -> bool:
+    """Whether these rows of luma, at full size, show sharp marks on a plain ground.
+
+    In a thumbnail, one page of small print differs from the next as one frame of noise does from the next.
+    """
+    steps = np.abs(np.diff(rows.astype(np.int16)))
+    flat = steps <= 1
+    return bool(flat.mean() > 0.45 and np.mean(steps > _INK) > 0.15 * np.mean(~flat))
 
 
 def exposed_like(old: np.ndarray, new: np.ndarray, inside: np.ndarray | None = None) -> np.ndarray:

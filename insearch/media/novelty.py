@@ -1,4 +1,4 @@
-"""What one frame of a take shows that another doesn't.
+"""Finds what one frame of a take shows that another doesn't.
 
 The frames are compared at 160x120. The older is laid over the newer, by phase correlation and then optical flow, and
 given its exposure. What still differs over a window of the wanted area is new.
@@ -18,11 +18,11 @@ from insearch.media.noise import exposed_like, sensor_noise
 
 WIDTH, HEIGHT = 160, 120
 
-NOISE = 5.0  # grey levels of mean difference that are no news in the worst footage
-_LEAST_NOISE = 1.5  # and in the cleanest, such as a screen recording
+NOISE = 5.0  # grey levels of mean difference that count as no change in ordinary footage
+_LEAST_NOISE = 1.5  # the same for a screen recording
 _NOISE_PEAK = 2.5  # how far above its usual level sensor noise gets in the worst window
 _MISALIGNED = 0.35  # what imperfect flow leaves, as a share of the local texture
-_UNRELATED = 0.8  # what two different things leave, however restless the place
+_UNRELATED = 0.8  # the share that two different things leave, however much that place usually changes
 _GRID = np.dstack(np.meshgrid(np.arange(WIDTH), np.arange(HEIGHT))).astype(np.float32)
 
 

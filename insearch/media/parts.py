@@ -17,17 +17,19 @@ from insearch.media.frame import Frame
 T = TypeVar("T")
 
 LEAD_IN = 12.0
-"""Seconds. The stages that mark boundaries look back 0.4 s, 2.2 s and, over the longest fade, 8 s."""
+"""Seconds that are decoded before a part. The stages that mark boundaries look back 0.4 s, 2.2 s and 8 s in turn."""
 
 
 class Mark(NamedTuple):
-    """A frame."""
+    """A frame's number, and its time in seconds."""
 
     number: int
     time: float
 
 
 class Part(NamedTuple):
+    """The takes of a video that begin between the frames `first` and `stop`."""
+
     first: int
     stop: float
     """The first frame of the next part, or infinity."""
@@ -63,7 +65,7 @@ class Gate:
         self.left: Mark | None = None
 
     def admit(self, items: Iterable[T], frame_of: Callable[[T], Frame], begins: Callable[[T, T], bool]) -> Iterator[T]:
-        """`begins` tells, from an item and the one after it, whether the second starts afresh."""
+        """The part's items. `begins(a, b)` tells whether a new take begins between two neighbouring items."""
         before = None
         for item in items:
             frame = frame_of(item)
@@ -81,12 +83,12 @@ class Gate:
         return self.part.first > 0 or self.left is not None
 
     def holds(self, time: float) -> bool:
-        """Whether a moment is the part's, once it has been read."""
+        """Whether a time falls within the part. The answer is known only once the part has been read."""
         begun = not self.part.first or (self.entered is not None and time >= self.entered.time)
         return begun and (self.left is None or time < self.left.time)
 
     def seamed(self, events: Iterator[T]) -> Iterator[T | Seam]:
-        """`events`, which come of the admitted frames, between the part's seams."""
+        """The `events` of the admitted frames, with a `Seam` before and after them."""
         first = list(itertools.islice(events, 1))
         yield Seam(self.entered, leaving=False)
         yield from itertools.chain(first, events)

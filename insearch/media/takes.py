@@ -15,7 +15,7 @@ from insearch.media.shots import keep_long_effects, mark_boundaries, takes
 _BRIEF = 15.0  # seconds up to which a shot between cuts is about one thing
 
 Relay = Callable[[Iterator[Frame]], Iterator[Frame]]
-"""Passes frames from one stage to the next, which doesn't change them for the earlier one and so may run beside it."""
+"""Passes frames from one stage to the next. No stage changes what an earlier one reads, so each may have a thread."""
 
 
 def by_detection(frames: Iterable[Frame], options: MediaOptions, relay: Relay, gate: Gate) -> Iterator[Event]:
