@@ -87,7 +87,7 @@ class DefaultFusion(Fusion):
             part: 1 if witnesses is None or part in proofs else _trust(strengths[part], witnesses) for part in parts
         }
         total = np.sum([trust[part] * strengths[part] for part in parts], axis=0)
-        odds, labels = odds_of_strengths(total / _even_strength(kind, total)), _labels(candidates)
+        odds, labels = odds_of_strengths(_from_usual(total) if kind == "place" else total), _labels(candidates)
         graph = self._graph(candidates, total, trust, labels)
         odds = odds if graph is None else odds + graph
         neighbours = np.zeros(len(odds))
@@ -128,10 +128,14 @@ def _labels(candidates: Candidates) -> np.ndarray:
     return candidates.right.astype(int) - (candidates.wrong & ((len(candidates.kinds) == 1) | (person > SURELY)))
 
 
-def _even_strength(kind: str, strengths: np.ndarray) -> float:
-    if kind != "place" or not strengths.any():
-        return 1
-    return float(np.clip(EVEN_OVER_USUAL * np.median(strengths[strengths > 0]), LEAST_EVEN, 1))
+def _from_usual(strengths: np.ndarray) -> np.ndarray:
+    """A place's strengths, measured from their median. Where the channels give the usual shot next to nothing, as local
+    features alone do, all are lifted, since a shot that shows little of a place may still be a close-up within it."""
+    if not (seen := strengths > 0).any():
+        return strengths
+    usual = np.median(strengths[seen])
+    even = np.clip(EVEN_OVER_USUAL * usual, LEAST_EVEN, 1)
+    return (strengths + seen * max(even / EVEN_OVER_USUAL - usual, 0)) / even
 
 
 def _trust(strengths: np.ndarray, proven: np.ndarray) -> float:

@@ -15,6 +15,9 @@ from insearch.search.query import KINDS, WORDS
 from insearch.store.reader import Reader
 from insearch.store.shelf import FILE, KEYFRAME
 
+GEOMETRY_LEAD = 3.0
+"""Where no channel is sure, a box that geometry has fitted is preferred by this many log odds."""
+
 
 @dataclass(frozen=True)
 class Hit:
@@ -64,6 +67,7 @@ class _Told(NamedTuple):
     documents: np.ndarray
     odds: np.ndarray
     findings: Findings
+    verifies: bool
 
     def verdicts(self, count: int) -> Verdicts:
         """The verdicts for all `count` hits. Where this part has no row, they are false."""
@@ -83,7 +87,9 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     for part, best in fused.rows.items():
         shots = np.flatnonzero(best[chosen] >= 0)
         evidence, rows = answers[part], best[chosen[shots]]
-        told[part] = _Told(shots, evidence.documents[rows], evidence.odds[rows], evidence.explain(rows))
+        told[part] = _Told(
+            shots, evidence.documents[rows], evidence.odds[rows], evidence.explain(rows), evidence.verified is not None
+        )
     documents, boxes, times = _locate({part: told[part] for part in leading_parts(list(told))}, len(chosen))
     for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
         file, shot = file_and_number(int(fused.shots[chosen[unseen]]))
@@ -120,11 +126,10 @@ def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndar
     """Each shot's document, box and time, from the first kind that has a box there and its surest channel."""
     documents, boxes, times = np.zeros((count, 3), np.int64), np.full((count, 4), np.nan), np.full(count, np.nan)
     claims, kinds = np.full(count, -np.inf), list(dict.fromkeys(kind for kind, _ in told))
-    for (kind, _), (shots, rows, odds, findings) in told.items():
+    for (kind, _), (shots, rows, odds, findings, verifies) in told.items():
         found = np.full((len(shots), 4), np.nan) if findings.boxes is None else findings.boxes
-        claim = (
-            100 * ~np.isnan(found[:, 0]) - 10 * kinds.index(kind) + np.where(findings.confident, 2, np.tanh(odds / 10))
-        )
+        sureness = np.where(findings.confident, 2, np.tanh((odds + GEOMETRY_LEAD * verifies) / 30))
+        claim = 100 * ~np.isnan(found[:, 0]) - 10 * kinds.index(kind) + sureness
         taken = claim > claims[shots]
         where = shots[taken]
         claims[where], documents[where], boxes[where] = claim[taken], rows[taken], found[taken]
@@ -142,7 +147,7 @@ def _details(
         for shot, *values in zip(shots.tolist(), *(one.tolist() for one in figures.values()), strict=True):
             details[shot].setdefault(kind, {})[source] = dict(zip(figures, values, strict=True))
 
-    for (kind, channel), (shots, _, odds, findings) in told.items():
+    for (kind, channel), (shots, _, odds, findings, _) in told.items():
         note(kind, channel, shots, odds, confident=findings.confident, **findings.details)
     for kind, judged in fused.kinds.items():
         if judged.graph is not None:
