@@ -11,29 +11,30 @@ from PIL import Image
 
 from insearch import Index, InputError, ModelError, Vocabulary
 from insearch import config as presets
-from insearch.channels.base import Scope
+from insearch.channels.base import Clause, Scope
 from insearch.channels.marks import Marks
 from insearch.channels.target import Target
 from insearch.drawing import street, write_video
 from insearch.errors import NoFeaturesError
 from insearch.media.picture import Picture
-from insearch.models.runtime import InferenceOptions, Runtime
+from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions
 from insearch.native.geometry import pack_positions
 from insearch.papers import bag_scores, needed
-from insearch.papers.bag_store import Quantiser, shelf_of
+from insearch.papers.bag_store import Quantiser
 from insearch.papers.bags import CosineChannel, CosineOptions, LuceneChannel, LuceneOptions
 from insearch.papers.local import PAIRS, LocalExtractor, LocalOptions
 from insearch.progress import silent
-from insearch.retrieval.postings.raw import Rows, Sample
-from insearch.retrieval.postings.store import Generations, VocabularyOptions
+from insearch.retrieval.postings.raw import Sample
+from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.shots import shot_key
-from insearch.search.fusion import FusionOptions
+from insearch.search.default_fusion import DefaultFusion
 from insearch.store.writer import writing
 
 A, B, C, D = range(4)
 CENTROIDS = 200 * np.eye(4, 128, dtype=np.uint8)
 VARIANCE = 50
+STORE = PostingsStore(Runtime("cpu"), Quantiser, VocabularyOptions(), per_keyframe=5)
 ON, OFF = 10, 90
 """Pixels from the left, within the target and outside it."""
 
@@ -56,22 +57,22 @@ def shelf(tmp_path):
 
 def stock(shelf, pair, keyframes, shots=None):
     """Each keyframe is a segment of its own, in the four known words."""
-    part = shelf_of(shelf, pair)
+    part = shelf.part(pair)
     if not part.segments("codebook"):
         quantiser = Quantiser(Vocabulary(CENTROIDS, device="cpu"), VARIANCE)
         part.add("codebook", quantiser.arrays(), state="frozen", features=0, words=4)
     for at, one in enumerate(keyframes):
         document = np.array([[at + 1, 1, at if shots is None else shots[at]]])
-        Generations(part, Quantiser, VocabularyOptions(), "cpu").add(Rows(document, np.array([len(one[0])]), one))
+        STORE.add(part, document, [one])
 
 
 def search(shelf, kind, examples, pairs="hessian-sift", marks=None, hidden=None, **options):
     """The score of each listed keyframe. An example is a sample for each pair, and its left half is the target."""
-    channel = kind(kind.Options(features=LocalOptions(pairs), **options), Runtime("cpu", InferenceOptions()))
-    channel.extract = lambda pictures: examples
+    channel = kind(kind.Options(features=LocalOptions(pairs), **options), Runtime("cpu"))
+    channel._samples = lambda pictures: examples
     target = Target("it", Picture(np.zeros((100, 100, 3), np.uint8), (100, 100)), (0, 0, 50, 100), hidden=hidden)
-    query = channel.prepare("object", [target] * len(examples))
-    evidence = channel.begin_search(shelf, query, Scope("now", marks=marks or Marks()))()
+    query = channel.prepare(Clause("object", [target] * len(examples)))
+    evidence = channel.search(channel.store.read(shelf), query, Scope("object", marks=marks or Marks()))
     return dict(zip(evidence.documents[:, 0].tolist(), np.exp(evidence.odds).tolist(), strict=True))
 
 
@@ -138,12 +139,11 @@ def test_random_bags_score_as_dense_ones_do_whatever_lengths_are_stored(shelf, m
     monkeypatch.setattr(bag_scores, "FEATURES_A_STEP", 16)
     random = np.random.default_rng(seed)
     shots, words = random.integers(0, 9, 30), [random.integers(0, 4, random.integers(1, 6)).tolist() for _ in range(30)]
-    channel = CosineChannel(CosineOptions(features=LocalOptions("hessian-sift")), Runtime("cpu", InferenceOptions()))
+    channel = CosineChannel(CosineOptions(features=LocalOptions("hessian-sift")), Runtime("cpu"))
     stock(shelf, "hessian-sift", [sample(*one) for one in words[:20]], shots)
-    channel.settle(shelf, silent, last=True)
+    channel.store.train_and_merge(shelf, silent, last=True)
     for at in range(20, 30):  # some shots grow after their lengths were stored
-        rows = Rows(np.array([[at + 1, 1, shots[at]]]), np.array([len(words[at])]), sample(*words[at]))
-        Generations(shelf_of(shelf, "hessian-sift"), Quantiser, VocabularyOptions(), "cpu").add(rows)
+        STORE.add(shelf.part("hessian-sift"), np.array([[at + 1, 1, shots[at]]]), [sample(*words[at])])
     dense = np.zeros((9, 4))
     for shot, one in zip(shots, words, strict=True):
         dense[shot] += np.bincount(one, minlength=4)
@@ -151,15 +151,15 @@ def test_random_bags_score_as_dense_ones_do_whatever_lengths_are_stored(shelf, m
     for _ in range(2):
         scores = search(shelf, CosineChannel, [[sample(A, A, B)]], idf=False)
         assert {shots[keyframe - 1]: score for keyframe, score in scores.items()} == pytest.approx(expected)
-        channel.settle(shelf, silent, last=True)
+        channel.store.train_and_merge(shelf, silent, last=True)
 
 
 def test_the_vectors_of_the_evidence_have_the_cosines_of_the_bags(shelf):
     stock(shelf, "hessian-sift", [sample(A, A, A, A, B), sample(A, B), sample(B, A)])
-    channel = LuceneChannel(LuceneOptions(features=LocalOptions("hessian-sift")), Runtime("cpu", InferenceOptions()))
-    channel.extract = lambda pictures: [[sample(A)]]
-    query = channel.prepare("place", [Target("it", Picture(np.zeros((100, 100, 3), np.uint8), (100, 100)))])
-    vectors = channel.begin_search(shelf, query, Scope("now"))().vectors(np.array([2, 0, 1]))
+    channel = LuceneChannel(LuceneOptions(features=LocalOptions("hessian-sift")), Runtime("cpu"))
+    channel._samples = lambda pictures: [[sample(A)]]
+    query = channel.prepare(Clause("place", [Target("it", Picture(np.zeros((100, 100, 3), np.uint8), (100, 100)))]))
+    vectors = channel.search(channel.store.read(shelf), query, Scope("place")).vectors(np.array([2, 0, 1]))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     assert vectors[0] @ vectors.T == pytest.approx([1, 3 / 10**0.5, 1], abs=1e-5)
 
@@ -189,7 +189,7 @@ def test_a_missing_extra_says_how_to_get_it(monkeypatch):
 
 @pytest.mark.parametrize("channel", [LuceneChannel, CosineChannel])
 def test_an_index_grows_finds_boxes_filters_and_erases(tmp_path, monkeypatch, channel):
-    module = SimpleNamespace(CHANNELS={"words": channel}, Fusion=FusionOptions, OPTIONS={})
+    module = SimpleNamespace(CHANNELS={"words": channel}, Fusion=DefaultFusion, OPTIONS={})
     monkeypatch.setitem(sys.modules, "bags_alone", module)
     monkeypatch.setitem(presets.PAPERS, "bags", "bags_alone")
     boxes = scenes.photos(tmp_path / "first", [1, 2, 3]) | scenes.photos(tmp_path / "then", [4, 6, 7])

@@ -4,15 +4,18 @@ import gc
 
 import numpy as np
 import pytest
-from test_dense import add_file, writer  # noqa: F401
+from test_dense import add_file, running_on, writer  # noqa: F401
 
 from insearch import DeviceError, InputError, InvertedIndex, KnnGraph, Probes, SignedIndex, Vocabulary
+from insearch.channels.words.codebook import Codebook
+from insearch.channels.words.probes import probes_of
 from insearch.native.dense import DenseSegment, DenseTable
 from insearch.native.device import CPU, resident_share
 from insearch.native.features import Extractor, FeatureOptions
 from insearch.native.signed import SignedGroup, Signer, selective_kernel
-from insearch.retrieval.postings.reader import Corpus
-from insearch.retrieval.vectors import DenseReader
+from insearch.retrieval.postings.raw import Sample
+from insearch.retrieval.postings.reader import Postings
+from insearch.retrieval.vectors import Vectors
 from insearch.store.reader import reading
 
 SEGMENTS, FEATURES = 4, 3000
@@ -106,27 +109,28 @@ def test_a_bad_share_is_named(monkeypatch, text):
 
 
 def test_a_new_reader_uploads_only_new_vectors(shim, writer):  # noqa: F811
+    runtime = running_on(shim.device)
     add_file(writer, "a", np.ones((400, 64)))
-    reader = DenseReader(writer.shelf("test"), device=shim.device)
+    reader = Vectors(writer.shelf("test"), runtime)
     reader.cosines(np.ones((1, 64)))
     assert shim.uploaded > 400 * 64
     add_file(writer, "b", np.ones((10, 64)))
     shim.count_afresh()
-    reader = DenseReader(writer.shelf("test"), device=shim.device)
+    reader = Vectors(writer.shelf("test"), runtime)
     np.testing.assert_allclose(reader.cosines(np.ones((1, 64))), np.full((410, 1), 8), rtol=1e-3)
     assert 10 * 64 < shim.uploaded < 30 * 64
 
 
-def test_a_new_corpus_uploads_no_segment_again(shim, collection):
+def test_a_new_reader_of_postings_uploads_no_segment_again(shim, collection):
     with reading(collection.index.folder) as store:
-        corpus, uploads = None, []
+        runtime, uploads = running_on(shim.device), []
         for _ in range(2):
             shim.count_afresh()
-            corpus = Corpus(store.shelf("words"), shim.device)
-            (query,) = corpus.queries([(np.full((1, 128), 40, np.uint8), np.zeros(1, np.uint32))], 1)
-            scores = corpus.scores({generation: terms.scoring for generation, terms in query.items()})
+            postings = Postings(store.shelf("words"), Codebook, runtime)
+            (query,) = probes_of(postings, [Sample(np.full((1, 128), 40, np.uint8), np.zeros(1, np.uint32))], 1)
+            scores = postings.scores(query.scoring)
             uploads.append(shim.uploaded)
-    assert len(scores) == len(corpus) and uploads[0] > 100_000 and uploads[1] < 2000
+    assert len(scores) == len(postings) and uploads[0] > 100_000 and uploads[1] < 2000
 
 
 def assignment(device):

@@ -17,15 +17,16 @@ from click.testing import CliRunner
 from clusters import contents
 
 from insearch import ClusterError, Decoded, Index, InputError, ModelError, StoreError, cluster
-from insearch.channels.base import Channel
 from insearch.channels.scene.channel import SceneChannel
+from insearch.channels.scene.stored import SceneStore
 from insearch.cli.commands import app
 from insearch.cluster.actors import Node
 from insearch.cluster.jobs import Job, Sample
 from insearch.cluster.pool import slots
 from insearch.drawing import emblem
 from insearch.media.video import Video
-from insearch.retrieval.postings.store import Generations
+from insearch.retrieval.base import Store
+from insearch.retrieval.postings.store import PostingsStore
 from insearch.store.staging import StagedWriter, StagingArea
 from insearch.store.writer import writing
 
@@ -159,8 +160,8 @@ def test_workers_that_always_die_end_the_run(alone, link, tmp_path, monkeypatch)
 
 
 def test_a_large_collection_is_sampled_all_over_and_trained_on_once(alone, link, tmp_path, monkeypatch):
-    trained, train = [], Generations._train
-    monkeypatch.setattr(Generations, "_train", lambda *given: trained.append(given[1]) or train(*given))
+    trained, train = [], PostingsStore._train
+    monkeypatch.setattr(PostingsStore, "_train", lambda *given: trained.append(given[2]) or train(*given))
     indexes = []
     for workers in (3, 2):
         del link.present[workers:]
@@ -212,16 +213,16 @@ def test_a_channel_is_added_and_a_frozen_one_retrained(alone, link, tmp_path):
     assert contents(tmp_path) == contents(alone.index.folder) and codebooks(index) == codebooks(alone.index)
 
 
-def test_a_channel_with_the_defaults_has_workers_take_turns(alone, link, tmp_path, monkeypatch):
-    monkeypatch.setattr(SceneChannel, "basis", Channel.basis)
-    monkeypatch.setattr(SceneChannel, "appetite", Channel.appetite)
-    seen, add = [], SceneChannel.add
+def test_a_store_that_needs_all_its_segments_has_workers_take_turns(alone, link, tmp_path, monkeypatch):
+    monkeypatch.setattr(SceneStore, "shared_segments", lambda *_: None)
+    monkeypatch.setattr(SceneStore, "training_size", Store.training_size)
+    seen, add = [], SceneStore.add
 
     def counting(self, shelf, documents, features):
         seen.append((sum(one.facts["rows"] for one in shelf.segments("vectors")), len(documents)))
         add(self, shelf, documents, features)
 
-    monkeypatch.setattr(SceneChannel, "add", counting)
+    monkeypatch.setattr(SceneStore, "add", counting)
     index = alone.new(tmp_path)
     index.add(alone.media, cluster=ADDRESS)
     assert [before for before, _ in seen] == np.cumsum([0, *(added for _, added in seen[:-1])]).tolist()

@@ -1,11 +1,13 @@
 """The policy of the faces channel, on vectors drawn round made-up people."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from insearch import Index, InputError
 from insearch.channels.base import Scope
-from insearch.channels.faces.channel import FacesChannel, FacesOptions, Seen
+from insearch.channels.faces.channel import FacesChannel, FacesOptions, face_rows
 from insearch.channels.faces.matching import without_outliers
 from insearch.channels.faces.odds import blend, log_ratios
 from insearch.channels.marks import NO_MARKS, Marks
@@ -31,14 +33,16 @@ class World:
 
     def store(self, name, views):
         file = self.writer.begin_file(name, name, None, None, None, None)
-        seen = Seen(*views, np.tile([0.1, 0.2, 0.3, 0.4], (len(views.vectors), 1)))
-        channel().add(self.writer.shelf("faces"), np.array([[0, file, 0], [file, file, 0]]), [None, seen])
+        found = SimpleNamespace(boxes=np.tile([1, 2, 3, 4], (len(views.vectors), 1)))
+        seen = face_rows(*views, found, np.zeros((10, 10, 3)))
+        channel().store.add(self.writer.shelf("faces"), np.array([[0, file, 0], [file, file, 0]]), [None, seen])
         self.writer.finish_file(file, name, ())
         return file
 
     def search(self, query, files=None, marks=NO_MARKS, **options):
         """Each face's file, odds, and whether it is confident."""
-        evidence = channel(**options).begin_search(self.writer.shelf("faces"), query, Scope("", files, marks))()
+        faces = channel(**options)
+        evidence = faces.search(faces.store.read(self.writer.shelf("faces")), query, Scope("person", files, marks))
         return evidence.documents[:, 1], evidence.odds, evidence.explain(np.arange(len(evidence.odds))).confident
 
 

@@ -1,31 +1,33 @@
 """Fusion and re-ranking, on evidence that is made up."""
 
+import dataclasses
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from insearch import InputError
-from insearch.channels.evidence import Evidence, Findings
+from insearch.channels.evidence import SLOPE, Evidence, Findings, odds_of_strengths
 from insearch.channels.marks import Marks
 from insearch.channels.scene import regions
 from insearch.channels.words import matching
 from insearch.retrieval import greatest
-from insearch.search import calibration, fusion, reranking
-from insearch.search.confidence import Likeness, is_sure
-from insearch.search.fusion import FusionOptions, fuse
+from insearch.search import fusion, reranking
+from insearch.search.confidence import Verdicts, is_sure
+from insearch.search.default_fusion import DefaultFusion
 
-PLAIN = FusionOptions(graph=0, neighbours=0)
+PLAIN = DefaultFusion(graph=0, neighbours=0)
 
 
-def evidence(odds, files=None, vectors=None, sure=()):
+def evidence(odds, files=None, vectors=None):
     """Row i is shot i of one file, or the first shots of `files`."""
     numbers = np.arange(len(odds))
     files = np.ones(len(odds), int) if files is None else np.asarray(files)
     documents = np.column_stack([numbers, files, numbers - np.searchsorted(files, files)])
 
     def explain(rows):
-        return Findings(np.isin(rows, sure), None, {})
+        return Findings(np.zeros(len(rows), bool))
 
     return Evidence(
         documents, np.asarray(odds, float), explain, None if vectors is None else lambda rows: vectors[rows]
@@ -33,16 +35,18 @@ def evidence(odds, files=None, vectors=None, sure=()):
 
 
 def looks(kind, words, scene, vectors=None, sure=()):
+    """From the totals of `words` and the scores of `scene`. The rows in `sure` are verified."""
     vectors = np.eye(len(words)) if vectors is None else vectors
+    matched = evidence(matching.odds_of_totals(np.asarray(words), is_place=kind == "place"))
     return {
-        (kind, "words"): evidence(np.log(np.divide(words, matching.HALF_SCORE)), sure=sure),
-        (kind, "scene"): evidence(np.log(np.divide(scene, regions.HALF_SCORE)), vectors=vectors),
+        (kind, "words"): dataclasses.replace(matched, verified=np.isin(np.arange(len(words)), sure)),
+        (kind, "scene"): evidence(odds_of_strengths(np.divide(scene, regions.EVEN_SCORE)), vectors=vectors),
     }
 
 
 def scores(answers, options=PLAIN, **more):
     """By the first part's rows."""
-    fused, first = fuse(answers, options, 10, **more), next(iter(answers))
+    fused, first = options.fuse(answers, 10, **more), next(iter(answers))
     result = np.full(len(answers[first].odds), np.nan)
     result[fused.rows[first][fused.rows[first] >= 0]] = fused.scores[fused.rows[first] >= 0]
     return result
@@ -85,7 +89,7 @@ def test_a_shot_that_only_one_side_puts_forward_is_scored_by_both(monkeypatch):
 
 
 def test_neighbours_lend_their_place_but_not_their_person_and_never_across_files():
-    files, options = [1] * 7 + [2] * 3, FusionOptions(graph=0)
+    files, options = [1] * 7 + [2] * 3, DefaultFusion(graph=0)
     shown = [-4, -4, -4, -4, 5, -4, 5, -4, -4, -4]
     place = scores({("place", "words"): evidence(shown, files)}, options)
     assert place[5] > 10 * place[3] > 20 * place[0] and place[7] == pytest.approx(place[9])
@@ -105,7 +109,7 @@ def test_what_neighbours_lend_is_the_posterior_of_a_markov_chain(seed):
 
 
 def test_a_photo_gains_nothing_by_having_no_neighbours():
-    found = scores({("place", "words"): evidence([-5, -5, 0, -5, -5, -0.1], [1] * 5 + [2])}, FusionOptions(graph=0))
+    found = scores({("place", "words"): evidence([-5, -5, 0, -5, -5, -0.1], [1] * 5 + [2])}, DefaultFusion(graph=0))
     assert found[2] > found[5]
 
 
@@ -120,7 +124,7 @@ def test_the_graph_lifts_a_weak_shot_that_looks_like_strong_ones():
     scene[:5], scene[5], scene[30] = 0.3, 0.03, 0.06
     answers = looks("object", np.full(60, 0.1), scene, clusters(random))
     assert ranking(answers)[5] == 30
-    assert set(ranking(answers, FusionOptions())[:6]) == set(range(6))
+    assert set(ranking(answers, DefaultFusion())[:6]) == set(range(6))
 
 
 def test_right_shots_lead_wrong_ones_go_and_the_graph_carries_the_marks():
@@ -129,7 +133,7 @@ def test_right_shots_lead_wrong_ones_go_and_the_graph_carries_the_marks():
     scene[:6], scene[6:12] = 0.1, 0.08
     answers = looks("object", np.full(60, 0.1), scene, clusters(random))
     marks = Marks((1 << 32) + np.array([6, 7, 40]), (1 << 32) + np.array([0, 1, 2]))
-    found = scores(answers, FusionOptions(), marks=marks)
+    found = scores(answers, DefaultFusion(), marks=marks)
     assert set(np.argsort(-found)[:3]) == {6, 7, 40} and (found[:3] == -1).all()
     assert found[8:12].min() > found[3:6].max()
 
@@ -137,13 +141,13 @@ def test_right_shots_lead_wrong_ones_go_and_the_graph_carries_the_marks():
 def test_spoken_words_are_a_bonus_and_no_more():
     answers = {("person", "faces"): evidence([0.1, 0, -6, 4]), ("keywords", "speech"): evidence([-2, 5, 5, -np.inf])}
     assert ranking(answers) == [3, 1, 0, 2]
-    assert ranking(answers, FusionOptions(speech=0)) == [3, 0, 1, 2]
+    assert ranking(answers, DefaultFusion(speech=0)) == [3, 0, 1, 2]
 
 
 @pytest.mark.parametrize("option", [{"graph": 1}, {"neighbours": -0.1}, {"speech": -1}])
 def test_options_are_checked(option):
     with pytest.raises(InputError, match=f"fusion.{next(iter(option))} must be"):
-        FusionOptions(**option)
+        DefaultFusion(**option)
 
 
 @pytest.mark.parametrize("count", [0, 1, 300, 20_000, 300_000])
@@ -158,6 +162,14 @@ def test_the_greatest_values_are_found_exactly(count, kind):
     np.testing.assert_array_equal(values[rows], np.sort(values[values > 0])[::-1][:count])
 
 
+def scene_verdicts(similarity, aligned):
+    """What the scene channel concludes from these figures."""
+    located = None, np.array(similarity), np.array(aligned)
+    matcher = SimpleNamespace(_options=regions.RegionOptions(), locate=lambda rows: located)
+    found = regions.RegionMatcher.explain(matcher, np.arange(len(similarity)))
+    return Verdicts(found.confident, found.in_view, found.recognised)
+
+
 @pytest.mark.parametrize(
     ("strengths", "verified", "similarity", "alone", "wanted"),
     [
@@ -168,16 +180,13 @@ def test_the_greatest_values_are_found_exactly(count, kind):
     ],
 )
 def test_a_place_alone_must_be_in_view_or_the_nearest(strengths, verified, similarity, alone, wanted):
-    judged = fusion.Judged(calibration.SLOPE * np.log(strengths), np.zeros(3), np.zeros(3))
-    sure = {"words": np.array(verified, bool), "scene": np.zeros(3, bool)}
-    likeness = Likeness(np.array(similarity), np.zeros(3))
-    assert is_sure("place", judged, np.arange(3), sure, likeness, alone).tolist() == wanted
+    judged = fusion.Judged(SLOPE * np.log(strengths))
+    verdicts = [Verdicts(np.array(verified, bool)), scene_verdicts(similarity, np.zeros(3))]
+    assert is_sure("place", judged, np.arange(3), verdicts, alone).tolist() == wanted
 
 
 @pytest.mark.parametrize(("aligned", "wanted"), [([0.05, 0.05], [True, False]), ([0.01, 0.05], [False, False])])
 def test_a_faint_place_is_sure_in_its_best_shot_if_the_layout_is_kept(aligned, wanted):
     similarity = np.array([0.08, 0.06])
-    judged, sure = fusion.Judged.plain(calibration.SLOPE * np.log(similarity)), {"scene": np.zeros(2, bool)}
-    assert (
-        is_sure("place", judged, np.arange(2), sure, Likeness(similarity, np.array(aligned)), True).tolist() == wanted
-    )
+    judged, verdicts = fusion.Judged(SLOPE * np.log(similarity)), [scene_verdicts(similarity, aligned)]
+    assert is_sure("place", judged, np.arange(2), verdicts, True).tolist() == wanted

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from types import SimpleNamespace
 
 import cv2
 import footage
@@ -13,6 +14,7 @@ import toy_faces
 from PIL import Image, ImageDraw
 
 from insearch import Decoded, DeviceError, Index
+from insearch.channels.base import FrameBatch
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import emblem, place, street, write_video
@@ -166,11 +168,17 @@ def test_the_faces_of_a_batch_are_those_of_each_picture(tmp_path):
     red, green, blue = (64, 64, toy_faces.RED), (200, 96, toy_faces.GREEN), (96, 96, toy_faces.BLUE)
     drawn = [toy_faces.picture(*faces) for faces in ([red, green], [], [blue])]
     pictures = list(map(as_picture, [*drawn[:2], toy_faces.picture(red, size=(160, 224)), drawn[2]]))
-    together = channel.extract(pictures)
-    assert [len(seen.boxes) if seen else 0 for seen in together] == [2, 0, 1, 1]
+
+    def extract(pictures):
+        return channel.extract(FrameBatch([SimpleNamespace(picture=one) for one in pictures], "cpu"))
+
+    together = extract(pictures)
+    assert [len(seen["boxes"]) if seen else 0 for seen in together] == [2, 0, 1, 1]
     for picture, seen in zip(pictures, together, strict=True):
-        for ours, alone in zip(seen or (), channel.extract([picture])[0] or (), strict=True):
-            assert np.allclose(ours, alone, atol=1e-6)
+        (alone,) = extract([picture])
+        assert (seen is None) == (alone is None)
+        for column in seen or ():
+            assert np.allclose(seen[column], alone[column], atol=1e-6)
 
 
 def test_readers_wait_for_a_slow_commit_but_extraction_runs_a_commit_ahead(monkeypatch):

@@ -15,13 +15,14 @@ from PIL import Image
 from toy_faces import BLUE, GREEN, RED
 
 from insearch import Example, Index, InputError, ModelError
+from insearch.channels.embedding import EmbeddingOptions
 from insearch.drawing import street, write_video
 from insearch.models.face_alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
-from insearch.papers.cnn import CnnChannel, CnnOptions
+from insearch.papers.cnn import CnnChannel
 from insearch.papers.head import Head
 from insearch.papers.pku_faces import Face
-from insearch.retrieval.vectors import DenseReader
+from insearch.retrieval.vectors import Vectors
 from insearch.store.reader import reading
 from insearch.store.writer import writing
 
@@ -84,7 +85,7 @@ def test_per_sim_is_the_cosine_plus_the_svm(soap):
 
 def test_a_head_scans_as_it_maps_and_parts_its_classes(soap):
     with reading(soap.index.folder) as reader:
-        table = DenseReader(reader.shelf("vgg"))
+        table = Vectors(reader.shelf("vgg"), Runtime("cpu"))
     vectors = table.vectors(np.arange(len(table)))
     head = Head.train(vectors[:5], vectors[5:])
     assert head.products(table, vectors[7]) == pytest.approx(head(vectors) @ vectors[7], abs=2e-3)
@@ -142,9 +143,9 @@ def test_it_grows_in_steps_and_erases(soap, tmp_path):
     assert {hit.file: hit.score for hit in grown} == pytest.approx({hit.file: hit.score for hit in whole}, abs=1e-3)
     index.remove(soap.root / "media" / "red")
     with writing(index.folder) as writer:
-        for name, channel in index._roster.visual.items():
-            channel.erase(writer.shelf(name), lambda *_: None)
-            assert len(DenseReader(writer.shelf(name))) == 18
+        for name, channel in index._channels.chosen.items():
+            channel.store.erase(writer.shelf(name), lambda *_: None)
+            assert len(Vectors(writer.shelf(name), Runtime("cpu"))) == 18
         writer.commit()
     assert len(index.search(**soap.topic)) == 18
 
@@ -196,7 +197,7 @@ def test_enlarging_a_face_does_not_move_it(scale):
 
 def test_cells_are_averages_of_the_feature_map(tmp_path):
     pool = "g (float[n,3,h,w] x) => (float[] y) { y = AveragePool<kernel_shape=[8,8], strides=[8,8]>(x) }"
-    channel = CnnChannel(CnnOptions(str(networks.save(tmp_path / "pool.onnx", pool)), 32, 2), Runtime("cpu"))
+    channel = CnnChannel(EmbeddingOptions(str(networks.save(tmp_path / "pool.onnx", pool)), 32, 2), Runtime("cpu"))
     picture = scene(0)[80:112, :32]
     means = (picture.reshape(2, 16, 2, 16, 3).mean((1, 3)) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     assert channel.embed([picture])[0] == pytest.approx(means.ravel() / np.linalg.norm(means), abs=1e-4)

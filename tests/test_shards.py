@@ -15,25 +15,29 @@ from insearch.channels.faces.gallery import Gallery
 from insearch.channels.faces.matching import MatchingOptions, match
 from insearch.channels.marks import Marks
 from insearch.channels.scene import regions
+from insearch.channels.scene.codebook import TokenCodebook
+from insearch.channels.words import probes
+from insearch.hosts import Hosts, SegmentCache
 from insearch.models.face_embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.signed import SignedGroup
 from insearch.retrieval import vectors as dense
-from insearch.retrieval.postings import reader as corpus
+from insearch.retrieval.postings.reader import Postings
 from insearch.retrieval.shots import shot_key
-from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
+from insearch.retrieval.vectors import Vectors, VectorStore, unit
 from insearch.store.reader import reading
 from insearch.store.writer import writing
 
 
-class Dealt:
+class Dealt(Hosts):
     """Hosts that deal the segments out like cards, answer last first, and share no memory with the caller."""
 
     def __init__(self, count):
+        super().__init__()
         self.count = count
 
     def spread(self, make, segments, device):
-        shards = [make(own, device) for at in range(self.count) if (own := segments[at :: self.count])]
+        shards = [make(own, device, SegmentCache()) for at in range(self.count) if (own := segments[at :: self.count])]
 
         class Shards:
             def ask(self, *call):
@@ -68,11 +72,12 @@ def scattered(tmp_path_factory):
 def test_shards_give_the_evidence_of_one_process(scattered, name, files):
     index, query, _ = scattered
     assert index.info()["channels"][name]["segments"] >= 5
-    channel, found = index._roster.visual[name], []
+    channel, found = index._channels.chosen[name], []
     for runtime in (Runtime("cpu"), Runtime("cpu", hosts=Dealt(2)), Runtime("cpu", hosts=Dealt(9))):
         with reading(index.folder) as reader:
             searching = type(channel)(channel._options, runtime)
-            evidence = searching.begin_search(reader.shelf(name), query.features["object", name], Scope("", files))()
+            stored = searching.store.read(reader.shelf(name))
+            evidence = searching.search(stored, query.features["object", name], Scope("object", files))
             found.append((evidence.documents, evidence.odds, evidence.explain(np.arange(len(evidence.odds))).boxes))
     assert np.isfinite(found[0][1]).any()
     np.testing.assert_equal(found[1:], [found[0]] * 2)
@@ -80,7 +85,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
 
 def test_rows_are_gathered_in_the_order_asked(scattered):
     with reading(scattered[0].folder) as reader:
-        tokens = regions.TokenCorpus(reader.shelf("scene"), "cpu", Dealt(3))
+        tokens = Postings(reader.shelf("scene"), TokenCodebook, Runtime("cpu", hosts=Dealt(3)))
     rows = np.random.default_rng(0).integers(len(tokens), size=15)
     starts, signatures, positions = tokens.gather(rows)
     for row, first, last in zip(rows, starts, starts[1:], strict=False):
@@ -93,11 +98,11 @@ def test_rows_are_gathered_in_the_order_asked(scattered):
 def test_a_budget_of_postings_reads_less_and_still_finds_the_target(scattered, monkeypatch):
     (index, query, _), read, score = scattered, [], SignedGroup.score
     monkeypatch.setattr(SignedGroup, "score", lambda *given: read.append(len(given[1].words)) or score(*given))
-    before, probes = {hit.shot for hit in index.search(query) if hit.confident}, sum(read)
-    for module in (corpus, regions):
-        monkeypatch.setattr(module, "SMALL", 300)
+    before, in_full = {hit.shot for hit in index.search(query) if hit.confident}, sum(read)
+    for module in (probes, regions):
+        monkeypatch.setattr(module, "SMALL_COLLECTION", 300)
     assert {hit.shot for hit in index.search(query) if hit.confident} == before != set()
-    assert sum(read) - probes < 0.7 * probes
+    assert sum(read) - in_full < 0.7 * in_full
 
 
 @pytest.fixture
@@ -112,13 +117,15 @@ def faces(tmp_path, monkeypatch):
         for numbers in np.split(np.arange(6000), [300, 600, 900, 1200, 1500, 4000]):
             columns = {"clarities": np.full(len(numbers), 200, np.uint8), "boxes": numbers.repeat(4).reshape(-1, 4)}
             documents = np.column_stack([numbers, numbers // 1000 + 1, numbers])
-            DenseWriter(writer.shelf("faces"), cells=True).add(documents, vectors[numbers], **columns)
+            VectorStore(Runtime("cpu"), cells=True).add_rows(
+                writer.shelf("faces"), documents, vectors[numbers], **columns
+            )
         yield writer.shelf("faces"), people, vectors
 
 
 def test_cells_keep_each_row_whole_and_find_the_nearest(faces, monkeypatch):
     shelf, people, vectors = faces
-    table = DenseReader(shelf)
+    table = Vectors(shelf, Runtime("cpu"))
     numbers = table.documents[:, 0]
     assert sorted(numbers) == list(range(6000)) != numbers.tolist()
     np.testing.assert_array_equal(table.column("boxes")[:, 0], numbers)
@@ -127,11 +134,12 @@ def test_cells_keep_each_row_whole_and_find_the_nearest(faces, monkeypatch):
     monkeypatch.setattr(dense, "EXACT_ROWS", 1)
     assert len(table.nearest(people[0], 6000).rows) < 2500
     assert np.mean([numbers[table.nearest(people[at], 30).rows] % 200 == at for at in range(50)]) > 0.95
-    np.testing.assert_equal(DenseReader(shelf, hosts=Dealt(2)).nearest(people[0], 99), table.nearest(people[0], 99))
+    spread = Vectors(shelf, Runtime("cpu", hosts=Dealt(2)))
+    np.testing.assert_equal(spread.nearest(people[0], 99), table.nearest(people[0], 99))
 
 
 def test_a_crowd_gives_the_odds_of_the_whole_gallery(faces, monkeypatch):
-    gallery, query = Gallery(faces[0], "cpu"), [Views(faces[1][7:8], np.array([0.9]))]
+    gallery, query = Gallery(faces[0], Runtime("cpu")), [Views(faces[1][7:8], np.array([0.9]))]
 
     def odds(allowed=gallery.live, marks=Marks()):  # noqa: B008
         evidence = match(gallery, query, dataclasses.replace(MatchingOptions(), classifier=False), allowed, marks)

@@ -1,6 +1,8 @@
 import os
 import random
 import shutil
+from types import SimpleNamespace
+from unittest import mock
 
 import footage
 import numpy as np
@@ -8,7 +10,8 @@ import pytest
 from scenes import insearch
 
 from insearch import Index, InputError
-from insearch.channels.speech.channel import Speech, SpeechOptions
+from insearch.channels.base import FileBatch, Scope
+from insearch.channels.speech.channel import SpeechChannel, SpeechOptions
 from insearch.errors import MediaError, ModelError
 from insearch.media import subtitles, tracks
 from insearch.media.cues import Cue, Transcript
@@ -31,7 +34,7 @@ class Library:
 
     def __init__(self, folder, clip, writer):
         self.folder, self.clip, self.writer = folder, clip, writer
-        self.speech, self.ids = Speech(SpeechOptions(), Runtime("cpu")), {}
+        self.speech, self.ids = SpeechChannel(SpeechOptions(), Runtime("cpu")), {}
 
     def video(self, name="film", cues=None, shots=None, blank=()):
         path = self.folder / f"{name}.mp4"
@@ -51,7 +54,20 @@ class Library:
         self.ids[name] = id
 
     def update(self, **options):
-        return self.speech.update(self.writer, list(self.writer.files_under(None)), **options)
+        """The problems, and the number of files that had cues written or removed."""
+        before, batch = self._with_cues(), FileBatch(list(self.writer.files_under(None)), **options)
+        with mock.patch.object(transcripts, "add", wraps=transcripts.add) as add:
+            problems = self.speech.read_files(self.writer, batch)
+        written = {file for _, file, _, _, cues, _ in (call.args for call in add.call_args_list) if cues}
+        removed = {file for file, _ in before - self._with_cues()}
+        return SimpleNamespace(files=len(written | removed), problems=problems)
+
+    def _with_cues(self):
+        videos = dict(transcripts.videos_among(self.writer.db, list(self.writer.files_under(None)))).values()
+        return {(video.id, name) for video in videos for name, source in video.sources.items() if source.cues}
+
+    def problems(self):
+        return self.speech.store.problems(self.writer.shelf("speech"))
 
     def say(self, *lines):
         """One line in each shot, too far apart to run on."""
@@ -59,7 +75,8 @@ class Library:
         self.update()
 
     def search(self, *phrases, files=None, any_of=False):
-        evidence = self.speech.search(self.writer, phrases, files, any_of=any_of)
+        stored = self.speech.store.read(self.writer.shelf("speech"))
+        evidence = self.speech.search(stored, list(phrases), Scope("keywords" if any_of else "text", files))
         rows = np.argsort(-evidence.odds, kind="stable")
         return evidence.documents[rows], evidence.odds[rows], evidence.explain(rows)
 
@@ -73,6 +90,13 @@ class Library:
 @pytest.fixture(scope="module")
 def clip(tmp_path_factory):
     return footage.write(tmp_path_factory.mktemp("clip") / "clip.mp4", footage.stills(2))
+
+
+@pytest.fixture(scope="module")
+def silent_film(tmp_path_factory, clip):
+    index = Index.open(tmp_path_factory.mktemp("silent"), create=True, channels=["words", "speech"])
+    index.add(clip)
+    return index
 
 
 @pytest.fixture
@@ -110,7 +134,7 @@ def test_a_phrase_ranks_above_its_words_and_those_above_some_of_them(library):
     documents, _, findings = library.search("red balloon")
     assert documents[:, 2].tolist() == [3, 2, 1, 0]
     assert findings.confident.tolist() == [True, True, True, False]
-    assert findings.details["text"][:2].tolist() == ["red balloon", long] and np.isnan(findings.boxes).all()
+    assert findings.details["text"][:2].tolist() == ["red balloon", long] and findings.boxes is None
 
 
 def test_several_texts_must_all_be_in_a_shot_unless_they_are_aliases(library):
@@ -140,9 +164,9 @@ def test_operators_are_only_text(library, text):
         ([7], "7"),
     ],
 )
-def test_text_with_nothing_or_too_much_to_search_for_is_refused(library, phrases, cause):
+def test_text_with_nothing_or_too_much_to_search_for_is_refused(silent_film, phrases, cause):
     with pytest.raises(InputError, match=cause):
-        library.search(*phrases)
+        silent_film.search(text=phrases)
 
 
 def test_the_longest_texts_are_answered(library):
@@ -204,7 +228,7 @@ def test_a_search_for_words_says_when_there_are_no_subtitles(tmp_path):
 def test_text_that_an_earlier_release_read_is_read_again(library, monkeypatch):
     library.video(cues=[(1, 2, "right")])
     with monkeypatch.context() as patch:
-        patch.setattr("insearch.channels.speech.channel.READERS", "earlier")
+        patch.setattr("insearch.channels.speech.sources.READERS", "earlier")
         patch.setattr(subtitles, "read_subtitles", lambda *_: Transcript([Cue(1, 2, "misread")]))
         patch.setattr(tracks, "read_text_tracks", lambda _: Transcript([Cue(1, 2, "garbled")]))
         library.update()
@@ -226,7 +250,7 @@ def test_subtitle_files_are_followed_while_the_video_is_unchanged(library, monke
         patch.setattr(subtitles, "read_subtitles", None)
         assert library.update().files == 0
     with reading(library.writer.folder) as reader:
-        assert library.speech.describe(reader) == {"files": 1, "cues": 2, "transcribed": 0}
+        assert library.speech.store.describe(reader.shelf("speech")) == {"files": 1, "cues": 2, "transcribed": 0}
     sidecar.unlink()
     assert library.update().files == 1 and library.shots("second") == []
 
@@ -265,11 +289,11 @@ def test_a_broken_file_costs_only_its_own_text_and_is_listed_until_mended(librar
     late.write_text(srt([(700, 701, "late")]))
     problems = library.update().problems
     assert [file for file, _ in problems] == [str(late), str(broken)] and "ends at 600.0 s" in problems[0].reason
-    assert library.update().problems == [] and library.speech.problems(library.writer) == problems
+    assert library.update().problems == [] and library.problems() == problems
     assert library.shots("sound") == [0]
     broken.write_text(srt([(1, 2, "mended")]))
     late.unlink()
-    assert library.update().problems == library.speech.problems(library.writer) == []
+    assert library.update().problems == library.problems() == []
 
 
 def test_a_changed_video_leaves_no_text_behind(library):
@@ -300,7 +324,7 @@ def test_only_videos_without_text_are_transcribed_and_only_once(library):
     assert library.update().files == 1 and listener.calls == 0
     assert library.update(transcribe=True).files == 1 and library.shots("heard") == [1]
     library.video("bare", shots=[(0, 5), (5, 10), (10, 15)])  # read again, as for a new vocabulary
-    library.speech.update(library.writer, [])
+    library.speech.read_files(library.writer, FileBatch([]))
     assert library.shots("heard") == [2]
     assert library.update(transcribe=True).files == 0 and listener.calls == 1
 
@@ -319,4 +343,4 @@ def test_a_failure_to_transcribe_costs_no_subtitles(library):
     ]
     (library.folder / "bare.srt").write_text(srt([(1, 2, "typed")]))
     library.update()
-    assert library.speech.problems(library.writer) == []
+    assert library.problems() == []
