@@ -42,11 +42,6 @@ def checked_path(name: str, value: Any) -> str:
     return path
 
 
-def path_from_environment(variable: str) -> str | None:
-    """The path in an environment variable, or None if that isn't set."""
-    return checked_path(variable, os.environ[variable]) if variable in os.environ else None
-
-
 def checked_paths(name: str, given: Any) -> list[str]:
     return [checked_path(name, one) for one in _several(given)]
 

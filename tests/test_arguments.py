@@ -92,10 +92,11 @@ def test_an_empty_path_in_a_topic_is_refused(tmp_path, example):
 @pytest.mark.parametrize(
     ("variable", "use"), [("INSEARCH_MODELS", files.models_folder), ("INSEARCH_CACHE", cache._roots)]
 )
-def test_an_empty_path_in_the_environment_is_refused(monkeypatch, variable, use):
+def test_an_empty_path_in_the_environment_counts_as_unset(monkeypatch, variable, use):
+    monkeypatch.delenv(variable, raising=False)
+    unset = use()
     monkeypatch.setenv(variable, "")
-    with pytest.raises(InputError, match=f"{variable} must be a path"):
-        use()
+    assert use() == unset
 
 
 def test_numpys_numbers_are_numbers(archive):

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from insearch.arguments import path_from_environment
 from insearch.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -107,7 +106,7 @@ def subfolder(name: str) -> Path:
 def _roots() -> list[Path]:
     """The cache's folder, followed by its stand-in if it has one."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  Path's raises without a home
-    root = Path(path_from_environment("INSEARCH_CACHE") or Path(base, "insearch"))
+    root = Path(os.environ.get("INSEARCH_CACHE") or Path(base, "insearch"))
     return [root, _stand_ins[root]] if root in _stand_ins else [root]
 
 

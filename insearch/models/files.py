@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from insearch.arguments import path_from_environment
 from insearch.errors import ModelError
 from insearch.models.cache import digest, key
 from insearch.native.shared_setting import SharedSetting
@@ -58,7 +57,7 @@ def locate(file: ModelFile) -> Path | None:
 
 def models_folder() -> Path | None:
     """The folder that `INSEARCH_MODELS` names, if it is set."""
-    return Path(os.path.expanduser(named)).absolute() if (named := path_from_environment("INSEARCH_MODELS")) else None
+    return Path(os.path.expanduser(named)).absolute() if (named := os.environ.get("INSEARCH_MODELS")) else None
 
 
 def places_of(name: str, *others: str) -> list[Path]:
