@@ -23,6 +23,7 @@ from PIL import Image
 from serving import ended, ok, running, until, upload
 
 from insearch import Example, Index, InputError
+from insearch.search.ranking import Hits
 from insearch.server import create_app, limits, pictures, serve, service
 from insearch.store.writer import writing
 
@@ -290,7 +291,7 @@ def test_searches_past_the_queue_are_refused_while_the_rest_is_served(archive, m
     use_threads(2)
     monkeypatch.setattr(service, "QUEUE", 3)
     release = threading.Event()
-    monkeypatch.setattr(Index, "search", lambda *_, **__: [] if release.wait(60) else None)
+    monkeypatch.setattr(Index, "search", lambda *_, **__: Hits() if release.wait(60) else None)
     with running(create_app(archive.index)) as client, ThreadPoolExecutor(8) as pool:
         sent = [pool.submit(client.post, "api/search", json={"text": ["kettle"]}) for _ in range(8)]
         until(lambda: sum(one.done() for one in sent) == 3)

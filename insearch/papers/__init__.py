@@ -13,7 +13,7 @@ def needed(module: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ModelError(f"{purpose} needs {error.name or module}; {install('papers')}") from error
+        raise ModelError(f"{purpose} needs {error.name or module}", advice=install("papers")) from error
 
 
 def check_installed(package: str, purpose: str) -> None:

@@ -167,7 +167,7 @@ class PersonChannel(FacesChannel):
         wanted = self.options.super_resolution
         weights = weights if wanted == SRCNN else None
         if wanted == SRCNN and weights is None and not self._warned:
-            scope.warn("the index has no SRCNN, so bicubic enlarges faces; train one with: insearch srcnn --index DIR")
+            scope.warn("the index has no SRCNN, so faces are enlarged by bicubic interpolation until one is trained")
             self._warned = True
         views = [self.models().embedder(face.aligned(wanted != "none", weights) for face in faces) for faces in query]
         vectors = unit(np.array([one.vectors.mean(axis=0) for one in views]))

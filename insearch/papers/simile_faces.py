@@ -116,7 +116,8 @@ class SimileChannel(FacesChannel):
     def load(self) -> dict[str, str]:
         if not self.options.references:
             raise ModelError(
-                "simile classifiers need reference people: --set faces.references=DIR, with a folder of photos for each"
+                "simile classifiers need reference people",
+                advice="give --set faces.references=DIR, with a folder of photos for each",
             )
         for module in ("skimage", "sklearn"):
             needed(module, "describing faces by similes")

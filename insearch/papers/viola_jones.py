@@ -28,8 +28,8 @@ class ViolaJones:
             path = Path(cv2.__file__).parent / "data" / CASCADE
             if not (hasattr(cv2, "CascadeClassifier") and path.is_file()):
                 raise ModelError(
-                    f"this OpenCV {cv2.__version__} has no Viola-Jones cascade; upgrade "
-                    "opencv-contrib-python-headless, or use its stand-in with --set faces.detector=yunet"
+                    f"this OpenCV {cv2.__version__} has no Viola-Jones cascade",
+                    advice="upgrade opencv-contrib-python-headless, or use its stand-in, --set faces.detector=yunet",
                 )
             self._own.cascade = vars(cv2)["CascadeClassifier"](str(path))
         return self._own.cascade

@@ -105,7 +105,9 @@ class Example:
         if isinstance(self.source, np.ndarray):
             return self._target(name, as_picture(self.source, side), max_side)
         if is_named_as_video(name):
-            raise InputError(f"{name} is a video; say when the target is seen, as in {name}@12.5s, or with start")
+            raise InputError(
+                f"{name} is a video", advice=f"say when the target is seen, as in {name}@12.5s, or with start"
+            )
         if side is not None:
             return Target(name, read_picture(name, side))
         with open_still(name) as still:

@@ -86,8 +86,13 @@ class Pictures:
         try:
             yield
         except InputError as error:
-            for name, example in examples:
-                for folder in (self._folder, self._saved):
-                    error.cause = error.cause.replace(str(folder / example.picture), name)
-                    error.cause = error.cause.replace(str(folder / (example.mask or "none")), f"of {name}")
+            error.cause = self.with_names(error.cause, examples)
             raise
+
+    def with_names(self, message: str, examples: list[tuple[str, schemas.Example]]) -> str:
+        """The message, with each example's name in place of the paths of its picture and mask."""
+        for name, example in examples:
+            for folder in (self._folder, self._saved):
+                message = message.replace(str(folder / example.picture), name)
+                message = message.replace(str(folder / (example.mask or "none")), f"of {name}")
+        return message

@@ -21,7 +21,9 @@ from insearch.store.reader import reading
 
 MOST_QUERIES = 64
 MOST_BYTES = 256 << 20
+"""The limits on prepared queries that are kept. Beyond either, those that were used longest ago are dropped."""
 COVERAGE_SECONDS = 2
+"""How long the server trusts its last look at which files have which channels."""
 
 
 def labelled(query: schemas.Query) -> list[tuple[str, schemas.Example]]:
@@ -39,7 +41,8 @@ class Searcher:
         query = self._prepared(request)
         within = self.path_of(request.within) if request.within else None
         hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
-        return {"hits": list(map(vars, hits)), "warnings": hits.warnings, "unknown": self._unknown(request)}
+        warnings = [self._pictures.with_names(warning, labelled(request)) for warning in hits.warnings]
+        return {"hits": list(map(vars, hits)), "warnings": warnings, "unknown": self._unknown(request)}
 
     def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
         query = self._prepared(schemas.SearchRequest.model_validate({request.kind: [request.example]}))
