@@ -69,6 +69,27 @@ def test_a_track_that_cant_be_read_or_that_a_table_ignores_is_named(tmp_path):
     ]
 
 
+def test_a_programme_that_starts_late_is_indexed_or_named(tmp_path):
+    first = footage.write(tmp_path / "a.ts", stills(50, 50)).read_bytes()
+    for table, late in (("4096", ["#track1-0"]), ("500", [])):
+        muxer = {"mpegts_start_pid": "400", "mpegts_pmt_start_pid": table}
+        second = footage.write(tmp_path / "b.ts", stills(100, seed=2), muxer=muxer).read_bytes()
+        (tmp_path / "joined.ts").write_bytes(first + second)
+        reading = Reading(tmp_path / "joined.ts")
+        assert [shot.suffix for shot in reading.shots] == ["#0", "#50", *late]
+        assert ["another programme" in reason for reason in reading.damage] == [True] * (not late)
+
+
+def test_cover_art_is_named(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = container.add_stream("libx264", 25, width=160, height=120)
+        Image.fromarray(scene(1)).save(cover := io.BytesIO(), "JPEG")
+        container.add_attachment("cover.jpg", "image/jpeg", cover.getvalue())
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(scene(0), "rgb24")), *stream.encode()])
+    reading = Reading(tmp_path / "a.mkv")
+    assert len(reading.shots) == 1 and reading.damage == ["its cover art or chapter pictures are left out"]
+
+
 def test_a_hit_in_a_second_track_leads_to_that_track(tmp_path):
     front, rear = ([np.asarray(frame) for frame in scenes.film(seeds, frames=25)] for seeds in ([20, 21, 22], [23, 24]))
     path = write_tracks(tmp_path / "car.mp4", front, rear)

@@ -27,6 +27,7 @@ _MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tell
 _ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
 _PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # the GPU decoder's layouts of the same samples
 _SMALL_FRAME = 500_000  # pixels under which handing frames between threads adds a third to their decoding
+_UNREAD_SHARE = 0.2  # of a transport stream; the sound and padding after its last frame take less
 CORES = 8
 """How many threads decode one video by default."""
 MOST_CORES = 16
@@ -100,6 +101,10 @@ class Video:
         """What was wrong with the file, once all its frames have been read."""
         if self._promised - self._reached > max(0.5, 3 * self._period):
             return f"the video stops at {self._reached:.1f} s of {self._promised:.1f} s"
+        # A transport stream's header promises nothing of a programme that starts later, and PyAV doesn't list it.
+        unread = 1 - self.fraction()
+        if self._container.format.name == "mpegts" and self.tracks == 1 and unread > _UNREAD_SHARE:
+            return f"no video is found in the last {unread:.0%} of the file, where another programme may start"
         return self.flaw()
 
     def flaw(self) -> str | None:
@@ -207,7 +212,7 @@ class Video:
             try:
                 for packet in self._container.demux(self._stream):
                     if packet.size:
-                        self._position = packet.pos or self._position
+                        self._position = self._position if packet.pos is None else packet.pos + packet.size
                         self.errors += packet.is_corrupt
                         yield packet
                 return
