@@ -99,5 +99,6 @@ def numbered(shown: Iterable[Shown]) -> Iterator[Frame]:
     for number, (start, end, pixels) in enumerate(shown):
         planes = pixels.planes()
         small = kernels.shrink(planes, pixels.bits, kernels.WIDTH, kernels.HEIGHT)
-        rows = planes[0][:: len(planes[0]) // _ROWS | 1] >> pixels.bits - 8
+        rows = planes[0][:: len(planes[0]) // _ROWS | 1]
+        rows = rows.copy() if pixels.bits == 8 else rows >> (pixels.bits - 8)
         yield Frame(number, start, end, small, pixels, rows=rows)

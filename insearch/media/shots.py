@@ -132,10 +132,8 @@ def _mark_cut(window: list[Frame], at: int, threshold: float) -> None:
 def _is_noise(a: Frame, b: Frame) -> bool:
     from insearch.media.noise import exposed_like, is_print, sensor_noise
 
-    if b.rows is not None and is_print(b.rows):
-        return False
     old, new = (np.dstack(list(frame.thumbnail)) for frame in (a, b))
-    return sensor_noise(exposed_like(old, new), new) > 0
+    return sensor_noise(exposed_like(old, new), new) > 0 and not (b.rows is not None and is_print(b.rows))
 
 
 def _colours_jump(window: list[Frame], at: int) -> bool:
