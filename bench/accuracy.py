@@ -9,6 +9,7 @@ A row that changes what is stored gets an index of its own. The key `channels` n
 """
 
 import argparse
+import dataclasses
 import functools
 import hashlib
 import json
@@ -18,15 +19,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from insearch import Index, Query
+from score_sets import confident_counts, mean_ap, shot_table
+
+from insearch import Hit, Index, PreparedQuery
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table
-from insearch.config import preset_named
+from insearch.config import Configuration
 from insearch.formats.topics import read_topics
-from insearch.formats.trec import DEPTH, average_precisions, read_judgements
+from insearch.formats.trec import DEPTH, read_judgements
 from insearch.search.feedback import MARKED_IN_A_ROUND, ROUNDS, play_user
 
 OFF = {"fusion.graph": 0, "fusion.neighbours": 0, "fusion.speech": 0}
@@ -53,18 +56,19 @@ class Labelled:
             self.queries[id] = self.index.prepare(**topic)
             self.extraction.append(time.perf_counter() - began)
 
-    def mean_ap(self, ranked: Callable[[str, Query], list[str]]) -> float:
-        run = {id: ranked(id, query) for id, query in self.queries.items()}
-        return statistics.mean(average_precisions(run, self.judgements).values())
+    def mean_ap(self, search: Callable[[str, PreparedQuery], Sequence[Hit]]) -> float:
+        return mean_ap({id: search(id, query) for id, query in self.queries.items()}, self.judgements)
 
     def stages(self) -> list[str]:
         figures = []
         for left_out, options in STAGES.values():
             index = Index.open(self.index.folder, options={k: v for k, v in options.items() if v is not None})
 
-            def ranked(_: str, query: Query, index: Index = index, left_out: str | None = left_out) -> list[str]:
+            def ranked(
+                _: str, query: PreparedQuery, index: Index = index, left_out: str | None = left_out
+            ) -> Sequence[Hit]:
                 features = {part: value for part, value in query.features.items() if part[1] != left_out}
-                return [hit.shot for hit in index.search(Query(features, query.phrases), top=DEPTH)]
+                return index.search(dataclasses.replace(query, features=features), top=DEPTH)
 
             figures.append(f"{self.mean_ap(ranked):.3f}")
         return figures
@@ -79,27 +83,22 @@ class Labelled:
         times = f"{extraction * 1e3:.0f} ms", f"{search * 1e3:.0f} ms", f"{1 + search / extraction:.2f}x"
         return [facts["keyframes"], *self.indexing, size, *times]
 
-    def confidence(self, absent: list[Query]) -> list[str]:
-        def sure(query: Query) -> list[str]:
-            return [hit.shot for hit in self.index.search(query, top=DEPTH) if hit.confident]
-
-        marks = [[self.judgements[id].get(shot, 0) for shot in sure(query)] for id, query in self.queries.items()]
-        judged = [mark > 0 for one in marks for mark in one if mark >= 0]
-        return [
-            f"{sum(judged)} of {len(judged)}",
-            f"{sum(any(mark > 0 for mark in one) for one in marks)} of {len(marks)}",
-            f"{sum(bool(sure(query)) for query in absent)} of {len(absent)}" if absent else "",
-        ]
+    def confidence(self, absent: list[PreparedQuery]) -> list[str]:
+        hits = {id: self.index.search(query, top=DEPTH) for id, query in self.queries.items()}
+        right, judged = confident_counts(hits, self.judgements)
+        answered = sum(confident_counts({id: found}, self.judgements)[0] > 0 for id, found in hits.items())
+        mistaken = sum(any(hit.confident for hit in self.index.search(query, top=DEPTH)) for query in absent)
+        return [f"{right} of {judged}", f"{answered} of {len(hits)}", f"{mistaken} of {len(absent)}" if absent else ""]
 
     def feedback(self) -> list[str]:
         """The control lifts the right ones among as many hits as the played user sees, and drops the wrong ones."""
         seen, rounds = ROUNDS * MARKED_IN_A_ROUND, []
 
-        def control(id: str, query: Query) -> list[str]:
-            shots = [hit.shot for hit in self.index.search(query, top=DEPTH)]
-            return [shot for shot in shots[:seen] if self.judgements[id].get(shot, 0) > 0] + shots[seen:]
+        def control(id: str, query: PreparedQuery) -> Sequence[Hit]:
+            hits = list(self.index.search(query, top=DEPTH))
+            return [hit for hit in hits[:seen] if self.judgements[id].get(hit.shot, 0) > 0] + hits[seen:]
 
-        def played(id: str, query: Query) -> list[str]:
+        def played(id: str, query: PreparedQuery) -> Sequence[Hit]:
             marked = []
 
             def search(right: list[str], wrong: list[str]) -> list:
@@ -108,7 +107,7 @@ class Labelled:
 
             hits = play_user(search, self.judgements[id])
             rounds.append(time_of(lambda: self.index.search(query, right=marked[0], wrong=marked[1])))
-            return [hit.shot for hit in hits]
+            return hits
 
         plain, ours = self.mean_ap(control), self.mean_ap(played)
         saved = f"{1 - (1 - ours) / (1 - plain):.0%}" if plain < 1 else ""
@@ -117,7 +116,8 @@ class Labelled:
 
 def ablation(folder: Path, kept: Path, arguments: argparse.Namespace, variant: list[str]) -> list[str]:
     """The mAP with these settings and, if the set is named for it, after a played user's marks."""
-    options, pins = dict(one.split("=", 1) for one in variant), preset_named(arguments.preset).pins
+    options, indexed = dict(one.split("=", 1) for one in variant), arguments.channels
+    pins = Configuration.new(arguments.preset, indexed.split(",") if indexed else None, {}).pins
     channels = options.pop("channels").split(",") if "channels" in options else None
     stored = [f"--set={k}={v}" for k, v in options.items() if pins(k) or k.startswith("media.") or "vocabulary." in k]
     flags = [*_flags(arguments), *stored]
@@ -126,8 +126,7 @@ def ablation(folder: Path, kept: Path, arguments: argparse.Namespace, variant: l
     opened, topics = Index.open(index, channels=channels, options=options), read_topics(folder / "topics.json")
     judgements, figures = read_judgements(folder / "qrels.txt"), []
     for feedback in (None, judgements)[: 1 + (folder.name in arguments.feedback)]:
-        run = {id: [hit.shot for hit in hits] for id, hits in opened.run(topics, feedback=feedback).items()}
-        figures.append(f"{statistics.mean(average_precisions(run, judgements).values()):.3f}")
+        figures.append(f"{mean_ap(opened.run(topics, feedback=feedback), judgements):.3f}")
     return figures
 
 
@@ -156,9 +155,8 @@ def _flags(arguments: argparse.Namespace) -> list[str]:
 
 
 def _build(folder: Path, index: Path, flags: list[str], whole: bool = True) -> list[str]:
-    table = ["--shots", folder / "shots.txt", "--collection", folder / "collection.xml"]
     command = [sys.executable, "-m", "insearch", "index", folder / "media", "--index", index, "--json"]
-    command += flags + (table if (folder / "shots.txt").exists() else [])
+    command += flags + [f"--{name}={path}" for name, path in shot_table(folder).items()]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         report = json.loads(process.stdout.read() or sys.exit(f"{folder} couldn't be indexed"))

@@ -18,19 +18,21 @@ from pathlib import Path
 import numpy as np
 
 from insearch import Index
+from insearch.channels.faces.gallery import FaceStore
 from insearch.channels.scene.codebook import TokenCodebook, as_bytes
 from insearch.channels.words.codebook import Codebook
 from insearch.indexing.pipeline import COMMIT_KEYFRAMES
 from insearch.media.cues import Cue
+from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import load_arrays, save_arrays
 from insearch.progress import silent
-from insearch.retrieval.postings.raw import Rows
-from insearch.retrieval.postings.store import Generations, VocabularyOptions
-from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
+from insearch.retrieval.postings.raw import Rows, Sample
+from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
+from insearch.retrieval.vectors import VectorStore, unit
 from insearch.store import transcripts
 from insearch.store.catalogue import write_settings
 from insearch.store.reader import Reader, reading
-from insearch.store.shelf import KEYFRAME
+from insearch.store.shelf import KEYFRAME, Shelf
 from insearch.store.writer import NewKeyframe, Writer, writing
 
 FILE_KEYFRAMES = 4 * COMMIT_KEYFRAMES
@@ -41,11 +43,18 @@ NEAR_WORDS = 4
 FACES_A_PERSON = 40
 THUMBNAIL = bytes(100)
 CODERS = {"words": Codebook, "scene": TokenCodebook}
+RUNTIME = Runtime()
+VECTORS = VectorStore(RUNTIME)
 
 
 def raw_of(reader: Reader, channel: str) -> Rows:
     arrays = [segment.load() for segment in reader.shelf(channel).segments("raw")]
     return Rows.join([Rows(one["documents"], one["lengths"], [one["descriptors"], one["positions"]]) for one in arrays])
+
+
+def _add_postings(storage: Shelf, coder: type, raw: Rows) -> None:
+    columns = (np.split(column, raw.lengths.cumsum()[:-1]) for column in raw.columns)
+    PostingsStore(RUNTIME, coder, VocabularyOptions(), FEATURES).add(storage, raw.documents, [*map(Sample, *columns)])
 
 
 def _each(sources: Sequence[Path], read: Callable[[Reader], object]) -> list:
@@ -123,7 +132,7 @@ def made_up_faces(real: np.ndarray, count: int, people: int, random: np.random.G
 
 
 def real_faces(sources: Sequence[Path]) -> np.ndarray:
-    tables = _each(sources, lambda reader: DenseReader(reader.shelf("faces")))
+    tables = _each(sources, lambda reader: VECTORS.read(reader.shelf("faces")))
     return np.concatenate([table.vectors(np.arange(len(table))) for table in tables if len(table)])
 
 
@@ -137,7 +146,7 @@ class Archive:
         self._random, self.index = np.random.default_rng(0), self.folder / "index"
         self._pools = {channel: pool_of(self.sources, channel, self.folder) for channel in CODERS}
         self._faces = real_faces(self.sources)
-        tables = _each(self.sources, lambda reader: DenseReader(reader.shelf("scene")))
+        tables = _each(self.sources, lambda reader: VECTORS.read(reader.shelf("scene")))
         self._frames = np.concatenate([table.vectors(np.arange(len(table))) for table in tables])
         bits = self._random.integers(2**32, size=(3, 1 << 20, 4), dtype=np.uint32)
         self._flips = {"words": bits[0] & bits[1], "scene": bits[0] & bits[1] & bits[2]}
@@ -183,13 +192,13 @@ class Archive:
             first = random.integers(len(flips) - len(rows))
             coded[:, 1:] = pool["signatures"].view(np.uint32).take(rows, axis=0) ^ flips[first : first + len(rows)]
             raw = Rows(documents, lengths, [coded, pool["positions"][rows]])
-            Generations(writer.shelf(channel), _Assigned, VocabularyOptions(), "auto").add(raw)
+            _add_postings(writer.shelf(channel), _Assigned, raw)
         frames = self._frames[random.integers(len(self._frames), size=(3, count))].sum(axis=0)
-        DenseWriter(writer.shelf("scene")).add(documents, frames)
+        VECTORS.add_rows(writer.shelf("scene"), documents, frames)
         faces = made_up_faces(self._faces, count, self.largest // FACES_A_PERSON, random)
         boxes = np.tile(np.float16([0.4, 0.2, 0.6, 0.5]), (count, 1))
         clarities = random.integers(150, 230, count, np.uint8)
-        DenseWriter(writer.shelf("faces"), cells=True).add(documents, faces, clarities=clarities, boxes=boxes)
+        FaceStore(RUNTIME).add_rows(writer.shelf("faces"), documents, faces, clarities=clarities, boxes=boxes)
 
     def _drawn(self, count: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each channel, the keyframes' lengths and their rows of the pool."""
@@ -219,9 +228,8 @@ def _copy(reader: Reader, writer: Writer, prefix: str) -> None:
 
     for channel, coder in CODERS.items():
         raw = raw_of(reader, channel)
-        generations = Generations(writer.shelf(channel), coder, VocabularyOptions(), "auto")
-        generations.add(raw._replace(documents=renumbered(raw.documents)))
+        _add_postings(writer.shelf(channel), coder, raw._replace(documents=renumbered(raw.documents)))
     for channel, columns in (("scene", ()), ("faces", ("clarities", "boxes"))):
-        if len(table := DenseReader(reader.shelf(channel))):
+        if len(table := VECTORS.read(reader.shelf(channel))):
             vectors, own = table.vectors(np.arange(len(table))), {name: table.column(name) for name in columns}
-            DenseWriter(writer.shelf(channel)).add(renumbered(table.documents), vectors, **own)
+            VECTORS.add_rows(writer.shelf(channel), renumbered(table.documents), vectors, **own)

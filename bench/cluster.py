@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from insearch import Hit, Index, Query
+from insearch import Hit, Index, PreparedQuery
 from insearch.cli.console import show_table
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, average_precisions, read_judgements
@@ -33,7 +33,7 @@ def build(sets: list[Path], index: Path, more: list[str]) -> dict:
     return report | {"seconds": time.perf_counter() - began}
 
 
-def answer(index: Index, queries: dict[str, Query]) -> tuple[dict[str, list[Hit]], float]:
+def answer(index: Index, queries: dict[str, PreparedQuery]) -> tuple[dict[str, list[Hit]], float]:
     """The hits by topic, and the median seconds."""
     hits, seconds = {}, []
     for id, query in queries.items():

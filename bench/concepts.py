@@ -16,20 +16,22 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from score_sets import shot_table
 
 from insearch import Box, Hit, Index, set_threads
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table
-from insearch.concepts.stored import StoredScene
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, Judgements, average_precisions, read_judgements
 from insearch.media.picture import read_picture
+from insearch.models.runtime import Runtime
 from insearch.papers.lbp import UNIFORM_BIN
 from insearch.papers.semantic.coding import ITERATIONS, PER_PICTURE, WORDS, S, shrunk
 from insearch.papers.semantic.descriptors import CELL, OPPONENT, RADII
 from insearch.papers.semantic.dpm_training import overlaps
 from insearch.papers.semantic.nine import nine_features
 from insearch.papers.semantic.store import SAMPLED
+from insearch.retrieval.vectors import Vectors
 from insearch.store.reader import reading
 
 PAPER = "orange2013-concepts"
@@ -80,8 +82,7 @@ def taught(index: Index, labels: Judgements, **more: object) -> Iterator[None]:
 def indexed(folder: Path, keep: Path, **opening: object) -> tuple[Index, list[str]]:
     """And the shots of its media."""
     index = Index.open(keep / folder.name, create=True, **opening)
-    table = {"shots": folder / "shots.txt", "collection": folder / "collection.xml"}
-    index.add(folder / "media", **(table if table["shots"].exists() else {}))
+    index.add(folder / "media", **shot_table(folder))
     files = [file for file in index.collection.files() if Path(file.path).is_relative_to(folder.resolve() / "media")]
     return index, [shot.shot for file in files for shot in index.collection.shots(file.name)]
 
@@ -91,9 +92,9 @@ def regression(index: Index, split: Split, cost: float) -> float:
     from sklearn.linear_model import LogisticRegression
 
     with reading(index.folder) as reader:
-        scene = StoredScene(reader.shelf("scene"), "cpu")
+        scene = Vectors(reader.shelf("scene"), Runtime("cpu"))
         rows = np.flatnonzero(scene.live)
-        vectors, shots = scene.frames(rows), np.array([one.shot for one in reader.shots(scene.documents[rows])])
+        vectors, shots = scene.vectors(rows), np.array([one.shot for one in reader.shots(scene.documents[rows])])
     ranked = {}
     for name, labels in split.taught.items():
         seen = np.isin(shots, list(labels))

@@ -126,7 +126,7 @@ class Life:
         else:
             index.add(self.root / "b")  # any writer finishes an erasure
 
-    def queries(self, index: Index) -> list[insearch.Query]:
+    def queries(self, index: Index) -> list[insearch.PreparedQuery]:
         face = toy_faces.picture((80, 56, toy_faces.RED), size=SIZE)
         given = {"object": np.asarray(emblem(0).resize((100, 100))), "place": np.asarray(picture(0)), "person": face}
         return [index.prepare(**{kind: one}) for kind, one in (given | {"text": "kettle"}).items()]
@@ -297,7 +297,7 @@ class Trials:
                 arrayfile.VERIFIED_BYTES = 0 if number % 2 else usual
                 print("check passed" if insearch.check(self.life.folder).ok else self._search(queries), file=log)
 
-    def _search(self, queries: list[insearch.Query]) -> str:
+    def _search(self, queries: list[insearch.PreparedQuery]) -> str:
         try:
             index = self.life.open()
             for query in queries:

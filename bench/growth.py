@@ -10,7 +10,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from insearch import Index, Query
+from insearch import Index, PreparedQuery
 from insearch.cli.console import show_table
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, average_precisions, read_judgements
@@ -46,7 +46,7 @@ def compare(folder: Path, channels: list[str] | None, oldest: bool) -> list[list
         plans["in steps"].append(min(last * 3 // 2 + 1, count))
     if oldest:
         plans["with the oldest vocabulary"] = [3, max(count * 11 // 20, 3), count]
-    queries: dict[str, Query] = {}
+    queries: dict[str, PreparedQuery] = {}
     rows: list[list[object]] = []
     scores = []
     for name, steps in plans.items():

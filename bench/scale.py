@@ -16,7 +16,7 @@ from pathlib import Path
 from archive import Archive
 from PIL import Image, ImageOps
 
-from insearch import Index, Query
+from insearch import Index, PreparedQuery
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table, tell
 from insearch.formats.topics import read_topics
@@ -39,12 +39,12 @@ def in_new_process(work: Callable[..., object], *arguments: object) -> object:
         return pool.submit(work, *arguments).result()
 
 
-def prepared(folder: Path, small: Path) -> dict[str, Query]:
+def prepared(folder: Path, small: Path) -> dict[str, PreparedQuery]:
     topics, index = list(read_topics(folder / "topics.json").items()), Index.open(small)
     return {id: index.prepare(**topic) for id, topic in topics[:: -(-len(topics) // TOPICS)]}
 
 
-def search(path: Path, sets: dict[Path, dict[str, Query]]) -> tuple[list[list[str]], list[str]]:
+def search(path: Path, sets: dict[Path, dict[str, PreparedQuery]]) -> tuple[list[list[str]], list[str]]:
     """Another set's files may truly show a target, so they count neither way. A first pass warms the page cache."""
     opening, index, rows = time_of(lambda: Index.open(path)), Index.open(path), []
     for folder, queries in sets.items():

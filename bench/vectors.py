@@ -18,9 +18,10 @@ from archive import FACES_A_PERSON, made_up_faces, real_faces
 from insearch import Index
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table
+from insearch.models.runtime import Runtime
 from insearch.retrieval import vectors as dense
 from insearch.retrieval.greatest import greatest
-from insearch.retrieval.vectors import DenseReader, DenseWriter, unit
+from insearch.retrieval.vectors import Vectors, VectorStore, unit
 from insearch.store.writer import writing
 
 K, QUERIES, SEGMENT_ROWS = 100, 30, 1 << 18
@@ -33,7 +34,7 @@ def measure(search: Callable[[np.ndarray], np.ndarray], queries: np.ndarray, tru
     return recall, statistics.median(time_of(functools.partial(search, query)) for query in queries)
 
 
-def with_faiss(recipe: str, table: DenseReader, queries: np.ndarray, truth: list, wanted: float) -> list[str]:
+def with_faiss(recipe: str, table: Vectors, queries: np.ndarray, truth: list, wanted: float) -> list[str]:
     """At the fewest probes that reach our recall."""
     index = faiss.index_factory(queries.shape[1], recipe, faiss.METRIC_INNER_PRODUCT)
     lists = faiss.extract_index_ivf(index)
@@ -62,13 +63,13 @@ def main() -> None:
     draw = functools.partial(made_up_faces, real, people=given.segments * SEGMENT_ROWS // FACES_A_PERSON, random=random)
     dense.EXACT_ROWS = min(dense.EXACT_ROWS, int(dense.LEAST_SHARE * given.segments * SEGMENT_ROWS))  # the least share
     with tempfile.TemporaryDirectory() as scratch, writing(Index.open(scratch, create=True).folder) as writer:
-        store, documents = DenseWriter(writer.shelf("faces"), cells=True), np.zeros((SEGMENT_ROWS, 3), np.int64)
+        store, documents = VectorStore(Runtime("cpu"), cells=True), np.zeros((SEGMENT_ROWS, 3), np.int64)
         for _ in range(given.segments):
-            building += time_of(functools.partial(store.add, documents, draw(SEGMENT_ROWS)))
-        table, queries = DenseReader(writer.shelf("faces")), unit(draw(QUERIES) - real.mean(axis=0))
+            building += time_of(functools.partial(store.add_rows, writer.shelf("faces"), documents, draw(SEGMENT_ROWS)))
+        table, queries = store.read(writer.shelf("faces")), unit(draw(QUERIES) - real.mean(axis=0))
 
         def exact(query: np.ndarray) -> np.ndarray:
-            return greatest(table.cosines(query[None])[:, 0], K)
+            return greatest(table.cosines(query), K)
 
         truth = list(map(exact, queries))
         recall, taken = measure(lambda query: table.nearest(query, K).rows, queries, truth)

@@ -27,7 +27,7 @@ def offered(line):
         ("search --per", ["--person"]),
         ("index --preset or", ["orange2013", "orange2013-concepts"]),
         ("index --set nonsense --channels words,s", ["words,scene", "words,speech"]),
-        ("search --channels scene,speech,", ["scene,speech,words", "scene,speech,faces"]),
+        ("search --channels scene,speech,", ["scene,speech,words", "scene,speech,faces", "scene,speech,embedding"]),
         ("demo --device c", ["cpu", "cuda"]),
     ],
 )

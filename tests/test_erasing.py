@@ -15,10 +15,10 @@ import toy_faces
 from PIL import Image
 
 from insearch import Example, Index, InputError, Search, check
-from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import street, write_video
 from insearch.media.digests import fingerprint
 from insearch.native.arrayfile import load_arrays
+from insearch.retrieval.postings.store import PostingsStore
 from insearch.store import writer as writer_module
 from insearch.store.reader import REMOVED_PLACE
 from insearch.store.shelf import FILE
@@ -159,7 +159,7 @@ def test_the_rest_answers_as_if_the_files_had_never_been_there(built, index, tmp
 
 @pytest.mark.parametrize(
     ("cut", "writer"),
-    [((WordsChannel, "erase"), "add"), ((Writer, "erase"), "remove"), ((writer_module, "vacuum"), "repair")],
+    [((PostingsStore, "erase"), "add"), ((Writer, "erase"), "remove"), ((writer_module, "vacuum"), "repair")],
 )
 def test_the_next_writer_finishes_an_erasure(built, index, monkeypatch, cut, writer):
     def interrupt(*_):

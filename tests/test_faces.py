@@ -12,9 +12,10 @@ from PIL import Image
 from toy_faces import BLUE, GREEN, RED, picture
 
 from insearch import Example, Index, InputError, MediaError
+from insearch.channels.base import Clause
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.errors import ModelError, NoFeaturesError
-from insearch.media.picture import Picture, as_picture
+from insearch.media.picture import Picture
 from insearch.models.face_models import load_face_models
 from insearch.models.runtime import Runtime
 
@@ -33,9 +34,10 @@ def channel(pack):
 
 def people(channel, example):
     """The colour of each view that the example gives."""
-    known = channel.extract([as_picture(picture((96, 96, colour))) for colour in (RED, GREEN, BLUE)])
-    (views,) = channel.prepare("person", example.read(1024))
-    return [(RED, GREEN, BLUE)[row] for row in (views.vectors @ np.vstack([one.vectors for one in known]).T).argmax(1)]
+    known = channel.extract(toy_faces.frames(*(picture((96, 96, colour)) for colour in (RED, GREEN, BLUE))))
+    (views,) = channel.prepare(Clause("person", example.read(1024)))
+    cosines = views.vectors @ np.vstack([one["vectors"] for one in known]).T
+    return [(RED, GREEN, BLUE)[row] for row in cosines.argmax(1)]
 
 
 @pytest.mark.parametrize("levels", [3, 5])
@@ -91,7 +93,7 @@ def test_faces_are_located_in_displayed_pixels(channel):
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 900), (33, 2)])
 def test_pictures_of_any_shape_are_read(channel, shape):
-    assert channel.extract([as_picture(np.zeros(shape, np.uint8))]) == [None]
+    assert channel.extract(toy_faces.frames(np.zeros(shape, np.uint8))) == [None]
 
 
 def test_a_person_is_found_and_boxed(tmp_path, pack):

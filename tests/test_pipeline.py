@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-from types import SimpleNamespace
 
 import cv2
 import footage
@@ -14,7 +13,6 @@ import toy_faces
 from PIL import Image, ImageDraw
 
 from insearch import Decoded, DeviceError, Index
-from insearch.channels.base import FrameBatch
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.channels.words.channel import WordsChannel
 from insearch.drawing import emblem, place, street, write_video
@@ -23,6 +21,7 @@ from insearch.indexing.pipeline import Extracted, Pipeline
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
+from insearch.media.events import Keyframe
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
 from insearch.media.shot_table import Span
@@ -41,16 +40,16 @@ class Means:
         self.entered, self.go = threading.Event(), threading.Event()
         self.go.set()
 
-    def extract(self, pictures):
-        mine = [object() for _ in pictures]
+    def extract(self, frames):
+        mine = [object() for _ in frames.keyframes]
         self.on_card += mine
         try:
             self.entered.set()
             assert self.go.wait(WAIT)
             if len(self.on_card) > self.room:
                 raise DeviceError("CUDA: out of memory")
-            self.batches.append(len(pictures))
-            return [picture.pixels.mean() for picture in pictures]
+            self.batches.append(len(frames.keyframes))
+            return [pixels.mean() for pixels in frames.pixels]
         finally:
             for one in mine:
                 self.on_card.remove(one)
@@ -69,7 +68,7 @@ def held_up(channel, count, pace=CARD):
     """The results for pictures that all arrive while the card is busy."""
     channel.go.clear()
     extractors = Extractors({"mean": channel}, pace, Stopwatch())
-    futures = [extractors.submit(as_picture(np.full((8, 8), k, np.uint8))) for k in range(count)]
+    futures = [extractors.submit(Keyframe(0, k, None, as_picture(np.full((8, 8), k, np.uint8)))) for k in range(count)]
     assert channel.entered.wait(WAIT)
     channel.go.set()
     try:
@@ -102,8 +101,8 @@ def test_the_extractor_gives_the_same_on_a_nearly_full_card(shim, use_threads):
     use_threads(1)
 
     class Local:
-        def extract(self, pictures):
-            return [found.descriptors.tobytes() for found in extractor.extract([one.pixels for one in pictures])]
+        def extract(self, frames):
+            return [found.descriptors.tobytes() for found in extractor.extract(frames.pixels)]
 
     extractor = Extractor(FeatureOptions(count=20, enlarge_below=0), shim.device)
     sources = [Source(str(k), str(k), decoded=Decoded(str(k), footage.scene(k, 64, 48))) for k in range(6)]
@@ -117,8 +116,8 @@ def test_the_extractor_gives_the_same_on_a_nearly_full_card(shim, use_threads):
 
 def test_another_fault_of_the_card_is_not_tried_again():
     class Faulty(Means):
-        def extract(self, pictures):
-            self.batches += pictures
+        def extract(self, frames):
+            self.batches += frames.keyframes
             raise DeviceError("CUDA: an illegal memory access")
 
     channel = Faulty()
@@ -133,10 +132,10 @@ def test_a_full_card_ends_the_run_and_keeps_what_was_committed(tmp_path, monkeyp
     index = Index.open(tmp_path / "index", create=True, channels=["words"])
     extract, left = WordsChannel.extract, iter(range(6))
 
-    def failing(self, pictures):
-        if any(next(left, None) is None for _ in pictures):
+    def failing(self, frames):
+        if any(next(left, None) is None for _ in frames.keyframes):
             raise DeviceError("CUDA: out of memory")
-        return extract(self, pictures)
+        return extract(self, frames)
 
     with monkeypatch.context() as patch:
         patch.setattr(Pace, "of", lambda *_: Pace(2, 2, True))
@@ -167,15 +166,11 @@ def test_the_faces_of_a_batch_are_those_of_each_picture(tmp_path):
     channel = FacesChannel(FacesOptions(model=str(toy_faces.pack(tmp_path / "pack"))), Runtime("cpu"))
     red, green, blue = (64, 64, toy_faces.RED), (200, 96, toy_faces.GREEN), (96, 96, toy_faces.BLUE)
     drawn = [toy_faces.picture(*faces) for faces in ([red, green], [], [blue])]
-    pictures = list(map(as_picture, [*drawn[:2], toy_faces.picture(red, size=(160, 224)), drawn[2]]))
-
-    def extract(pictures):
-        return channel.extract(FrameBatch([SimpleNamespace(picture=one) for one in pictures], "cpu"))
-
-    together = extract(pictures)
+    pictures = [*drawn[:2], toy_faces.picture(red, size=(160, 224)), drawn[2]]
+    together = channel.extract(toy_faces.frames(*pictures))
     assert [len(seen["boxes"]) if seen else 0 for seen in together] == [2, 0, 1, 1]
     for picture, seen in zip(pictures, together, strict=True):
-        (alone,) = extract([picture])
+        (alone,) = channel.extract(toy_faces.frames(picture))
         assert (seen is None) == (alone is None)
         for column in seen or ():
             assert np.allclose(seen[column], alone[column], atol=1e-6)
@@ -186,10 +181,10 @@ def test_readers_wait_for_a_slow_commit_but_extraction_runs_a_commit_ahead(monke
     enough, done = threading.Event(), itertools.count(1)
 
     class Counted(Means):
-        def extract(self, pictures):
+        def extract(self, frames):
             if next(done) > 20:
                 enough.set()
-            return super().extract(pictures)
+            return super().extract(frames)
 
     events = Pipeline(MediaOptions(), Pace(1, 2, False)).extract(arrays(200), {"mean": Counted()})
     next(events)

@@ -10,11 +10,20 @@ from scenes import confident, overlap
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from insearch import Decoded, Example, Index, InputError, StoreError
+from insearch.channels.words.matching import odds_of_totals
 from insearch.drawing import emblem, place, street, write_video
 from insearch.native.shared_setting import one_blas_thread
 
 LOOKS = ["words", "scene"]
 RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]
+
+
+def matched(hit):
+    """How much `words` matched of an object, from 0 to 1. Its calibrated score is too flat near 0 to show a hint."""
+    totals = np.geomspace(1e-6, 1e3, 10_000)
+    scores = 1 / (1 + np.exp(-odds_of_totals(totals, is_place=False)))
+    total = np.interp(hit.evidence["object"].get("words", {"score": 0})["score"], scores, totals)
+    return total / (total + 5)
 
 
 def test_an_object_is_found_with_its_file_time_and_box(collection):
@@ -82,10 +91,7 @@ def test_the_background_is_a_hint_and_never_a_match(collection):
     hits = collection.index.search(object=example)
     assert confident(hits) == confident(hits[:4]) == RIGHT
     without = Index.open(collection.index.folder, options={"words.background": 0}).search(object=example)
-    scores = [
-        {hit.shot: hit.evidence["object"].get("words", {"score": 0})["score"] for hit in some}
-        for some in (hits, without)
-    ]
+    scores = [{hit.shot: matched(hit) for hit in some} for some in (hits, without)]
     gains = {shot: score - scores[1].get(shot, 0) for shot, score in scores[0].items()}
     assert max(gains, key=gains.get) == "3.jpg" and gains["3.jpg"] > 0.05
 
@@ -124,7 +130,7 @@ def test_expansion_reaches_a_view_that_the_example_cannot(tmp_path):
     assert set(confident(plain)) <= set(confident(expanded)) <= set("0123")
     assert [hit.shot for hit in expanded[:4]] == list("0123")
     before, after = (next(hit for hit in hits if hit.shot == "3") for hits in (plain, expanded))
-    assert not before.confident and after.score > before.score + 0.1
+    assert not before.confident and matched(after) > matched(before) + 0.1
     assert after.evidence["object"]["words"]["expanded"] and overlap(after.box, box) > 0.7
 
 

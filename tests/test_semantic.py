@@ -13,6 +13,7 @@ from scipy.ndimage import map_coordinates
 
 from insearch import Box, Decoded, Index, InputError, ModelError
 from insearch.drawing import write_video
+from insearch.models.runtime import Runtime
 from insearch.papers.semantic import classifiers, coding, descriptors, dpm, dpm_training, nine, store
 from insearch.store.reader import reading
 
@@ -189,7 +190,7 @@ def test_a_video_that_is_added_later_is_localised_in_each_frame(taught, tmp_path
 def stored(index, names=store.KINDS):
     """Each keyframe's vectors, by its shot."""
     with reading(index.folder) as reader:
-        rows = store.SemanticReader(reader.shelf("semantic"), "cpu")
+        rows = store.SemanticReader(reader.shelf("semantic"), Runtime("cpu"))
         order = np.argsort([int(one.shot) for one in reader.shots(rows.documents)])
         return np.hstack([part for name in names for part in rows.slices(name, order)])
 
@@ -223,7 +224,7 @@ def test_a_removed_example_leaves_the_shelf_and_the_models(taught, tmp_path, mon
     index = Index.open(shutil.copytree(taught.folder, tmp_path / "index"))
     index.concepts.remove("stripes")
     with reading(index.folder) as reader:
-        rows = store.SemanticReader(reader.shelf("semantic"), "cpu")
+        rows = store.SemanticReader(reader.shelf("semantic"), Runtime("cpu"))
         row = [one.shot for one in reader.shots(rows.documents)].index("4")
         traces = [next(rows.slices("9f", np.array([row])))[0, :64].tobytes()]
     traces.append(store.as_jpeg(coding.shrunk(kinds.picture(4)[0], 128))[-400:].tobytes())
@@ -241,7 +242,7 @@ def test_a_removed_example_leaves_the_shelf_and_the_models(taught, tmp_path, mon
 
 def test_what_the_preset_cannot_do_is_said(untaught, tmp_path, monkeypatch):
     Image.fromarray(kinds.picture(0)[0]).save(tmp_path / "example.png")
-    with pytest.raises(InputError, match="answers only --concept; index with default"):
+    with pytest.raises(InputError, match="answers only concepts; index with default"):
         untaught.search(object=tmp_path / "example.png")
     for key, value in {"features": "dss,dss", "weights": "equal", "side": 64, "detection": -1}.items():
         with pytest.raises(InputError, match=f"semantic.{key} must"):

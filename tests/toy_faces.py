@@ -4,6 +4,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from insearch.channels.base import FrameBatch
+from insearch.media.events import Keyframe
+from insearch.media.picture import as_picture
 from insearch.models.face_alignment import TEMPLATE, as_points
 
 SIDE = 56
@@ -18,6 +21,11 @@ def picture(*faces, size=(320, 192)):
     for x, y, colour in faces:
         pixels[y - SIDE // 2 : y + SIDE // 2, x - SIDE // 2 : x + SIDE // 2] = colour
     return pixels
+
+
+def frames(*pictures):
+    """Arrays of pixels as the batch that a channel extracts from."""
+    return FrameBatch([Keyframe(0, 0, None, as_picture(pixels)) for pixels in pictures], "cpu")
 
 
 def save(path, nodes, shape, outputs, constants):
