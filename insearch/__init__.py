@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from insearch.native.inverted import InvertedIndex
     from insearch.native.signed import Probes, SignedIndex
     from insearch.native.vocabulary import Vocabulary
-    from insearch.saved import Search
+    from insearch.saved.searches import Search
     from insearch.search.example import Example
     from insearch.search.preparing import PreparedQuery
     from insearch.search.query import Query
@@ -55,7 +55,7 @@ _HOMES = {
     "Probes": "native.signed",
     "Query": "search.query",
     "Report": "indexing.indexer",
-    "Search": "saved",
+    "Search": "saved.searches",
     "SignedIndex": "native.signed",
     "Vocabulary": "native.vocabulary",
     "check": "checking",

@@ -14,7 +14,7 @@ from insearch.media.picture import FilePath
 from insearch.native.arrayfile import UnreadableError, load_array, verify_arrays
 from insearch.progress import Progress, silent
 from insearch.removal import finish_erasing
-from insearch.saved import SavedSearches
+from insearch.saved.searches import SavedSearches
 from insearch.store import thumbnails
 from insearch.store.catalogue import CATALOGUE, NewerFormatError
 from insearch.store.consistency import inconsistencies

@@ -25,7 +25,7 @@ from insearch.native.checks import whole_number
 from insearch.native.device import choose
 from insearch.native.shared_setting import searches
 from insearch.progress import Progress, silent
-from insearch.saved import SavedSearches
+from insearch.saved.searches import SavedSearches
 from insearch.search.comparison import Comparison, bounds_of, compare
 from insearch.search.example import ExampleLike, one_target
 from insearch.search.feedback import play_user
@@ -157,7 +157,7 @@ class Index:
         `right`, `wrong` and `within` are as in `Query`. Where they are given, they replace those of `query`.
         """
         if query is not None and (kinds or not isinstance(query, Query | PreparedQuery)):
-            raise InputError("search takes a Query, what prepare gave, or else examples as object=, person= or place=")
+            raise InputError("search takes a Query, what prepare gave, or else keywords such as object=")
         if isinstance(query, Query):
             right, wrong, within = (
                 right or query.right,
@@ -165,17 +165,17 @@ class Index:
                 query.within if within is None else within,
             )
             kinds, query = dict(query.clauses()), None
-        top, within = whole_number("top", top, 1), None if within is None else checked_path("within", within)
+        top = whole_number("top", top, 1)
         return self._answer(query or self._prepare(kinds), within, top, right, wrong)
 
     def run(
         self,
-        topics: Mapping[str, Mapping[str, Any]],
+        topics: Mapping[str, Query | Mapping[str, Any]],
         *,
         feedback: Judgements | None = None,
         progress: Progress = silent,
     ) -> dict[str, list[Hit]]:
-        """The best 1,000 shots for each topic, which is the examples and words that `search` takes.
+        """The best 1,000 shots for each topic, which is a `Query` or a mapping of its fields.
 
         An example with no features is left out with a warning if its topic has others, so that a long run goes on.
         With `feedback`, a user is played who marks the best 20 new shots by it, in each of three rounds.
@@ -184,7 +184,7 @@ class Index:
 
     def run_each(
         self,
-        topics: Mapping[str, Mapping[str, Any]],
+        topics: Mapping[str, Query | Mapping[str, Any]],
         *,
         feedback: Judgements | None = None,
         progress: Progress = silent,
@@ -192,13 +192,15 @@ class Index:
         """As `run`, but gives each topic's id and hits as soon as it is done."""
         require("topics", topics, Mapping, "a mapping of ids to topics")
         for done, (id, topic) in enumerate(topics.items()):
-            require(f"topic {id}", topic, Mapping, "a mapping of the arguments of prepare")
+            require(f"topic {id}", topic, Query | Mapping, "a Query or a mapping of its fields")
+            kinds = topic.arguments() if isinstance(topic, Query) else dict(topic)
+            within, *marks = kinds.pop("within", None), kinds.pop("right", ()), kinds.pop("wrong", ())
             progress("searching", done / len(topics))
             try:
-                search = functools.partial(self._answer, self._prepare(topic, lenient=True), None, DEPTH)
+                search = functools.partial(self._answer, self._prepare(kinds, lenient=True), within, DEPTH)
                 if feedback is not None and id not in feedback:
                     log.warning("topic %s has no judgements, so it gets no feedback", id)
-                hits = play_user(search, feedback[id]) if feedback and id in feedback else search()
+                hits = play_user(search, feedback[id], *marks) if feedback and id in feedback else search(*marks)
             except InputError as error:
                 raise InputError(f"topic {id}: {error}") from error
             yield id, hits
@@ -233,6 +235,7 @@ class Index:
         right: Sequence[str] = (),
         wrong: Sequence[str] = (),
     ) -> Hits:
+        within = None if within is None else checked_path("within", within)
         fusion, limits = self._sections["fusion"], Query(within=within, right=right, wrong=wrong)
         with reading(self.folder) as reader:
             searcher = Searcher(reader, query, limits, self._channels.faces if fusion.hide_people else None)

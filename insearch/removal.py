@@ -8,7 +8,7 @@ from pathlib import Path
 from insearch.channel_set import ChannelSet
 from insearch.errors import InputError, StoreError
 from insearch.progress import Progress
-from insearch.saved import SavedSearches
+from insearch.saved.searches import SavedSearches
 from insearch.store import links, removed
 from insearch.store.reader import absolute
 from insearch.store.shelf import Shelf

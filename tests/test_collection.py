@@ -137,7 +137,7 @@ def test_a_saved_search_outlives_its_pictures_and_waits_for_no_writer(archive, t
     for bad in (
         Search(" "),
         Search("a", right=["x"], wrong=["x"]),
-        Search("a", [Example(archive.picture, (0, 0, 0, 0))]),
+        Search("a", object=[Example(archive.picture, (0, 0, 0, 0))]),
     ):
         with pytest.raises(InputError):
             saved.save(bad)

@@ -116,7 +116,7 @@ def test_no_mark_of_a_saved_search_is_lost(archive, page, site):
         search = site.index.saved.get(id)
         return search.right, search.wrong
 
-    id = site.index.saved.save(Search("Kept", [Example(archive.picture, archive.box)])).id
+    id = site.index.saved.save(Search("Kept", object=[Example(archive.picture, archive.box)])).id
     page.get_by_role("link", name="Saved").click()
     searched(page, page.get_by_label("Open Kept").click)
     first, second, third = shots(page)[:3]

@@ -70,7 +70,7 @@ def test_a_removal_costs_what_was_foretold_and_an_old_tab_writes_none_of_it_back
         assert ok(client.post("api/search", json=left))["unknown"] == ["film.mp4#25", "film.mp4#0"]
         assert ok(client.put("api/saved/1", json=left | {"name": "both"}))["right"] == ["2.jpg"]
         assert ok(client.patch("api/saved/1/marks", json={"film.mp4#50": False}))["wrong"] == []
-    copy = index.saved.save(Search("copy", [Example(kept_by_python)], within=archive.media / "film.mp4"))
+    copy = index.saved.save(Search("copy", object=[Example(kept_by_python)], within=archive.media / "film.mp4"))
     assert copy.object == [] and index.saved.losses()[0].examples == 1 and not (index.saved.pictures / frame).exists()
     assert b"film.mp4" not in index.saved.file.read_bytes()
 

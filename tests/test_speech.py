@@ -219,9 +219,12 @@ def test_a_search_for_words_says_when_there_are_no_subtitles(tmp_path):
     index = Index.open(tmp_path / "index", create=True, channels=["words", "speech"])
     index.add(film := footage.write(tmp_path / "film.mp4", footage.stills(5)))
     told = insearch("search", "--index", index.folder, "--text", "kettle").stderr
-    assert "has no subtitles" in told and "--transcribe" in told and "near" not in told
+    assert "has no subtitles" in told and "transcribe" in told
+    (warning,) = index.search(text="kettle").warnings
+    assert warning in told
     film.with_suffix(".srt").write_text(srt([(0, 1, "teapot")]))
     index.add(film)
+    assert index.search(text="kettle").warnings == []
     assert "no shot is even near" in insearch("search", "--index", index.folder, "--text", "kettle").stderr
 
 

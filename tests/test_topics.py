@@ -97,7 +97,7 @@ def test_json_topics_carry_keywords_and_text(read):
     ("entry", "cause"),
     [
         ({"text": ["?"]}, "'text': .* no letter"),
-        ({"text": "a", "keywords": [1]}, "'keywords': .* string"),
+        ({"text": "a", "keywords": [1]}, "keywords must be a string"),
         ({"text": ["a"] * 65}, "up to 64"),
         ({"keywords": ["Pat"]}, "needs a list of examples"),
     ],

@@ -14,10 +14,6 @@ if TYPE_CHECKING:
 
 MOST_KINDS = 8
 """How many extensions the line about files that were passed over names."""
-NO_TEXT = (
-    "the index has no subtitles, so --text finds nothing; put subtitle files beside the videos and run insearch index "
-    "again, or run it with --transcribe"
-)
 
 
 def _count(number: int, noun: str) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +27,23 @@ from insearch.cli.completion import paths
 from insearch.cli.console import check_writable, progress_bars, show, show_json, tell, write_text
 from insearch.errors import InputError
 from insearch.extras import install
+from insearch.search.query import EXAMPLES, KINDS, NAMES, WORDS
+
+_METAVARS = {EXAMPLES: "EX", NAMES: "NAME", WORDS: "WORDS"}
+
+
+def _kind_options(command: Callable[..., None]) -> Callable[..., None]:
+    """An option for each kind of `Query`."""
+    for name, kind in reversed(list(KINDS.items())):
+        flag, complete = "--" + name.replace("_", "-"), paths if kind.takes == EXAMPLES else None
+        add = option(flag, multiple=True, metavar=_METAVARS[kind.takes], shell_complete=complete, help=kind.help)
+        command = add(command)
+    return command
 
 
 @click.command()
 @index_option
-@option("--object", multiple=True, metavar="EX", shell_complete=paths, help="An example of an object; repeat for more.")
-@option("--person", multiple=True, metavar="EX", shell_complete=paths, help="An example of a person.")
-@option("--place", multiple=True, metavar="EX", shell_complete=paths, help="An example of a place.")
-@option("--concept", multiple=True, metavar="NAME", help="A concept that `concept train` has taught.")
-@option("--text", multiple=True, metavar="WORDS", help="Spoken words. With examples, they are a bonus.")
+@_kind_options
 @option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
 @option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
 @option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
@@ -56,6 +64,8 @@ def search(
     **query: Any,
 ) -> None:
     """Find the shots that show what the examples show.
+
+    Repeat an option for more examples, names or words.
 
     \b
     An example EX is one of:
@@ -82,9 +92,6 @@ def search(
         show_json({"hits": [hit.to_json() for hit in hits]})
     else:
         reports.show_hits(hits)
-    if query["text"] and not any(hit.said for hit in hits) and not opened.info()["channels"]["speech"]["cues"]:
-        tell(reports.NO_TEXT)
-    elif not json:
         reports.tell_if_unsure(hits)
 
 
@@ -137,6 +144,7 @@ def run(topics: Path, out: Path, examples: Path | None, feedback: Path | None, *
     from insearch.formats.nist import format_run_xml
     from insearch.formats.topics import check_files, read_topics
     from insearch.formats.trec import format_run, read_judgements
+    from insearch.search.query_json import examples_in
 
     for name, source in (("topics", topics), ("judgements", feedback)):
         if source and all(map(os.path.exists, (out, source))) and out.samefile(source):
@@ -152,8 +160,8 @@ def run(topics: Path, out: Path, examples: Path | None, feedback: Path | None, *
         for id, hits in opened.run_each(wanted, feedback=judged, progress=progress):
             ranked[id] = [(hit.shot, hit.score) for hit in hits]
             seconds[id], began = time.perf_counter() - began, time.perf_counter()
-    given = (one for topic in wanted.values() for some in topic.values() for one in some)
-    example_set = "E" if any(getattr(one, "start", None) is not None for one in given) else "A"
+    has_video = any(one.start is not None for topic in wanted.values() for one in examples_in(topic))
+    example_set = "E" if has_video else "A"
     is_xml = out.suffix.lower() == ".xml"
     write_text(out, format_run_xml(ranked, seconds, example_set=example_set) if is_xml else format_run(ranked))
     tell(f"wrote {len(ranked)} topics to {out}")

@@ -1,5 +1,6 @@
-"""Topics files: NIST's XML, or JSON as `[{"id", "object" | "person" | "place": [EXAMPLE], "concept", "text"}]`."""
+"""Topics files: NIST's XML, or a JSON list of queries that each have an `id`."""
 
+import functools
 import json
 import math
 from collections.abc import Iterator
@@ -12,14 +13,13 @@ from insearch.media.files import file_named, is_named_as_video
 from insearch.media.text import read_text
 from insearch.retrieval.phrases import Phrase
 from insearch.search.example import Example
-from insearch.search.query import CONCEPT, EXAMPLE_KINDS, KINDS, clauses_of
+from insearch.search.query import FIELDS, KINDS, WORDS, Query
+from insearch.search.query_json import check_keys, examples_in, from_json
 
 Topic = dict[str, Any]
-"""Lists of `Example`s by kind, and of strings under `concept`, `keywords` and `text`. None of them is empty."""
+"""The arguments of a `Query`, without the empty ones. Each kind has a list."""
 
 MAX_BYTES = 16 << 20
-
-_WORDS = ("keywords", "text")
 
 
 def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:
@@ -40,7 +40,7 @@ def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:
 def check_files(path: Path, topics: dict[str, Topic]) -> None:
     """Raises `InputError` unless every example and mask is there, so that a long run doesn't stop late."""
     for id, topic in topics.items():
-        for file in (file for kind in EXAMPLE_KINDS for one in topic.get(kind, ()) for file in (one.source, one.mask)):
+        for file in (file for one in examples_in(topic) for file in (one.source, one.mask)):
             if file is not None and not file_named(file):
                 raise InputError(
                     f"{path}, topic {id}: {file}: no such file", advice="name the examples' folder with --examples"
@@ -56,15 +56,11 @@ def _parse_json(path: Path, text: str, folder: Path) -> Iterator[tuple[str, Any,
         raise InputError(f"{path} must hold a list of one or more topics")
     for number, entry in enumerate(entries, 1):
         where = f"{path}, topic {number}"
-        _check_keys(where, entry, ("id", *EXAMPLE_KINDS, CONCEPT, *_WORDS))
-        lists = {kind: entry[kind] for kind in EXAMPLE_KINDS if entry.get(kind)}
-        words = {key: found for key in _WORDS if (found := _phrases(where, key, entry.get(key)))}
-        words |= {CONCEPT: _concepts(where, entry[CONCEPT])} if entry.get(CONCEPT) else {}
-        if not (lists or words.keys() - {"keywords"}) or not all(isinstance(given, list) for given in lists.values()):
-            wanted = "a list of examples under 'object', 'person' or 'place', or a 'text' or a 'concept'"
-            raise InputError(f"{where} needs {wanted}")
-        found_examples = {kind: [_example(where, one, folder) for one in given] for kind, given in lists.items()}
-        yield where, entry.get("id"), {**found_examples, **words}
+        check_keys(where, entry, ("id", *FIELDS))
+        try:
+            yield where, entry.pop("id", None), _topic(entry, folder)
+        except InputError as error:
+            raise error.about(where) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -76,42 +72,36 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entry
 
 
-def _concepts(where: str, given: Any) -> list[str]:
-    try:
-        return clauses_of({CONCEPT: given})[CONCEPT]
-    except InputError as error:
-        raise error.about(where) from None
+def _topic(document: dict[str, Any], folder: Path) -> Topic:
+    """Checks all that can be checked without the index, so that a long run doesn't stop late."""
+    topic = from_json(document, functools.partial(_example, folder))
+    for name in (name for name, kind in KINDS.items() if kind.takes == WORDS):
+        topic[name] = [phrase for phrase in topic[name] if phrase.strip()]
+        try:
+            for phrase in topic[name]:
+                Phrase(phrase)
+        except InputError as error:
+            raise error.about(f"under {name!r}") from None
+    if all(KINDS[name].is_hint for name in Query(**topic).clauses()):
+        wanted = ", ".join(name for name, kind in KINDS.items() if not kind.is_hint)
+        raise InputError(f"it needs a list of examples or of strings under one of {wanted}")
+    return {name: given for name, given in topic.items() if given}
 
 
-def _phrases(where: str, key: str, given: Any) -> list[str]:
-    """One string or a list of them, without the blank ones."""
-    phrases = [] if given is None else given if isinstance(given, list) else [given]
-    phrases = [phrase for phrase in phrases if not isinstance(phrase, str) or phrase.strip()]
-    if len(phrases) > KINDS[key].most:
-        raise InputError(f"{where} has {len(phrases)} strings under {key!r}; give up to {KINDS[key].most}")
-    try:
-        for phrase in phrases:
-            Phrase(phrase)
-    except InputError as error:
-        raise error.about(f"{where}, under {key!r}") from None
-    return phrases
-
-
-def _example(where: str, entry: Any, folder: Path) -> Example:
-    _check_keys(f"{where}: an example", entry, ("image", "video", "start", "end", "box", "mask"))
+def _example(folder: Path, entry: Any) -> Example:
+    check_keys("an example", entry, ("image", "video", "start", "end", "box", "mask"))
     source, mask = entry.get("image", entry.get("video")), entry.get("mask")
     if not isinstance(source, str) or ("image" in entry and "video" in entry) or not isinstance(mask, str | None):
-        raise InputError(f"{where}: an example needs one path under 'image' or 'video', and at most one under 'mask'")
+        raise InputError("an example needs one path under 'image' or 'video', and at most one under 'mask'")
     if "" in (source, mask):
-        raise InputError(f"{where}: an example has an empty path")
+        raise InputError("an example has an empty path")
     box, start, end = map(entry.get, ("box", "start", "end"))
     if box is not None and not (isinstance(box, list) and len(box) == 4 and all(map(_is_number, box))):
-        raise InputError(f"{where}: the box of {source} must be four numbers, [x1, y1, x2, y2], not {box!r:.80}")
+        raise InputError(f"the box of {source} must be four numbers, [x1, y1, x2, y2], not {box!r:.80}")
     times = [time for time in (start, end) if time is not None]
     if not all(map(_is_number, times)) or times != sorted(times) or (is_named_as_video(source) and not times):
-        raise InputError(f"{where}: {source} needs its 'start', and any later 'end', as a number of seconds")
-    source, mask = _file(folder / source), _file(folder / mask) if mask else None
-    return Example(source, box, mask, start, end)
+        raise InputError(f"{source} needs its 'start', and any later 'end', as a number of seconds")
+    return Example(_file(folder / source), box, _file(folder / mask) if mask else None, start, end)
 
 
 def _is_number(value: Any) -> bool:
@@ -120,11 +110,3 @@ def _is_number(value: Any) -> bool:
 
 def _file(path: Path) -> Path:
     return Path(file_named(path) or path)
-
-
-def _check_keys(where: str, entry: Any, known: tuple[str, ...]) -> None:
-    if not isinstance(entry, dict):
-        raise InputError(f"{where} must be an object with the keys {', '.join(known)}")
-    for key in entry:
-        if key not in known:
-            raise InputError(f"{where} has the key {key!r}; the known ones are {', '.join(known)}")

@@ -77,6 +77,9 @@ class Cues:
             return list(map(max, shots.values()))
         return [max(found)._replace(odds=_odds_of_all(found, len(phrases))) for found in shots.values()]
 
+    def is_empty(self) -> bool:
+        return self._db.execute("SELECT 1 FROM cues LIMIT 1").fetchone() is None
+
     def text_of(self, mention: Mention) -> str:
         return transcripts.text_of(self._db, mention.match.first, mention.match.last)
 

@@ -40,10 +40,15 @@ def read_marks(reader: Reader, right: Sequence[str], wrong: Sequence[str], warn:
     return Marks(*(np.unique(np.array([known[id] for id in ids if id in known], np.int64)) for ids in (right, wrong)))
 
 
-def play_user(search: Callable[[list[str], list[str]], list[Hit]], relevance: Mapping[str, int]) -> list[Hit]:
+def play_user(
+    search: Callable[[list[str], list[str]], list[Hit]],
+    relevance: Mapping[str, int],
+    right: Sequence[str] = (),
+    wrong: Sequence[str] = (),
+) -> list[Hit]:
     """The hits after each round has marked the best that weren't seen before. Junk is seen and left unmarked."""
-    seen: dict[str, int] = {}
-    hits = search([], [])
+    hits = search(list(right), list(wrong))
+    seen = dict.fromkeys(right, 1) | dict.fromkeys(wrong, 0)
     for _ in range(ROUNDS):
         fresh = [hit.shot for hit in hits if hit.shot not in seen][:MARKED_IN_A_ROUND]
         seen |= {shot: relevance.get(shot, 0) for shot in fresh}

@@ -29,11 +29,13 @@ class Kind:
     takes: str
     """EXAMPLES (pictures), NAMES or WORDS. Beside another kind, words are only a bonus for shots that have them."""
     most: int
+    """How many values a query may give it."""
     help: str
+    """Describes it in `--help` and in the HTTP API."""
     stand_in: str | None = None
     """The kind whose channels answer in its place, with a warning, where it has none of its own."""
     is_hint: bool = False
-    """It is dropped where no channel answers it, if the query has more. Only topics and Python have such kinds."""
+    """It only helps other kinds: beside them it is dropped where no channel answers it, and a topic needs more."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +55,16 @@ class Query:
     wrong: Sequence[str] = ()
     """The ids of the shots that a user has marked as showing the target, and as not showing it."""
 
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments of `Index.search` that run this query."""
+        return {name: getattr(self, name) for name in FIELDS}
+
     def clauses(self) -> dict[str, list[Any]]:
         """The kinds that it asks for, each with its checked list of `Example`s or strings."""
         return clauses_of({name: getattr(self, name) for name in KINDS})
 
 
+FIELDS = tuple(one.name for one in fields(Query))
 KINDS: Mapping[str, Kind] = {
     one.name: get_args(one.type)[1] for one in fields(Query) if get_origin(one.type) is Annotated
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import tempfile
 import threading
 from collections import OrderedDict
@@ -10,10 +11,10 @@ from pathlib import Path
 
 from insearch.errors import InputError, MediaError, NotFoundError, StoreError
 from insearch.media.picture import read_picture
-from insearch.saved import Search, is_of_removed_file
+from insearch.saved.losses import is_of_removed_file
 from insearch.search.copies import keep_picture
-from insearch.search.example import Example
-from insearch.search.query import EXAMPLE_KINDS
+from insearch.search.query import EXAMPLE_KINDS, Query
+from insearch.search.query_json import examples_in
 from insearch.server import schemas
 from insearch.store.reader import Reader
 
@@ -50,10 +51,9 @@ class Pictures:
                 (self._folder / self._sizes.popitem(last=False)[0]).unlink(missing_ok=True)
         return schemas.Picture(id=id, size=list(size))
 
-    def hold(self, search: Search) -> None:
+    def hold(self, search: Query) -> None:
         """Keep a saved search's pictures for a while, as if they had been uploaded, for a page that has it open."""
-        examples = [one for kind in EXAMPLE_KINDS for one in getattr(search, kind)]
-        for path in {path for one in examples for path in (one.source, one.mask) if path}:
+        for path in {path for one in examples_in(search.arguments()) for path in (one.source, one.mask) if path}:
             with contextlib.suppress(FileNotFoundError, InputError):  # a damaged search can still be deleted
                 self.add(path.read_bytes())
 
@@ -77,22 +77,19 @@ class Pictures:
                 return path
         raise NotFoundError(f"the server no longer has the picture {id[:12]}; add it again")
 
-    def example(self, given: schemas.Example) -> Example:
-        return Example(self.path(given.picture), given.box, given.mask and self.path(given.mask))
-
     @contextlib.contextmanager
-    def named(self, examples: list[tuple[str, schemas.Example]]) -> Iterator[None]:
-        """Errors call the examples by these names, and not by the paths that only the server knows."""
+    def named(self, query: schemas.Query) -> Iterator[None]:
+        """Errors name an example by its place in the query, as in "object 2", and not by a path on the server."""
         try:
             yield
         except InputError as error:
-            error.cause = self.with_names(error.cause, examples)
+            error.cause = self.with_names(error.cause, query)
             raise
 
-    def with_names(self, message: str, examples: list[tuple[str, schemas.Example]]) -> str:
+    def with_names(self, message: str, query: schemas.Query) -> str:
         """The message, with each example's name in place of the paths of its picture and mask."""
-        for name, example in examples:
-            for folder in (self._folder, self._saved):
-                message = message.replace(str(folder / example.picture), name)
-                message = message.replace(str(folder / (example.mask or "none")), f"of {name}")
+        for kind, folder in itertools.product(EXAMPLE_KINDS, (self._folder, self._saved)):
+            for number, example in enumerate(getattr(query, kind), 1):
+                message = message.replace(str(folder / example.picture), f"{kind} {number}")
+                message = message.replace(str(folder / (example.mask or "none")), f"of {kind} {number}")
         return message

@@ -2,14 +2,23 @@
 
 import json
 import os
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    create_model,
+    model_validator,
+)
 
 from insearch.collection import File, Shot
 from insearch.concepts.labels import MOST_NAME
 from insearch.search.feedback import MOST_MARKS
-from insearch.search.query import KINDS, MOST_EXAMPLES
+from insearch.search.query import EXAMPLE_KINDS, EXAMPLES, KINDS, NAMES, WORDS, Kind
 from insearch.server.limits import MOST_HITS
 
 Name = Annotated[str, Field(min_length=1, max_length=16384, pattern=r"^[^\x00]*$")]
@@ -19,7 +28,6 @@ PictureId = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Seconds = Annotated[float, Field(ge=0, le=1e8)]
 Number = Annotated[int, Field(ge=0, lt=1 << 53)]
 ConceptName = Annotated[Name, Field(max_length=MOST_NAME)]
-Kind = Literal["object", "person", "place"]
 
 
 def _checked_path(text: str) -> str:
@@ -51,17 +59,23 @@ class Example(Body):
     mask: PictureId | None = Field(None, description="A picture of the same size.")
 
 
-Examples = Annotated[list[Example], Field(max_length=MOST_EXAMPLES)]
+def _field_of(kind: Kind) -> Any:
+    """A kind's type and default. One string counts as a list of one."""
+    item: Any = {EXAMPLES: Example, NAMES: ConceptName, WORDS: Name}[kind.takes]
+    listed = BeforeValidator(lambda given: [given] if isinstance(given, str) and kind.takes != EXAMPLES else given)
+    return Annotated[list[item], Field(max_length=kind.most, description=kind.help), listed], []
 
 
-class Query(Body):
+if TYPE_CHECKING:  # a type checker can't follow what is made from the table of kinds
+    Clauses, ExampleKind = Body, str
+else:
+    Clauses = create_model("Clauses", __base__=Body, **{name: _field_of(kind) for name, kind in KINDS.items()})
+    ExampleKind = Literal[EXAMPLE_KINDS]
+
+
+class Query(Clauses):
     """Examples of one kind are views of one thing. Several kinds mean all of them in one shot."""
 
-    object: Examples = []
-    person: Examples = []
-    place: Examples = []
-    concept: list[ConceptName] = Field([], max_length=KINDS["concept"].most, description="Names from /api/concepts.")
-    text: list[Name] = Field([], max_length=64, description="Spoken words. With examples, they are a bonus.")
     within: AnyPath | None = Field(None, description="An indexed file's name, or the path of a file or folder.")
     right: Shots = Field([], description="Shots that show the target. They lead, and refine the search.")
     wrong: Shots = Field([], description="Shots that don't. They are dropped.")
@@ -100,7 +114,7 @@ class Results(BaseModel):
 
 class ComparisonRequest(Body):
     example: Example
-    kind: Kind = "object"
+    kind: ExampleKind = "object"
     shot: ShotId
 
 

@@ -1,6 +1,7 @@
 """Searches for the API. The examples' features are kept, so that a refinement doesn't run the models again."""
 
 import dataclasses
+import functools
 import math
 import threading
 import time
@@ -11,23 +12,20 @@ import numpy as np
 
 from insearch.errors import NotFoundError
 from insearch.index import Index
-from insearch.saved import unknown_shots
+from insearch.saved.losses import unknown_shots
 from insearch.search.comparison import Comparison
 from insearch.search.preparing import PreparedQuery
-from insearch.search.query import EXAMPLE_KINDS
+from insearch.search.query import FIELDS, KINDS
+from insearch.search.query_json import from_json, read_stored_example
 from insearch.server import schemas
 from insearch.server.pictures import Pictures
 from insearch.store.reader import reading
 
 MOST_QUERIES = 64
 MOST_BYTES = 256 << 20
-"""The limits on prepared queries that are kept. Beyond either, those that were used longest ago are dropped."""
+"""The limits on the prepared queries that are kept. Beyond either, those that were used longest ago are dropped."""
 COVERAGE_SECONDS = 2
-"""How long the server trusts its last look at which files have which channels."""
-
-
-def labelled(query: schemas.Query) -> list[tuple[str, schemas.Example]]:
-    return [(f"{kind} {number}", one) for kind in EXAMPLE_KINDS for number, one in enumerate(getattr(query, kind), 1)]
+"""How long the index's list of channels, and of the files that lack each, is taken as current."""
 
 
 class Searcher:
@@ -37,16 +35,24 @@ class Searcher:
         self._lock = threading.Lock()
         self._covered = (-math.inf, "")
 
+    def arguments(self, request: schemas.Query) -> dict[str, Any]:
+        """The arguments of the library's `Query` that a request stands for."""
+        document = request.model_dump(include=set(FIELDS)) | {"within": request.within and self.path_of(request.within)}
+        return from_json(document, functools.partial(read_stored_example, self._pictures.path))
+
     def search(self, request: schemas.SearchRequest) -> dict[str, Any]:
-        query = self._prepared(request)
-        within = self.path_of(request.within) if request.within else None
+        arguments = self.arguments(request)
+        query, within = self._prepared(request, arguments), arguments["within"]
         hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
-        warnings = [self._pictures.with_names(warning, labelled(request)) for warning in hits.warnings]
+        warnings = [self._pictures.with_names(warning, request) for warning in hits.warnings]
         return {"hits": list(map(vars, hits)), "warnings": warnings, "unknown": self._unknown(request)}
 
     def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
-        query = self._prepared(schemas.SearchRequest.model_validate({request.kind: [request.example]}))
-        return self._index.compare(self._pictures.example(request.example), request.shot, request.kind, query)
+        query = schemas.Query.model_validate({request.kind: [request.example]})
+        arguments = self.arguments(query)
+        return self._index.compare(
+            arguments[request.kind], request.shot, request.kind, self._prepared(query, arguments)
+        )
 
     def path_of(self, name_or_path: str) -> str:
         try:
@@ -60,17 +66,14 @@ class Searcher:
         with reading(self._index.folder) as reader:
             return unknown_shots(reader, marked)
 
-    def _prepared(self, request: schemas.SearchRequest) -> PreparedQuery:
-        examples: dict[str, Any] = {
-            kind: list(map(self._pictures.example, getattr(request, kind))) for kind in EXAMPLE_KINDS
-        }
-        key = f"{self._coverage()} {request.model_dump_json(include={*EXAMPLE_KINDS, 'concept', 'text'})}"
+    def _prepared(self, request: schemas.Query, arguments: dict[str, Any]) -> PreparedQuery:
+        key = f"{self._coverage()} {request.model_dump_json(include=set(KINDS))}"
         with self._lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
                 return self._kept[key][0]
-        with self._pictures.named(labelled(request)):
-            query = self._index.prepare(**examples, concept=request.concept, text=request.text)
+        with self._pictures.named(request):
+            query = self._index.prepare(**{kind: arguments[kind] for kind in KINDS})
         with self._lock:
             self._kept[key] = query, _bytes_of(list(query.features.values())) + len(key)
             while len(self._kept) > MOST_QUERIES or sum(size for *_, size in self._kept.values()) > MOST_BYTES:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from insearch.models.whisper import Whisper
     from insearch.store.writer import Writer
 
+NO_TEXT = (
+    "the index has no subtitles, so spoken words find nothing; index the videos again with subtitle files beside "
+    "them, or with the transcribe option"
+)
+
 
 @dataclass(frozen=True)
 class SpeechOptions:
@@ -62,6 +67,8 @@ class SpeechChannel(Channel):
 
     def search(self, stored: Cues, query: list[str], scope: Scope) -> Evidence:
         """One row for each shot in which all of the `text` is said, or any of the `keywords`."""
+        if scope.kind != "keywords" and stored.is_empty():
+            scope.warn(NO_TEXT)
         mentions = stored.find(query, scope.files, any_of=scope.kind == "keywords")
         odds = np.array([mention.odds for mention in mentions])
 

@@ -1,17 +1,16 @@
 """Saved searches and their marks."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Response
 
 from insearch.errors import ConflictError, InputError
-from insearch.saved import Loss, Search
-from insearch.search.query import EXAMPLE_KINDS
+from insearch.saved.losses import Loss
+from insearch.saved.searches import Search
+from insearch.search.query_json import to_json, write_stored_example
 from insearch.server import schemas
 from insearch.server.replies import reply
 from insearch.server.schemas import Number, SavedSearch
-from insearch.server.searching import labelled
 from insearch.server.service import Service, Serving
 
 router = APIRouter(tags=["saved searches"])
@@ -97,13 +96,9 @@ async def list_losses(
 
 
 def _save(service: Service, search: schemas.SearchToSave, id: int | None = None, version: str | None = None) -> Search:
-    examples: dict[str, Any] = {
-        kind: list(map(service.pictures.example, getattr(search, kind))) for kind in EXAMPLE_KINDS
-    }
-    fields = dict(search) | examples
-    fields.update(id=id, within=service.searcher.path_of(search.within) if search.within else None)
-    with service.pictures.named(labelled(search)):
-        return service.index.saved.save(Search(**fields), if_version=version)
+    with service.pictures.named(search):
+        to_save = Search(search.name, id=id, **service.searcher.arguments(search))
+        return service.index.saved.save(to_save, if_version=version)
 
 
 def _etag(search: Search) -> str:
@@ -115,11 +110,4 @@ def _tagged(search: Search, status: int = 200) -> Response:
 
 
 def _shown(search: Search) -> dict[str, Any]:
-    fields = {key: value for key, value in vars(search).items() if key != "version"}
-    return fields | {
-        kind: [
-            {"picture": Path(one.source).name, "box": one.box, "mask": one.mask and Path(one.mask).name}
-            for one in getattr(search, kind)
-        ]
-        for kind in EXAMPLE_KINDS
-    }
+    return {"id": search.id, "name": search.name, "changed": search.changed} | to_json(search, write_stored_example)
