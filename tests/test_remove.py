@@ -162,6 +162,20 @@ def test_a_folder_takes_with_it_what_was_indexed_through_its_links(tmp_path, lin
     assert not any(b"witness" in data for data in scenes.contents(index.folder).values())
 
 
+@pytest.mark.parametrize("renamed", ["media/private", "disk/deep", "disk/deep/witness.jpg"])
+def test_what_lies_behind_a_link_is_still_erased_after_a_move(tmp_path, renamed):
+    index, media = speech_index(tmp_path), tmp_path / "media"
+    kept = draw(media / "public.jpg", 0)
+    draw(tmp_path / "disk" / "deep" / "witness.jpg", 1)
+    (media / "private").mkdir()
+    (media / "private" / "link").symlink_to(tmp_path / "disk")
+    index.add(media)
+    (tmp_path / renamed).rename((tmp_path / renamed).with_stem("renamed"))
+    assert index.add(media).files == 0
+    [folder] = filter(lambda path: path.is_dir(), media.iterdir())
+    assert index.remove(folder) == [str(next((tmp_path / "disk").rglob("*.jpg")))] and paths(index) == [str(kept)]
+
+
 def test_a_name_never_comes_to_mean_another_file(tmp_path, monkeypatch):
     index, (a, b) = speech_index(tmp_path), (draw(tmp_path / f"cam{n}" / "DSC_0001.jpg", n) for n in range(2))
     index.add(a.parent)

@@ -61,7 +61,8 @@ class Identities:
         self.removed: set[str] = set()
         self.doubts: list[Problem] = []
         """Those of `removed` that aren't a removed file byte for byte, and why each stays out all the same."""
-        self._moves: dict[str, str] = {}
+        self.moves: dict[str, str] = {}
+        """The new path of each file that has moved, by its old one."""
         self._times: dict[int, tuple[int, int]] = {}
 
     def follow(self, files: Iterable[Found]) -> None:
@@ -72,19 +73,19 @@ class Identities:
             if known and (_is_untouched(found, known) or self._is_like(found.path, found.size, known)):
                 self._settle(found, known, has_moved=(known.ctime_ns or 0) < 0)
             elif not self._is_removed_twin(found) and (origin := self._origin(found)):
-                self._moves[origin[0]] = found.path
+                self.moves[origin[0]] = found.path
                 self._settle(found, origin[1], has_moved=True)
             else:
                 unplaced.append((found, known))
         for found, known in unplaced:
-            replaced = None if found.path in self._moves else known
+            replaced = None if found.path in self.moves else known
             if self._stays_out(found, is_replacing=replaced is not None):
                 self.removed.add(found.path)
                 if replaced:
                     self._writer.vacate(found.path)
             elif replaced:
                 self.changed[found.path] = replaced
-        self._writer.move_files(self._moves)
+        self._writer.move_files(self.moves)
         for file, times in self._times.items():
             self._writer.note_times(file, *times)
 
@@ -125,7 +126,7 @@ class Identities:
 
     def _is_free(self, path: str, known: FileRecord) -> bool:
         """Whether a file has left its path, and isn't accounted for. One that merely can't be read hasn't left."""
-        if path in self._moves:
+        if path in self.moves:
             return False
         try:
             size = os.stat(path).st_size  # noqa: PTH116 - no Path for each file

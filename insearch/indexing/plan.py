@@ -128,7 +128,7 @@ class Plan:
     def _add_path(self, path: Path) -> None:
         self.writer.forget_skipped(str(path))
         stamps, doubtful = self.writer.stamps_under(str(path)), self._roots.setdefault(path, [])
-        inside, linked = f"{str(path).rstrip('/')}/", set()
+        given, inside, linked = str(path), f"{str(path).rstrip('/')}/", set()
         for found in find_media(path, CATALOGUE, self.only_under, self.others, stamps):
             if isinstance(found, Problem):
                 self.skipped.append(found)
@@ -137,10 +137,12 @@ class Plan:
                 self.writer.vacate(found.path)
                 self.skipped.append(Problem(found.path, "the video list marks it as a sample, which no run may hold"))
                 continue
-            is_linked = found.path not in stamps and not f"{found.path}/".startswith(inside)
-            if is_linked and (folder := found.path.rpartition("/")[0]) not in linked:
-                linked.add(folder)
-                stamps |= self.writer.stamps_under(folder)
+            if found.path not in (inside + found.name, given):  # it lies behind a link
+                if links.is_linked(self.writer.db, found.path):  # the link may have moved, with its folder
+                    self._note_links(path, found)
+                if found.path not in stamps and (folder := found.path.rpartition("/")[0]) not in linked:
+                    linked.add(folder)
+                    stamps |= self.writer.stamps_under(folder)
             stamp = stamps.get(found.path)
             if stamp and stamp[:3] == found[2:] and self._spans(found.path) is None:
                 self.unchanged[found.path] = stamp[3]
@@ -152,9 +154,12 @@ class Plan:
         roots, self._roots = self._roots, {}
         identities = Identities(self.writer, named=set(map(str, roots)))
         identities.follow({found.path: found for doubtful in roots.values() for found in doubtful}.values())
+        moved = set(identities.moves.values())
         for path, doubtful in roots.items():
             new = []
             for found in doubtful:
+                if found.path in moved:
+                    self._note_links(path, found)
                 if found.path in identities.same:
                     self._keep(found, identities.same[found.path])
                 elif found.path in identities.changed:
@@ -163,13 +168,17 @@ class Plan:
                     new.append(found)
             if new:
                 root = path if path.is_dir() else path.parent
-                prefix, spellings = self._prefix(root, new), {str(path), *self._spellings[path]}
+                prefix = self._prefix(root, new)
                 for found in new:
                     self._read(found, self._free_name(prefix + encode_name(found.name), root.name, found.path))
-                    tail = "" if root != path else f"/{found.name}"
-                    links.note(self.writer.db, found.path, (one.rstrip("/") + tail for one in spellings))
+                    self._note_links(path, found)
         self.doubts += identities.doubts
         self.removed += len(identities.removed)
+
+    def _note_links(self, root: Path, found: Found) -> None:
+        """Record the paths by which a file was reached from `root`, the real path of what was given."""
+        tail = "" if found.path == str(root) else f"/{found.name}"
+        links.note(self.writer.db, found.path, (one.rstrip("/") + tail for one in {str(root), *self._spellings[root]}))
 
     def _keep(self, found: Found, known: FileRecord) -> None:
         """A file with its old content is read again only if it is damaged, or its shot table has changed."""

@@ -24,6 +24,11 @@ def note(db: sqlite3.Connection, path: str, vias: Iterable[str]) -> None:
     db.executemany("INSERT OR IGNORE INTO links VALUES (?, ?)", rows)
 
 
+def is_linked(db: sqlite3.Connection, path: str) -> bool:
+    """Whether the file at the real `path` was indexed through a link."""
+    return bool(db.execute("SELECT 1 FROM links WHERE path = ?", (os.fsencode(path),)).fetchone())
+
+
 def reached_under(db: sqlite3.Connection, given: str) -> set[str]:
     """The real paths of the files that were indexed through links under a folder, which may be gone by now."""
     path = Path(os.path.abspath(given))  # noqa: PTH100 - resolve would follow the links
