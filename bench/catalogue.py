@@ -14,6 +14,7 @@ import numpy as np
 
 from insearch import Decoded, Index
 from insearch.bench.measure import time_of
+from insearch.channels.speech.sources import READERS
 from insearch.cli.console import show_table
 from insearch.media.cues import Cue
 from insearch.media.digests import fingerprint
@@ -45,7 +46,7 @@ def build(root: Path, count: int) -> Index:
                 writer.finish_file(file, stored, [])
                 if not number % VIDEO_EVERY:
                     cues = [Cue(shot, shot + 0.9, f"word{file} word{shot} kettle") for shot in range(KEYFRAMES)]
-                    transcripts.add(writer.db, file, transcripts.EMBEDDED, "read", cues, None)
+                    transcripts.add(writer.db, file, transcripts.EMBEDDED, READERS, cues, None)
             writer.commit()
     return index
 

@@ -2,6 +2,7 @@
 
 SQLite has no checksums, and its `integrity_check` passes a changed value. So NAME.digest, beside NAME.sqlite, holds
 the CRC-32 of the whole file. A writer deletes it before its first commit, and writes it again when it ends.
+It verifies the old one first, since the new one would otherwise pass whatever damage the file already had.
 """
 
 import collections
@@ -184,9 +185,12 @@ def require_sound(database: Path) -> bool:
 
 
 def _digest(descriptor: int) -> bytes:
+    """libdeflate's CRC-32 has the same value as zlib's, and is several times as fast."""
+    from imagecodecs import deflate_crc32
+
     crc32 = 0
     for block in _blocks(descriptor, _READ_BYTES):
-        crc32 = zlib.crc32(block, crc32)
+        crc32 = deflate_crc32(block, crc32)
     return b"%08x\n" % crc32
 
 
