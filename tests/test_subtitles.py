@@ -203,10 +203,11 @@ def test_each_language_of_sami_has_its_own_times(read):
     assert sorted(read(text).cues) == [(1, 2, "good"), (1.5, 4, "안녕하세요 여러분"), (2, 4, "morning")]
 
 
+@pytest.mark.parametrize("code", ["\x1b[1m", "\x1b(B\x1b[m", "\x1b[2J\x1b[K", "\x1b\x07"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1251"])
-def test_an_escape_byte_costs_nothing(read, encoding):
+def test_an_escape_byte_costs_nothing(read, encoding, code):
     words = "Доброе утро, это самые последние новости из нашего города"
-    assert read(f"00:01,000 --> 00:02,000\n\x1b[1m{words}\x1b[0m\n", encoding=encoding) == ([(1, 2, words)], None)
+    assert read(f"00:01,000 --> 00:02,000\n{code}{words}\x1b[0m\n", encoding=encoding) == ([(1, 2, words)], None)
 
 
 def test_the_escapes_of_iso_2022_still_tell_the_encoding(read):

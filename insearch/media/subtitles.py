@@ -26,8 +26,8 @@ _RARE_FORMATS = "aqtitle,jacosub,lrc,mcc,mpsub,pjs,realtext,stl,subviewer1,vplay
 _BITMAP_STARTS = (b"\x00\x00\x01\xba", b"PG\x00")
 """How VobSub and Blu-ray subtitles begin."""
 _NTSC_RATE = 30000 / 1001
-_UNPRINTED = re.compile(r"\x1b\[[\d;]*m|[\0\x1a\x1b\ufeff]")
-"""A terminal's colour codes, and control characters that old programs leave in files."""
+_UNPRINTED = re.compile(r"\x1b\[[\d;]*[mHJK]|\x1b\(B|[\0\x1a\x1b\ufeff]")
+"""A terminal's codes for colour and for clearing the screen, and control characters that old programs leave in files."""
 
 _TIME = r"(?:(\d{1,4}):\s?)?(\d{1,2}):\s?(\d{1,2})(?:[,.:]\s?(\d{1,9}))?"
 _ARROW = r"(?:[-\u2013\u2014]{1,3}\s?(?:>|&gt;)|\u2192)"

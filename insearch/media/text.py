@@ -24,8 +24,8 @@ _FIELD = re.compile(rf"[^\s{_MARKS}]+")
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d*)?")
 _HEADINGS = 5
 """How many lines a table may have before its first row."""
-_STRAY_CONTROL = re.compile(rb"\x1a|\x1b(?!\$[@AB()]|\([BIJ])")
-"""DOS's end-of-file mark, or an escape that isn't ISO 2022's. Either makes chardet take a short text for binary."""
+_STRAY_CONTROL = re.compile(rb"[\x07\x1a]|\x1b(?!\$[@AB()]|\([BIJ])")
+"""A bell, DOS's end-of-file mark or an escape that isn't ISO 2022's. Each makes chardet take short texts for binary."""
 _SPREADSHEET_ERROR = re.compile(r"#(?:[^\W\d][\w/]*[!?]|N/[ADV]|NV|GETTING_DATA|\u00a1[\w/]+!|\u00bf\w+\?)")
 """A cell such as `#DIV/0!`, `#NAME?` or `#N/A`, in any language of the spreadsheet."""
 
@@ -46,6 +46,8 @@ def read_text(path: str | os.PathLike[str], most: int | None = None) -> str:
     if too_large:
         raise InputError(f"{path} is larger than the {most >> 20} MiB that such a file may have")
     sample = _STRAY_CONTROL.sub(b" ", data)
+    if b"\x1b$" not in sample:  # terminals also send ISO 2022's return to ASCII, in text that never left it
+        sample = sample.replace(b"\x1b", b" ")
     encoding = chardet.detect(sample, max_bytes=max(len(data), 1), prefer_superset=True)["encoding"]
     if encoding is None:
         raise InputError(f"{path} isn't a text file")
