@@ -322,15 +322,18 @@ def test_shards_rank_as_one_machine_through_losses_and_commits(alone, link, tmp_
     (last,) = check()
     here.add(alone.media / "2.jpg")
     assert check() == {last}
-    clusters.until(lambda: len(last.target._shards) == 2)  # those of the last commit have been dropped
+    # Those of the last commit are dropped, which leaves the postings of both channels and the frames' vectors.
+    clusters.until(lambda: len(last.target._shards) == 3)
 
 
-def test_concepts_are_searched_by_the_driver_beside_examples_on_shards(alone, link, tmp_path):
+def test_concepts_are_searched_on_shards_alone_and_beside_examples(alone, link, tmp_path):
     spread = Index.open(shutil.copytree(alone.index.folder, tmp_path / "index"), device="cpu", cluster=ADDRESS)
     spread.concepts.train({"emblem": {"2.jpg": 1, "5.jpg": 1, "0.jpg": 0}})
     here = Index.open(spread.folder, device="cpu")
+    link.calls.clear()
     assert spread.search(concept="emblem") == here.search(concept="emblem") != []
-    assert "ask" not in [method for _, method, _ in link.calls]
+    assert "ask" in [method for _, method, _ in link.calls]
+    link.calls.clear()
     both = {"concept": "emblem", "object": EMBLEM, "right": ["8.jpg"]}
     assert spread.search(**both) == here.search(**both) != []
     assert "ask" in [method for _, method, _ in link.calls]

@@ -85,4 +85,5 @@ def _beyond_any_band(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     for axis in points.T:
         offsets = axis[:, None] - np.unique(axis)
         bands.append((offsets >= 0) & (offsets < BAND * (np.ptp(axis) + 1)))
-    return (weights @ (~np.hstack(bands)).astype(weights.dtype)).min(axis=1) / (1 - BAND)
+    # Summed in float64, since in float32 a row's last digits would depend on how many other rows there are.
+    return (weights @ (~np.hstack(bands)).astype(float)).min(axis=1).astype(weights.dtype) / (1 - BAND)
