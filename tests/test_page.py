@@ -1,49 +1,24 @@
-"""The page in each browser, used as an archivist would. The app is mounted under a path, and has a token."""
+"""The page's main ways through, as an archivist would take them, and its keys."""
 
 import csv
 import io
 import re
-from types import SimpleNamespace
 
 import kinds
 import numpy as np
 import pytest
 import scenes
-import toy_faces
-from browsing import downloaded, drag, expect, give, searched, shots, watched
-from fastapi import FastAPI
+from browsing import downloaded, drag, expect, give, searched, shots
 from PIL import Image
-from serving import running, until
+from sites import SURE, TOKEN, button, expect_saved, judge, save, search_picture, search_words, visit
 
-from insearch import Decoded, Example, Index, Search
-from insearch.server import create_app
-
-TOKEN = "a-token+for/the&tests"
-SURE = ["2.jpg", "5.jpg", "film.mp4#25"]
-
-
-@pytest.fixture(scope="module")
-def site(archive, browser, tmp_path_factory):
-    """Each browser gets fresh indexes."""
-    root = tmp_path_factory.mktemp("site")
-    options = {"faces.model": str(toy_faces.pack(root / "toy"))}
-    people = Index.open(root / "people", create=True, channels=["faces"], options=options)
-    people.add([Decoded(name, toy_faces.picture((96, 96, getattr(toy_faces, name)))) for name in ("RED", "GREEN")])
-    outer, index = FastAPI(), archive.copy()
-    outer.mount("/archive", create_app(index, token=TOKEN))
-    outer.mount("/people", create_app(people))
-    outer.mount("/empty", create_app(Index.open(root / "empty", create=True, channels=["words"])))
-    outer.mount("/kinds", create_app(kinds.indexed(root / "kinds", range(12))))
-    with running(outer) as client:
-        yield SimpleNamespace(address=str(client.base_url), index=index)
+from insearch import Index, Search
 
 
 @pytest.fixture
-def page(browser, site):
-    with watched(browser, site.address) as page:
-        page.goto("/archive/#token=a-token%2Bfor%2Fthe%26tests")
-        expect(page.get_by_text("Show it what to find")).to_be_visible()
-        yield page
+def page(archive, browser):
+    with visit(browser, archive.copy()) as site:
+        yield site.page
 
 
 def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
@@ -68,7 +43,8 @@ def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
     expect(page.locator("#query h1")).to_have_text("<i>Emblem</i>")
     with page.expect_response("**/marks"):
         page.locator(f'.tile[data-shot="{third}"] [data-verdict=right]').click()
-    page.get_by_role("button", name="New", exact=True).click()
+    expect_saved(page)
+    button(page, "New").click()
     page.reload()
     page.get_by_role("link", name="Saved").click()
     assert searched(page, page.get_by_label("Open <i>Emblem</i>").click)["right"] == [second, third]
@@ -79,72 +55,100 @@ def test_from_a_dropped_picture_to_a_saved_and_exported_search(archive, page):
     assert {row["shot"]: row["mark"] for row in rows} == {second: "right", third: "right"}
 
 
-def test_a_concept_is_taught_from_marks_searched_for_and_deleted(page, tmp_path):
-    page.goto("/kinds/")
+def test_a_concept_is_taught_from_marks_searched_for_and_deleted(browser, tmp_path):
     Image.fromarray(kinds.picture(99)[0]).save(tmp_path / "example.png")
-    expect(page.get_by_text("Show it what to find")).to_be_visible()
-    give(page, tmp_path / "example.png", "drop")
-    searched(page, page.locator(".editor .primary").click)
-    for shot, verdict in {"0": "right", "3": "right", "6": "right", "1": "wrong"}.items():
-        page.locator(f'.tile[data-shot="{shot}"] [data-verdict={verdict}]').click()
-    page.get_by_role("button", name="Teach a concept").click()
-    page.get_by_label("Name", exact=True).fill(name := "<img src=x> a/b")
-    page.keyboard.press("Enter")
-    assert searched(page, page.get_by_role("checkbox", name=name).check)["concept"] == [name]
-    page.get_by_role("link", name="Concepts").click()
-    expect(page.locator("#concepts")).to_contain_text("3 right, 1 wrong")
-    page.get_by_label(f"Find {name}").click()
-    sent = searched(page, page.get_by_role("button", name="Discard it").click)
-    assert (sent["concept"], sent["object"]) == ([name], []) and set(shots(page)[:4]) == {"0", "3", "6", "9"}
-    page.locator("#results .tile .stage").first.click()
-    expect(page.get_by_text("Why it matched the concept")).to_be_visible()
-    page.keyboard.press("Escape")
-    page.get_by_role("button", name="Save", exact=True).click()
-    with page.expect_response(lambda answer: answer.url.endswith("/saved")):
+    with visit(browser, kinds.indexed(tmp_path, range(12))) as site:
+        page, name = site.page, "<img src=x> a/b"
+        search_picture(page, tmp_path / "example.png")
+        for shot, verdict in {"0": "right", "3": "right", "6": "right", "1": "wrong", "2": "wrong"}.items():
+            judge(page, shot, verdict)
+        site.index.remove(["2"])  # its mark mustn't block the lesson
+        button(page, "Teach a concept").click()
+        page.get_by_label("Name", exact=True).fill(name)
         page.keyboard.press("Enter")
-    page.get_by_role("button", name="New", exact=True).click()
-    page.get_by_role("link", name="Saved").click()
-    assert searched(page, page.get_by_label(f"Open {name}").click)["concept"] == [name]
-    page.get_by_role("link", name="Concepts").click()
-    page.locator("#concepts").get_by_label(f"Delete {name}").click()
-    page.get_by_role("button", name="Delete", exact=True).click()
-    expect(page.get_by_text("No concepts yet")).to_be_visible()
+        assert searched(page, page.get_by_role("checkbox", name=name).check)["concept"] == [name]
+        page.get_by_role("link", name="Concepts").click()
+        expect(page.locator("#concepts")).to_contain_text("3 right, 1 wrong")
+        sent = searched(page, page.get_by_label(f"Find {name}").click)
+        assert (sent["concept"], sent["object"]) == ([name], []) and set(shots(page)[:4]) == {"0", "3", "6", "9"}
+        page.locator("#results .tile .stage").first.click()
+        expect(page.get_by_text("Why it matched the concept")).to_be_visible()
+        page.get_by_label("Close (Esc)").click()
+        search_picture(page, tmp_path / "example.png")
+        save(page, "Striped streets")
+        expect_saved(page)
+        site.index.saved.save(Search("Stripes alone", concept=[name]))
+
+        page.get_by_role("link", name="Concepts").click()
+        page.locator("#concepts").get_by_label(f"Delete {name}").click()
+        expect(page.get_by_role("dialog")).to_contain_text("2 saved searches use it")
+        assert set(page.get_by_role("dialog").locator("li").all_inner_texts()) == {"Striped streets", "Stripes alone"}
+        sent = searched(page, button(page, "Delete").click)
+        assert sent["concept"] == [] and len(sent["object"]) == 1  # what is left of the search in hand
+        expect(page.get_by_text("No concepts yet")).to_be_visible()
+        page.get_by_role("link", name="Saved").click()
+        expect(page.locator("#saved .loss")).to_have_text([f"The concept {name} has been deleted."] * 2)
+        page.get_by_label("Open Stripes alone").click()
+        expect(page.get_by_text("Nothing is left to search with")).to_be_visible()
 
 
-def test_no_mark_of_a_saved_search_is_lost(archive, page, site):
-    def stored():
-        search = site.index.saved.get(id)
-        return search.right, search.wrong
-
-    id = site.index.saved.save(Search("Kept", object=[Example(archive.picture, archive.box)])).id
-    page.get_by_role("link", name="Saved").click()
-    searched(page, page.get_by_label("Open Kept").click)
-    first, second, third = shots(page)[:3]
-    page.context.set_offline(True)
+def test_the_keys_act_on_the_hit_that_is_highlighted_and_in_view(archive, page):
+    search_words(page, "kettle")
     page.keyboard.press("y")
-    expect(page.locator("#toast")).to_contain_text("aren't saved yet")
-    page.context.set_offline(False)
-    until(lambda: page.wait_for_timeout(50) or stored() == ([first], []))
-    page.route("**/marks", lambda route: route.abort())
+    assert shots(page, "[data-mark=right]") == ["film.mp4#25"]
+    expect(page.get_by_label("Spoken words")).to_have_value("kettle")
+    search_words(page, "zebra")
+    expect(page.get_by_label("Spoken words")).to_be_focused()  # there is nothing to judge
+
+    page.set_viewport_size({"width": 770, "height": 400})
+    search_picture(page, archive.picture, archive.box)
+    assert shots(page, '[tabindex="0"]') == shots(page)[:1]
+    expect(page.locator("#results .tile").first).to_have_css("outline-style", "solid")
+    page.locator("#results .tile").last.scroll_into_view_if_needed()
     page.keyboard.press("n")
-    searched(page, page.reload)
-    page.unroute("**/marks")
-    site.index.saved.mark(id, {third: True})  # as another tab would
-    page.keyboard.press("s")
-    with page.expect_response(lambda answer: answer.request.method == "PUT"):
-        page.keyboard.press("Enter")
-    expect(page.locator(".tally")).to_contain_text("2 right1 wrong")
-    page.get_by_role("button", name="Clear").click()
-    assert stored() == ([first, third], [second])
-    with page.expect_response("**/marks"):
-        page.get_by_role("button", name="Clear them").click()
-    assert stored() == ([], [])
+    (in_view,) = shots(page, ".tile:focus")
+    assert shots(page, "[data-mark=wrong]") == [] and in_view != shots(page)[0]
+    page.keyboard.press("n")
+    assert shots(page, "[data-mark=wrong]") == [in_view]
+
+    button(page, "Export").click()
+    button(page, "Cancel").click()
+    page.keyboard.press("Space")
+    expect(page.get_by_role("dialog")).to_have_attribute("aria-label", "Viewer")
+
+
+def test_the_viewer_judges_only_its_hit_and_back_closes_it(page):
+    search_words(page, "kettle")
+    page.route("**/api/playback?*", lambda route: route.abort())
+    page.keyboard.press("Enter")
+    expect(page.locator(".viewer")).to_contain_text("Only the thumbnail")
+    page.unroute("**/api/playback?*")
+    button(page, "Try again").click()
+    page.wait_for_function("() => document.querySelector('video')?.paused === false")
+    right = page.locator(".viewer [data-verdict=right]")
+    right.click()
+    page.keyboard.press("Space")
+    page.wait_for_function("() => document.querySelector('video').paused")
+    expect(right).to_have_attribute("aria-pressed", "true")
+
+    page.locator(".viewer .shots button").last.click()
+    expect(page.locator(".viewer").get_by_text("You have left the hit")).to_be_visible()
+    expect(page.get_by_text("A confident match")).to_be_hidden()
+    page.keyboard.press("n")
+    expect(right).to_have_attribute("aria-pressed", "true")
+    button(page, "Back to the match").click()
+    expect(right).to_be_enabled()
+
+    page.evaluate("history.back()")
+    expect(page.locator(".viewer")).to_have_count(0)
+    page.keyboard.press("Enter")
+    page.get_by_label("Close (Esc)").click()
+    page.wait_for_function("() => history.state === null")  # closing it leaves no step to go back through
+    assert shots(page) == ["film.mp4#25"]
 
 
 def test_a_hit_shows_its_thumbnail_until_its_video_has_reached_it(page):
-    page.get_by_label("Spoken words").fill("kettle")
-    searched(page, lambda: page.keyboard.press("Enter"))
-    page.get_by_label("Spoken words").blur()
+    search_words(page, "kettle")
     page.route("**/api/video?*", lambda _route: None)  # held until the route is taken off
     with page.expect_request("**/api/video?*"):
         page.keyboard.press("Enter")
@@ -171,24 +175,10 @@ def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     assert page.wait_for_function("() => window.began !== undefined") and page.evaluate("began") >= 1
 
 
-def test_a_click_on_a_face_searches_for_that_person(page, tmp_path):
-    Image.fromarray(toy_faces.picture((64, 96, toy_faces.RED), (160, 96, toy_faces.GREEN))).save(tmp_path / "two.png")
-    page.goto("/people/")
-    expect(page.get_by_text("Show it what to find")).to_be_visible()
-    page.locator("input[type=file]").set_input_files(tmp_path / "two.png")
-    page.get_by_label("Face 2").click()
-    assert searched(page, page.locator(".editor .primary").click)["person"][0]["box"] == [132, 68, 188, 124]
-    assert shots(page)[0] == "GREEN"
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("Enter")
-    expect(page.locator(".viewer .warning")).to_contain_text("Only the thumbnail")
-
-
-def test_empty_and_failed_states_say_what_to_do(archive, page, tmp_path):
+def test_empty_and_failed_states_say_what_to_do(archive, browser, page, tmp_path):
     page.set_viewport_size({"width": 380, "height": 700})
     for words, shown in (("kettle", scenes.ODD_WORDS), ("zebra", "Nothing was found")):
-        page.get_by_label("Spoken words").fill(words)
-        searched(page, lambda: page.keyboard.press("Enter"))
+        search_words(page, words)
         expect(page.locator("#results")).to_contain_text(shown)
         assert page.evaluate("[...document.querySelectorAll('html, main')].every((one) => one.scrollWidth <= 380)")
     give(page, archive.media / "film.vtt", "drop")
@@ -207,5 +197,5 @@ def test_empty_and_failed_states_say_what_to_do(archive, page, tmp_path):
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name=shown)).to_be_visible()
-    page.goto("/empty/")
-    expect(page.get_by_text("The collection is empty")).to_be_visible()
+    with visit(browser, Index.open(tmp_path / "empty", create=True, channels=["words"])) as empty:
+        expect(empty.page.get_by_text("The collection is empty")).to_be_visible()

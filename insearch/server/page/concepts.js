@@ -1,8 +1,8 @@
 // The concepts that the index has been taught, and teaching one from marks.
 
-import { call, send, url } from "./api.js";
-import { $, ask, count, failure, fill, h, iconButton, notice, placeholders, toast } from "./dom.js";
-import { leave } from "./query.js";
+import { call, get, send, url } from "./api.js";
+import { $, ask, count, failure, fill, h, iconButton, nameField, notice, placeholders, toast } from "./dom.js";
+import { leave } from "./saving.js";
 import { refreshInfo, start, state } from "./state.js";
 
 export const canTeach = () => Boolean(state.info.channels.semantic || (state.info.preset === "default" && state.info.channels.scene));
@@ -21,7 +21,7 @@ export async function showConcepts() {
 }
 
 function tile({ name, examples, counter_examples: others, confidence }) {
-  const onclick = () => leave(() => (start({ concepts: [name] }), (location.hash = "search")));
+  const onclick = () => leave(() => (start({ query: { concepts: [name] } }, `Searched for ${name}`), (location.hash = "search")));
   return h("article.tile", {},
     h("button.stage", { onclick, "aria-label": `Find ${name}` }, h("b", {}, name), h("span.badge", {}, `confidence ${confidence.toFixed(2)}`)),
     h(".caption", {}, h("span.name.quiet", {}, `${examples} right, ${others} wrong`), iconButton("bin", `Delete ${name}`, () => remove(name))));
@@ -29,8 +29,8 @@ function tile({ name, examples, counter_examples: others, confidence }) {
 
 /** `labels` is `{saved}` with a saved search's id, or `{right, wrong}`. */
 export async function teach(suggested, labels) {
-  const input = h("input", { id: "name", required: true, maxlength: 200, value: suggested, autocomplete: "off" });
-  const content = [h(".field", {}, h("label", { for: "name" }, "Name"), input), h("p.quiet", {}, "Shots marked right are its examples, and those marked wrong its counter-examples.")];
+  const [field, input] = nameField(suggested);
+  const content = [field, h("p.quiet", {}, "Shots marked right are its examples, and those marked wrong its counter-examples.")];
   if (!(await ask("Teach a concept", content, { teach: "Teach" }))) return;
   const name = input.value.trim().normalize();
   await refreshInfo();
@@ -42,7 +42,14 @@ export async function teach(suggested, labels) {
 }
 
 async function remove(name) {
-  const text = h("p", {}, h("b", {}, name), " and its labels will be gone for good.");
+  const users = await get("losses", { concept: name });
+  const text = [
+    h("p", {}, h("b", {}, name), " and its labels will be gone for good."),
+    users.length > 0 && [
+      h("p.warning", {}, `${count(users.length, "saved search uses", "saved searches use")} it, and will go without it:`),
+      h("ul.scrolls", {}, users.map((search) => h("li", {}, search.name))),
+    ],
+  ];
   if (!(await ask("Delete this concept?", text, { delete: "Delete" }, true))) return;
   await send("DELETE", url("concepts", { name }));
   await showConcepts();

@@ -28,6 +28,16 @@ export function svg(selector, attributes, ...children) {
 
 export const fill = (element, ...children) => element.replaceChildren(...present(children));
 
+/** Fills an element with `draw()` only if `key`, any JSON value, has changed. The keyboard's focus keeps its place. */
+export function redraw(element, key, draw) {
+  if (element.drawnFor === JSON.stringify(key)) return;
+  element.drawnFor = JSON.stringify(key);
+  const controls = () => [...element.querySelectorAll("button, input")];
+  const focused = controls().indexOf(document.activeElement);
+  fill(element, draw());
+  if (focused >= 0) controls()[focused]?.focus();
+}
+
 const ICONS = {
   right: "M4 12.5l5.5 5.5L20 7",
   wrong: "M6 6l12 12M18 6L6 18",
@@ -40,6 +50,8 @@ const ICONS = {
   warning: "M12 4l9.5 16h-19zM12 10v4M12 17h.01",
   saved: "M6 4h12v17l-6-4.5L6 21z",
   bin: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  rename: "M4 20l1-5L16 4l4 4L9 19zM13 7l4 4",
+  undo: "M9 5L4 10l5 5M4 10h11a5 5 0 010 10h-4",
 };
 export const icon = (name) => svg("svg.icon", { viewBox: "0 0 24 24", "aria-hidden": "true" }, svg("path", { d: ICONS[name] }));
 
@@ -58,6 +70,12 @@ export function choice(label, labels, chosen, onchoose) {
   }
   group.show(chosen);
   return group;
+}
+
+/** A labelled box for a name, and its input. */
+export function nameField(value) {
+  const input = h("input", { id: "name", required: true, maxlength: 200, pattern: ".*\\S.*", value, autocomplete: "off", onfocus: () => input.select() });
+  return [h(".field", {}, h("label", { for: "name" }, "Name"), input), input];
 }
 
 /** What a view shows in place of its content. */
@@ -93,8 +111,13 @@ export const boxStyle = ([x1, y1, x2, y2], [width, height]) => ({
 /** As large as fits its `.stage`, in the shape of a picture of `size`, so that boxes can be placed in percent. */
 export const fitted = ([width, height], ...children) => h(".fitted", { style: { "--aspect": width / height || 4 / 3 } }, children);
 
+const TEXT_BOXES = "input:not([type=range], [type=checkbox]), textarea, select";
+
 export const isTyping = (event) =>
-  event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=range]), textarea, select");
+  event.ctrlKey || event.metaKey || event.altKey || event.target.matches(TEXT_BOXES);
+
+/** Ctrl+Z or ⌘Z, except in a text box, which undoes its own typing. */
+export const isUndo = (event) => (event.ctrlKey || event.metaKey) && event.key === "z" && !event.target.matches(TEXT_BOXES);
 
 let toastTimer;
 export function toast(message, isError = false) {
@@ -109,7 +132,7 @@ export function toast(message, isError = false) {
 
 /** Opens a modal dialog, which removes itself when it closes. */
 export function dialog(className, label, ...children) {
-  const element = h(`dialog.${className}`, { "aria-label": label, onclose: () => element.remove() }, children);
+  const element = h(`dialog.${className}`, { "aria-label": label, tabindex: -1, onclose: () => element.remove() }, children);
   document.body.append(element);
   element.showModal();
   return element;

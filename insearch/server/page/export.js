@@ -2,7 +2,9 @@
 
 import { send, url } from "./api.js";
 import { ask, h } from "./dom.js";
-import { marked, state } from "./state.js";
+import { catchUp } from "./saving.js";
+import { hasIndexChanged, isForQuery, run, state } from "./state.js";
+import { asLists } from "./subject.js";
 
 const FORMATS = {
   csv: ["CSV", "for a spreadsheet"],
@@ -14,9 +16,19 @@ const FORMATS = {
 const option = (name, value, label, note, attributes) =>
   h("label.option", {}, h("input", { type: "radio", name, value, required: true, ...attributes }), h("b", {}, label), h("span.quiet", {}, note));
 
+/** Whether the hits lack a shot that is marked right, or were found with a mark that has changed since. */
+function misleads({ hits, marks, query }) {
+  const shots = new Set(hits.map((hit) => hit.shot));
+  return (!query.within && asLists(state.marks).right.some((shot) => !shots.has(shot)))
+    || [...marks].some(([shot, verdict]) => state.marks.get(shot) !== verdict);
+}
+
 export async function exportHits() {
-  const { marks, name } = state.search;
-  const all = state.results.hits.filter((hit) => marks.get(hit.shot) !== false);
+  await catchUp();
+  if (state.status === "loading" || !isForQuery() || hasIndexChanged() || misleads(state.results)) await run(state.results?.top);
+  const { marks, results } = state;
+  if (!results?.hits.length) return;
+  const all = results.hits.filter((hit) => marks.get(hit.shot) !== false);
   const sets = {
     right: ["Marked right", all.filter((hit) => marks.get(hit.shot))],
     sure: ["Confident or marked right", all.filter((hit) => hit.confident || marks.get(hit.shot))],
@@ -30,9 +42,9 @@ export async function exportHits() {
       option("format", value, ...text, { checked: value === "csv" }))));
   if (!(await ask("Export", content, { export: "Export" }))) return;
   const [which, format] = [...content.querySelectorAll(":checked")].map((input) => input.value);
-  const title = name || "insearch";
+  const title = state.search.saved?.name ?? "insearch";
   const hits = sets[which][1].map((hit) => (format === "json" || format === "csv" ? hit : { ...hit, evidence: {} }));
-  const response = await send("POST", url(`export/${format}`), { hits, title, right: marked(true), wrong: marked(false) });
+  const response = await send("POST", url(`export/${format}`), { hits, title, ...asLists(marks) });
   const href = URL.createObjectURL(await response.blob());
   h("a", { href, download: `${title}.${format === "trec" ? "txt" : format}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);

@@ -1,16 +1,17 @@
 // Starts the page, and routes what concerns all of it: sections, keys, drops and the token.
 
-import { send, url } from "./api.js";
+import { signIn } from "./api.js";
 import { setUpCollection, showCollection } from "./collection.js";
 import { showConcepts } from "./concepts.js";
-import { $, ask, count, failure, fill, h, isTyping, notice, toast } from "./dom.js";
+import { $, ask, count, failure, fill, h, isTyping, isUndo, toast } from "./dom.js";
 import { watchJobs } from "./jobs.js";
-import { addFiles, saveAs, setUpQuery } from "./query.js";
+import { addFiles, setUpQuery } from "./query.js";
 import { pressInResults, setUpResults } from "./results.js";
 import { showSaved } from "./saved.js";
-import { on, refreshInfo, restore, state } from "./state.js";
+import { catchUp, restore, saveAs } from "./saving.js";
+import { hasIndexChanged, on, refreshInfo, run, state, undo } from "./state.js";
 
-const SECTIONS = { search: () => {}, collection: showCollection, saved: showSaved, concepts: showConcepts };
+const SECTIONS = { search: () => hasIndexChanged() && run(), collection: showCollection, saved: showSaved, concepts: showConcepts };
 const KEYS = {
   "← → ↑ ↓": "Move among the hits",
   "Y  N": "Mark right or wrong, and go on",
@@ -21,6 +22,8 @@ const KEYS = {
   ",  .": "One frame back or on",
   F: "Search with the frame on screen",
   "B  P  E": "In a picture: box, paint, erase",
+  "Shift  ← →": "In a picture: resize the box, which arrows move",
+  "Ctrl  Z": "Undo",
   G: "Group by file",
   S: "Save the search",
   E: "Export",
@@ -45,12 +48,21 @@ const showKeys = () =>
 const isFree = () => state.info && !document.querySelector("dialog[open]");
 
 function press(event) {
+  const searching = !$("search").hidden;
+  if (isFree() && searching && isUndo(event)) return event.preventDefault(), undo();
   if (!isFree() || isTyping(event)) return;
   const name = event.key.toLowerCase();
-  const searching = !$("search").hidden;
   const action = { "?": showKeys, ...(searching && { s: saveAs, "/": () => $("words").focus() }) }[name];
   action?.();
   if (action || (searching && pressInResults(name, event.target))) event.preventDefault();
+}
+
+/** A button that the pointer has clicked gives up the focus, so that Space and Enter don't press it again. */
+function releaseButton({ target, detail }) {
+  const button = detail > 0 && target.closest("button");
+  if (!button) return;
+  button.blur();
+  button.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
 }
 
 function takeFiles(event, { files }) {
@@ -60,21 +72,12 @@ function takeFiles(event, { files }) {
   else if (event.type === "drop" && isFree()) toast("only picture files can be dropped; copy the picture and paste it here", true);
 }
 
-function askForToken(wasWrong) {
-  const input = h("input", { type: "password", required: true, "aria-label": "Token", pattern: "[!-~]+" });
-  const onsubmit = (event) => (event.preventDefault(), connect(input.value));
-  fill($("trouble"), notice(wasWrong ? "warning" : "frame", wasWrong ? "That isn't the token" : "This archive needs a token",
-    "Whoever started the server has it.", h("form.row", { onsubmit }, input, h("button.primary", {}, "Open"))));
-  input.focus();
-}
-
-async function connect(token) {
+async function connect() {
   try {
-    if (token) await send("POST", url("session"), undefined, { headers: { Authorization: `Bearer ${token}` } });
     await refreshInfo();
   } catch (error) {
     reveal("trouble");
-    return error.status === 401 ? askForToken(Boolean(token)) : fill($("trouble"), failure("The archive can't be opened", error, () => connect(token)));
+    return fill($("trouble"), failure("The archive can't be opened", error, connect));
   }
   route();
   watchJobs();
@@ -82,10 +85,11 @@ async function connect(token) {
 }
 
 /** The printed address has the token after "#", which a browser sends to no server. It is kept out of the history. */
-function tokenInAddress() {
+async function useTokenInAddress() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) history.replaceState(null, "", location.pathname);
-  return token;
+  if (!token) return;
+  history.replaceState(null, "", location.pathname);
+  await signIn(token);
 }
 
 setUpQuery();
@@ -93,7 +97,9 @@ setUpResults();
 setUpCollection();
 on("info", () => ($("facts").textContent = `${count(state.info.shots, "shot")} in ${count(state.info.files, "file")}`));
 $("help").addEventListener("click", showKeys);
-addEventListener("hashchange", () => (state.info && !location.hash.startsWith("#token=") ? route() : connect(tokenInAddress())));
+addEventListener("hashchange", () => (useTokenInAddress(), state.info && route()));
+addEventListener("jobended", ({ detail: job }) => job.action === "remove" && (state.results && run(), catchUp()));
+addEventListener("click", releaseButton, true);
 addEventListener("keydown", press);
 addEventListener("paste", (event) => takeFiles(event, event.clipboardData));
 addEventListener("drop", (event) => takeFiles(event, event.dataTransfer));
@@ -101,4 +107,4 @@ addEventListener("dragover", (event) => (event.preventDefault(), ($("dropping").
 addEventListener("dragleave", (event) => event.relatedTarget || ($("dropping").hidden = true));
 addEventListener("dragstart", (event) => event.preventDefault()); // a thumbnail would come back as a poor example
 addEventListener("unhandledrejection", ({ reason }) => reason.name === "AbortError" || toast(reason.message, true));
-connect(tokenInAddress());
+useTokenInAddress().then(connect);

@@ -2,10 +2,14 @@
 
 import { h } from "./dom.js";
 
+/** The longer side at which it is painted, in pixels. The editor shows its picture at the same size. */
 const SIDE = 1600;
 const PAINT = [77, 163, 255];
 
 export class Mask {
+  /** The pixels of the mask that the example came with. */
+  loaded = null;
+
   constructor(size) {
     this.size = size;
     this.scale = Math.min(SIDE / Math.max(...size), 1);
@@ -14,8 +18,8 @@ export class Mask {
     this.all = [0, 0, this.canvas.width, this.canvas.height];
   }
 
-  /** Places and the width are in pixels of the picture. */
-  stroke(from, to, width, erases) {
+  /** Draws a straight stroke. Its ends and its width are in pixels of the picture. */
+  stroke({ from, to, width, erases }) {
     const { context, scale } = this;
     Object.assign(context, { lineWidth: width * scale, lineCap: "round", strokeStyle: `rgb(${PAINT})` });
     context.globalCompositeOperation = erases ? "destination-out" : "source-over";
@@ -25,25 +29,40 @@ export class Mask {
     context.stroke();
   }
 
-  clear() {
+  /** Paints it afresh from strokes, over the loaded mask or over nothing. */
+  repaint(overLoaded, strokes) {
     this.context.clearRect(...this.all);
+    if (overLoaded && this.loaded) this.context.putImageData(this.loaded, 0, 0);
+    for (const stroke of strokes) this.stroke(stroke);
   }
 
-  isEmpty() {
-    return !this.context.getImageData(...this.all).data.some((value, at) => at % 4 === 3 && value > 127);
+  /** The box round what is painted, in pixels of the picture, or null if nothing is. */
+  bounds() {
+    const { data, width } = this.context.getImageData(...this.all);
+    let [x1, y1, x2, y2] = [Infinity, Infinity, 0, 0];
+    for (let at = 0; at < data.length / 4; at += 1) {
+      if (data[4 * at + 3] < 128) continue;
+      x1 = Math.min(x1, at % width);
+      x2 = Math.max(x2, (at % width) + 1);
+      y2 = Math.floor(at / width) + 1;
+      y1 = Math.min(y1, y2 - 1);
+    }
+    return x2 ? [x1, y1, x2, y2].map((side) => side / this.scale) : null;
   }
 
-  /** From a picture that is white on the target. */
+  /** Reads a picture that is white on the target. */
   async load(src) {
     const image = h("img", { src });
     await image.decode();
-    this.context.drawImage(image, ...this.all);
-    const pixels = this.context.getImageData(...this.all);
+    const context = h("canvas", { width: this.canvas.width, height: this.canvas.height }).getContext("2d");
+    context.drawImage(image, ...this.all);
+    const pixels = context.getImageData(...this.all);
     for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set([...PAINT, pixels.data[at] > 127 ? 255 : 0], at);
-    this.context.putImageData(pixels, 0, 0);
+    this.loaded = pixels;
   }
 
-  async png() {
+  /** As a PNG in base 64, white on the target. */
+  png() {
     const [width, height] = this.size;
     const full = h("canvas", { width, height });
     const context = full.getContext("2d");
@@ -51,8 +70,8 @@ export class Mask {
     for (const [globalCompositeOperation, fillStyle] of [["source-in", "white"], ["destination-over", "black"]]) {
       Object.assign(context, { globalCompositeOperation, fillStyle }).fillRect(0, 0, width, height);
     }
-    const blob = await new Promise((resolve) => full.toBlob(resolve));
-    if (!blob) throw new Error("this browser can't make a mask for so large a picture; draw a box instead");
-    return blob;
+    const [, base64] = full.toDataURL().split(",");
+    if (!base64) throw new Error("this browser can't make a mask for so large a picture; draw a box instead");
+    return base64;
   }
 }

@@ -1,137 +1,185 @@
 // The panel that says what to find, and the ways in which examples get into it.
 
-import { call, pictureUrl } from "./api.js";
-import { $, ask, baseName, boxStyle, choice, count, fill, fitted, h, icon, iconButton, toast } from "./dom.js";
-import { edit } from "./editor.js";
-import { KINDS, canSearch, change, hasUnsavedMarks, mark, on, run, save, start, state } from "./state.js";
+import { pictureUrl } from "./api.js";
+import { $, baseName, boxStyle, choice, count, fill, fitted, h, icon, iconButton, redraw, sentence, toast } from "./dom.js";
+import { edit, facesOf } from "./editor.js";
+import { resend, uploadFile } from "./pictures.js";
+import { hasUnsavedChanges, leave, lossOf, refine, rename, saveAs, saving } from "./saving.js";
+import { canSearch, change, isTaught, on, outbox, run, start, state, type, undo } from "./state.js";
+import { KINDS, facesIn, isEmpty, labelOf, likelyKind } from "./subject.js";
 
 let uploading = 0;
-const picker = h("input", { type: "file", accept: "image/*,.heic,.heif,.tif,.tiff,.jp2,.psd", multiple: true, hidden: true });
-const parts = { head: h(".query-head"), examples: h(".examples"), concepts: h(".concepts"), within: h(".within") };
-const words = h("input", { id: "words", type: "search", placeholder: "Words that are said", autocomplete: "off" });
-const spoken = h(".field", {}, h("label", { for: "words" }, "Spoken words"), words);
+/** Counts the times that the server was given pictures again, after which the examples must load them again. */
+let resent = 0;
+const picker = h("input", { type: "file", multiple: true, hidden: true });
+const parts = {
+  head: h(".query-head"), notes: h(".notes", { role: "status" }), examples: h(".examples"), concepts: h(".concepts"),
+  within: h(".within"), undo: h(".undo", { role: "status" }),
+};
+const words = h("input", { id: "words", type: "search", placeholder: "Words that are said", autocomplete: "off", "aria-describedby": "lifting" });
+const lifting = h("small.quiet", { id: "lifting" });
+const spoken = h(".field", {}, h("label", { for: "words" }, "Spoken words"), words, lifting);
 const go = h("button.primary.wide", {}, "Search");
 
 export const pickPictures = () => picker.click();
 
 export function setUpQuery() {
   picker.addEventListener("change", () => (addFiles([...picker.files]), (picker.value = "")));
-  words.addEventListener("input", () => change({ text: words.value.trim() ? [words.value.trim()] : [] }));
+  words.addEventListener("input", () => (words.value.trim() ? type([words.value.trim()]) : clearWords()));
+  words.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clearWords("Cleared the words")));
   const drop = h("button.drop", { type: "button", onclick: pickPictures }, icon("add"), "Add a picture", h("small", {}, "or drop or paste one"));
-  const onsubmit = (event) => (event.preventDefault(), run());
-  fill($("query"), h("form", { onsubmit }, parts.head, parts.examples, drop, picker, parts.concepts, spoken, parts.within, go));
-  on("query", show);
-  on("info", () => ((spoken.hidden = !state.info.channels.speech), showConcepts()));
+  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.concepts, spoken, parts.within, go, parts.undo);
+  // The first click of a double click may move another button under the pointer.
+  form.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.stopPropagation(), true);
+  fill($("query"), form);
+  for (const name of ["search", "results", "info"]) on(name, show);
+  on("pictures", () => ((resent += 1), show()));
+}
+
+const clearWords = (label) => state.search.query.text.length > 0 && change({ text: [] }, label);
+
+/** The keys go to the hits at once, so that Y and N aren't typed into the words. Without hits they come back. */
+async function submit(event) {
+  event.preventDefault();
+  const [from, hits] = [document.activeElement, $("results").querySelector(".content")];
+  hits.focus({ preventScroll: true });
+  await refine();
+  if (from === words && document.activeElement === hits) words.focus({ preventScroll: true });
 }
 
 function show() {
-  const { search } = state;
-  const unsaved = search.id === null || search.changed;
-  fill(parts.head,
-    h("h1", { title: search.name }, search.id === null ? "What to find" : search.name),
-    canSearch() && h("button.plain", { type: "button", onclick: saveAs }, unsaved ? "Save" : "Saved"),
-    (canSearch() || search.id !== null) && h("button.plain", { type: "button", onclick: () => leave(() => start()) }, "New"));
-  const cards = JSON.stringify([search.examples, uploading]);
-  if (cards !== parts.examples.shown) {
-    fill(parts.examples, search.examples.map(card), Array.from({ length: uploading }, () => h(".placeholder")));
-    parts.examples.shown = cards;
-  }
+  const { query } = state.search;
+  showHead();
+  redraw(parts.examples, [query.examples, state.lost, uploading, resent], () =>
+    [query.examples.map(card), Array.from({ length: uploading }, () => h(".placeholder"))]);
   showConcepts();
-  fill(parts.within, search.within && [
-    h("span", { title: search.within }, "Only in ", h("b", {}, baseName(search.within))),
-    iconButton("wrong", "Search everywhere", () => (change({ within: null }), run())),
+  redraw(parts.within, query.within, () => query.within && [
+    h("span", { title: query.within }, "Only in ", h("b", {}, baseName(query.within))),
+    iconButton("wrong", "Search everywhere", searchEverywhere),
   ]);
-  if (document.activeElement !== words) words.value = search.text.join(" ");
+  spoken.hidden = !state.info.channels.speech;
+  if (words.value.trim() !== query.text.join(" ")) words.value = query.text.join(" ");
+  const seen = query.examples.length ? "a picture" : query.concepts.length > 0 && "a concept";
+  lifting.textContent = seen ? `Beside ${seen}, words only lift its hits. They find none of their own.` : "";
   go.disabled = !canSearch();
+  const step = state.history.at(-1);
+  redraw(parts.undo, step?.label ?? null, () => step && [
+    h("span.name.quiet", { title: step.label }, step.label),
+    h("button.plain", { type: "button", onclick: undo, title: "Ctrl+Z" }, icon("undo"), "Undo"),
+  ]);
 }
 
-/** A box to tick for each concept. One that has been removed stays until it is unticked. */
+export const searchEverywhere = () => change({ within: null }, "Widened the search");
+
+function showHead() {
+  const { query, saved } = state.search;
+  const waiting = saved ? outbox.read(saved.id).flatMap((sheet) => sheet.marks).length : 0;
+  const label = hasUnsavedChanges() || (waiting && saving.error) ? "Save" : waiting ? "Saving…" : "Saved";
+  const startAfresh = () => leave(() => void start({}, "Started a new search"));
+  redraw(parts.head, [saved?.id, saved?.name, isEmpty(query), label], () => [
+    h("h1", { title: saved?.name }, saved?.name ?? "What to find"),
+    saved && iconButton("rename", "Rename", () => rename(state.search.saved)),
+    !isEmpty(query) && h("button.plain", { type: "button", onclick: saveAs }, label),
+    (!isEmpty(query) || saved) && h("button.plain", { type: "button", onclick: startAfresh }, "New"),
+  ]);
+  const notes = [
+    waiting && saving.error && `not saved yet: ${count(waiting, "mark")}, which this browser keeps until the server takes ${waiting === 1 ? "it" : "them"}`,
+    saved && lossOf(saved.id),
+    ...query.concepts.filter((name) => !isTaught(name)).map((name) => `the concept ${name} has been deleted, so the search goes without it`),
+  ].filter(Boolean);
+  redraw(parts.notes, notes, () => notes.map((text) => h("p.warning", {}, sentence(text))));
+}
+
+/** A box to tick for each concept. One that has been deleted stays until it is unticked. */
 function showConcepts() {
-  const chosen = state.search.concepts;
+  const chosen = state.search.query.concepts;
   const names = [...new Set([...state.concepts.map(({ name }) => name), ...chosen])];
   const box = (name) => {
-    const onchange = ({ target }) => (change({ concepts: [...state.search.concepts.filter((one) => one !== name), ...(target.checked ? [name] : [])] }), run());
+    const onchange = ({ target: { checked } }) => {
+      const others = state.search.query.concepts.filter((one) => one !== name);
+      change({ concepts: checked ? [...others, name] : others }, `${checked ? "Ticked" : "Unticked"} ${name}`);
+    };
     return h("label", { title: name }, h("input", { type: "checkbox", value: name, onchange }), h("span.name", {}, name));
   };
-  if (JSON.stringify(names) !== parts.concepts.shown) fill(parts.concepts, names.length > 0 && h("fieldset", {}, h("legend", {}, "Concepts"), names.map(box)));
-  parts.concepts.shown = JSON.stringify(names);
+  redraw(parts.concepts, names, () => names.length > 0 && h("fieldset", {}, h("legend", {}, "Concepts"), names.map(box)));
   for (const input of parts.concepts.querySelectorAll("input")) input.checked = chosen.includes(input.value);
 }
 
-function card(example) {
-  const { examples } = state.search;
-  const label = `${KINDS[example.kind]} ${examples.filter((one) => one.kind === example.kind).indexOf(example) + 1}`;
-  const replace = (...by) => (change({ examples: state.search.examples.flatMap((one) => (one === example ? by : one)) }), run());
-  const onclick = async () => {
-    const edited = await edit(example, { add: "Search" });
-    if (edited) replace(edited.example);
+/** A card outlasts the query that it was drawn for if the next looks the same, so it knows its example by its place. */
+function card(example, at) {
+  const label = labelOf(example, state.search.query);
+  const replace = (verb, ...by) => change({ examples: state.search.query.examples.toSpliced(at, 1, ...by) }, `${verb} ${label}`);
+  const openEditor = async (given) => {
+    if ((await resend([example])).length) return pickPictures();
+    const edited = await edit(given, { add: "Search" });
+    if (edited) replace("Changed", edited.example);
   };
+  const setKind = async (kind) => {
+    const retyped = { ...example, kind };
+    kinds.show(example.kind); // until the change is made
+    if (kind === example.kind) return;
+    await (kind === "person" && showsSeveral(retyped, await facesOf(example)) ? openEditor(retyped) : replace("Changed", retyped));
+  };
+  const kinds = choice("It shows", KINDS, example.kind, setKind);
   return h(".example", {},
-    h("button.stage", { type: "button", onclick, title: "Change what is marked", "aria-label": `Edit ${label}` },
-      fitted(example.size,
+    h("button.stage", { type: "button", onclick: () => openEditor(example), title: "Change what is marked", "aria-label": `Edit ${label}` },
+      state.lost.includes(example) ? h(".no-picture", {}, "The picture is gone") : fitted(example.size,
         h("img", { src: pictureUrl(example.picture, 512), alt: "" }),
         example.mask && h("img.mask", { src: pictureUrl(example.mask, 512), alt: "" }),
         example.box && h(".box.target", { style: boxStyle(example.box, example.size) })),
       h("span.badge", {}, label)),
-    h(".row", {},
-      choice("It shows", KINDS, example.kind, (kind) => replace({ ...example, kind })),
-      iconButton("bin", `Remove ${label}`, () => replace())));
+    h(".row", {}, kinds, iconButton("bin", `Remove ${label}`, () => replace("Removed"))));
 }
 
-/** Uploads pictures. One alone opens in the editor; several are taken whole, to be marked from the panel. */
+const showsSeveral = ({ box, mask, size }, faces) => !mask && facesIn(box ?? [0, 0, ...size], faces).length > 1;
+
+/** An example without a kind, which is then chosen by what the picture shows. */
+const wholeOf = ({ id, size }) => ({ picture: id, size, kind: null, box: null, mask: null });
+
+/** One picture alone opens in the editor. Several are taken whole, but for those in which a face must be chosen. */
 export async function addFiles(files) {
   location.hash = "search";
+  const pictures = await uploadAll(files);
+  const isLost = ({ id }) => state.lost.some((example) => example.picture === id);
+  const fresh = pictures.filter((picture) => !isLost(picture));
+  if (fresh.length < pictures.length) (resent += 1), run();
+  if (files.length === 1) return fresh.length > 0 && addPicture(fresh[0]);
+  const examples = [];
+  for (const example of fresh.map(wholeOf)) {
+    const faces = await facesOf(example);
+    example.kind = likelyKind([0, 0, ...example.size], faces);
+    const marked = example.kind === "person" && showsSeveral(example, faces) ? (await edit(example, { add: "Add to this search" }))?.example : example;
+    if (marked) examples.push(marked);
+  }
+  if (examples.length) await addExamples(examples);
+}
+
+async function uploadAll(files) {
   const most = state.info.limits.picture_bytes;
+  const pictures = [];
   uploading += files.length;
   show();
   for (const file of files) {
-    let picture;
     try {
       if (file.size > most) throw new Error(`it is larger than the ${most >> 20} MiB that a picture may be`);
-      picture = await call("POST", "pictures", file);
+      pictures.push(await uploadFile(file));
     } catch (error) {
       toast(`${file.name}: ${error.message}`, true);
     }
-    uploading -= 1;
-    show();
-    if (picture && files.length === 1) await addPicture(picture);
-    else if (picture) change({ examples: [...state.search.examples, wholeOf(picture)] });
   }
+  uploading -= files.length;
+  show();
+  return pictures;
 }
 
-const wholeOf = ({ id, size }) => ({ picture: id, size, kind: state.search.examples.at(-1)?.kind ?? "object", box: null, mask: null });
+const addExamples = (examples) => change({ examples: [...state.search.query.examples, ...examples] }, `Added ${count(examples.length, "picture")}`);
 
 /** Lets the user mark the target in a picture, and searches with it. Resolves to whether they went on. */
 export async function addPicture(picture) {
   const edited = await edit(wholeOf(picture), canSearch() ? { add: "Add to this search", fresh: "Start a new search" } : { add: "Search" });
   if (!edited) return false;
   location.hash = "search";
-  if (edited.action === "fresh") return leave(() => start({ examples: [edited.example] }));
-  if (!canSearch() && state.search.id === null) mark([...state.search.marks.keys()], null);
-  change({ examples: [...state.search.examples, edited.example] });
-  run();
-  return true;
-}
-
-/** Goes on to another search, unless the user would rather not lose their marks. */
-export async function leave(goOn) {
-  if (hasUnsavedMarks() && canSearch()) {
-    const text = h("p", {}, `This search has ${count(state.search.marks.size, "mark")}, and isn't saved.`);
-    const answer = await ask("Save this search first?", text, { save: "Save it", drop: "Discard it" });
-    if (!answer || (answer === "save" && !(await saveAs()))) return false;
-  }
-  goOn();
-  return true;
-}
-
-export async function saveAs() {
-  const { id, name, concepts, text } = state.search;
-  if (!canSearch()) return false;
-  const input = h("input", { id: "name", required: true, maxlength: 200, value: name || [...concepts, ...text].join(" "), autocomplete: "off" });
-  const content = [h(".field", {}, h("label", { for: "name" }, "Name"), input), h("p.quiet", {}, "From then on, its marks are saved as you make them.")];
-  const answer = await ask("Save this search", content, id === null ? { copy: "Save" } : { replace: "Save", copy: "Save as a copy" });
-  if (!answer) return false;
-  await save(input.value, answer === "copy");
-  toast("saved");
+  if (edited.action === "fresh") return leave(() => void start({ query: { examples: [edited.example] } }, "Started a new search"));
+  addExamples([edited.example]);
   return true;
 }

@@ -1,30 +1,42 @@
 // The grid of hits: its states, its two orders, marking by keyboard, and refining.
 
 import { get } from "./api.js";
-import { canTeach, teach } from "./concepts.js";
-import { $, ask, baseName, choice, count, failure, fill, h, icon, key, notice, placeholders, sentence } from "./dom.js";
+import { $, baseName, choice, count, failure, fill, h, icon, key, notice, placeholders, redraw, sentence } from "./dom.js";
 import { exportHits } from "./export.js";
-import { pickPictures } from "./query.js";
-import { MOST_HITS, change, freshMarks, mark, marked, on, run, state, toggleMark } from "./state.js";
+import { clearMarks, listMarks, setAside, showTally, tally } from "./marks.js";
+import { pickPictures, searchEverywhere } from "./query.js";
+import { refine } from "./saving.js";
+import { MOST_HITS, change, hasIndexChanged, isForQuery, mark, on, run, state, toggleMark } from "./state.js";
+import { changesBetween, isSameQuery, labelOf } from "./subject.js";
 import { hitTile, showMark, timeline } from "./tiles.js";
 import { viewHits } from "./viewer.js";
 
 const summary = h("h2", { role: "status" });
-const tally = h("span.tally");
-const refine = h("button", { onclick: () => run(), title: "Search again with what you have marked" }, "Refine", key("R"));
+const refineButton = h("button", { onclick: refine, title: "Search again with what you have marked" }, "Refine", key("R"));
 const orders = choice("Order", { rank: "Best first", file: "By file" }, "rank", (chosen) => group(chosen));
-const toolbar = h(".toolbar", {}, summary, tally, refine, orders, h("button", { onclick: exportHits }, "Export"));
-const content = h(".content");
+const exportButton = h("button", { onclick: exportHits }, "Export");
+const toolbar = h(".toolbar", {}, summary, setAside, tally, refineButton, orders, exportButton);
+const outdated = h(".outdated", { role: "status" });
+const answer = h(".answer");
+const content = h(".content", { tabindex: -1 }, answer);
+
+/** How many of a file's shots its group shows, even if they aren't confident. */
+const NEAREST = 4;
+/** If no hit is confident and none has this score, nothing has matched. In the demo, unrelated photos reach 0.02 and absent emblems 0.1. */
+const LEAST_SCORE = 0.15;
 
 let order = "rank";
-const NEAREST = 4;
-/** The files whose groups go beyond their confident hits and their NEAREST shots. */
+/** Whether the index had files when the view was last drawn. */
+let hadFiles = false;
+/** The files whose groups show all their hits. */
 const unfolded = new Set();
+/** The query whose nearest shots the user has asked to see, though nothing matched. */
+let insisted = null;
 /** The hits as they are shown, each with its tile, and the place of the one that the keys act on. */
 let [shown, current] = [[], 0];
 
 export function setUpResults() {
-  fill($("results"), toolbar, content);
+  fill($("results"), toolbar, outdated, content);
   content.addEventListener("click", ({ target }) => {
     const at = shown.findIndex(({ tile }) => tile.contains(target));
     const verdict = target.closest("[data-verdict]")?.dataset.verdict;
@@ -34,41 +46,71 @@ export function setUpResults() {
   on("results", () => {
     unfolded.clear();
     show();
-    if (state.status !== "idle") $("results").scrollIntoView(); // in a narrow window they lie below the examples
+    // In a narrow window the results lie below the examples.
+    if (state.status !== "idle" && document.activeElement !== $("words")) $("results").scrollIntoView();
   });
-  on("info", () => state.status === "idle" && show());
-  on("marks", showMarks);
+  on("info", () => (state.status === "idle" && hadFiles !== state.info.files > 0 ? show() : showStanding()));
+  on("search", showStanding);
 }
 
 function group(chosen) {
   orders.show((order = chosen));
   show();
-  showMarks();
 }
 
 function show() {
   const { status, results } = state;
   $("results").dataset.status = status;
-  toolbar.hidden = !results?.hits.length;
-  if (status === "loading" && results?.hits.length) return fill(summary, "Searching…");
+  if (status === "loading" && results) return showStanding();
   const hadFocus = content.contains(document.activeElement);
-  [shown, current] = [[], 0];
-  if (status === "loading") return fill(content, h("p.quiet", { role: "status" }, "Searching…"), placeholders(12));
-  if (status === "idle") return fill(content, state.info.files ? welcome() : nothingIndexed());
-  if (status === "failed") return fill(content, failure("The search didn't work", state.error, () => run()));
-  const { hits, warnings, top } = results;
-  const sure = hits.filter((hit) => hit.confident).length;
-  fill(summary, sure ? count(sure, "confident hit") : "No confident hit", h("span.quiet", {}, ` among ${count(hits.length, "shot")}`));
-  const ranked = hits.map((hit, at) => ({ hit, tile: hitTile(hit, at + 1) }));
-  fill(content,
-    warnings.map((text) => h("p.warning", {}, icon("warning"), sentence(text))),
-    !hits.length ? nothingFound() : order === "rank" ? byRank(ranked) : byFile(ranked),
-    hits.length === top && top < MOST_HITS && h("button.more", { onclick: () => run(Math.min(3 * top, MOST_HITS)) }, "Find more"));
+  [shown, current, hadFiles] = [[], 0, state.info.files > 0];
+  const views = {
+    idle: () => (state.search.saved ? nothingLeft() : state.info.files ? welcome() : nothingIndexed()),
+    loading: () => [h("p.quiet", { role: "status" }, "Searching…"), placeholders(12)],
+    failed: () => (state.lost.length ? picturesLost() : searchFailed()),
+    ready: () => hitsOf(results),
+  };
+  fill(answer, views[status]());
   content.scrollTop = 0;
+  showStanding();
   // After a refinement the hits that are marked right lead, and the next key mustn't overrule one of them.
-  current = Math.max(shown.findIndex(({ hit }) => !state.search.marks.has(hit.shot)), 0);
-  shown[current]?.tile.setAttribute("tabindex", 0);
-  if (hadFocus && shown.length) select(current);
+  const first = Math.max(shown.findIndex(({ hit }) => !state.marks.has(hit.shot)), 0);
+  if (shown.length) hadFocus ? select(first) : highlight(first);
+  else if (hadFocus) content.focus({ preventScroll: true });
+}
+
+function hitsOf({ hits, warnings, top, query }) {
+  const notes = warnings.map((text) => h("p.warning", {}, icon("warning"), sentence(text)));
+  if (!hits.length) return [notes, nothingFound()];
+  const isFolded = !hits.some((hit) => hit.confident || hit.score >= LEAST_SCORE) && !(insisted && isSameQuery(insisted, query));
+  if (isFolded) return [notes, nothingMatched(hits.length, () => ((insisted = query), content.focus(), show()))];
+  const ranked = hits.map((hit, at) => ({ hit, tile: hitTile(hit, at + 1) }));
+  return [
+    notes,
+    order === "rank" ? byRank(ranked) : byFile(ranked),
+    hits.length === top && top < MOST_HITS && h("button.more", { onclick: () => run(Math.min(3 * top, MOST_HITS)) }, "Find more"),
+  ];
+}
+
+/** Shows how the results stand to the query, the marks and the index as they are now. Those of another query can't be used. */
+function showStanding() {
+  const { status, results, marks } = state;
+  const isStale = results !== null && !isForQuery();
+  if (isStale && answer.contains(document.activeElement)) content.focus({ preventScroll: true });
+  answer.inert = isStale;
+  toolbar.hidden = !results && !(marks.size && status !== "loading");
+  const sure = results?.hits.filter((hit) => hit.confident).length;
+  const heading = status === "loading" ? ["Searching…"] : isStale ? ["Earlier results"] : !results?.hits.length ? ["No hits"]
+    : [sure ? count(sure, "confident hit") : "No confident hit", ` among ${count(results.hits.length, "shot")}`];
+  redraw(summary, heading, () => [heading[0], heading[1] && h("span.quiet", {}, heading[1])]);
+  const why = status !== "ready" ? null : isStale ? "These results are old: the words have changed." : hasIndexChanged() && "The collection has changed since this search.";
+  redraw(outdated, why, () => why && h("p.warning", {}, icon("warning"), h("span", {}, why), h("button", { onclick: refine }, "Update the results")));
+  showTally();
+  content.querySelectorAll("[data-shot]").forEach(showMark);
+  refineButton.disabled = !isForQuery() || !changesBetween(results.marks, marks).length;
+  refineButton.classList.toggle("primary", !refineButton.disabled);
+  orders.hidden = exportButton.hidden = !shown.length;
+  exportButton.disabled = isStale;
 }
 
 function grid(entries) {
@@ -92,7 +134,7 @@ function byFile(ranked) {
   const files = Map.groupBy(ranked, ({ hit }) => (hit.start === null && !hit.shot.includes("#") ? null : hit.file));
   return [...files].map(([file, entries]) => {
     const hits = entries.map(({ hit }) => hit);
-    const listed = entries.filter(({ hit }, at) => hit.confident || at < NEAREST || unfolded.has(file) || state.search.marks.has(hit.shot));
+    const listed = entries.filter(({ hit }, at) => hit.confident || at < NEAREST || unfolded.has(file) || state.marks.has(hit.shot));
     const unfold = () => {
       const [{ scrollTop }, at] = [content, shown.indexOf(listed.at(-1))];
       unfolded.add(file);
@@ -107,7 +149,7 @@ function byFile(ranked) {
     };
     if (hits[0].start !== null) nearScreen.observe(line);
     const figures = `${hits.filter((hit) => hit.confident).length} confident among ${count(hits.length, "shot")}`;
-    const only = file && !state.search.within && h("button.plain", { onclick: () => (change({ within: file }), run()) }, "Search only here");
+    const only = file && !state.results.query.within && h("button.plain", { onclick: () => change({ within: file }, "Narrowed the search") }, "Search only here");
     return h("section", {},
       h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), only),
       hits[0].start !== null && line,
@@ -116,33 +158,22 @@ function byFile(ranked) {
   });
 }
 
-function showMarks() {
-  content.querySelectorAll("[data-shot]").forEach(showMark);
-  const [right, wrong] = [marked(true).length, marked(false).length];
-  fill(tally, right + wrong > 0 && [
-    h("span.right", {}, icon("right"), `${right} right`), h("span.wrong", {}, icon("wrong"), `${wrong} wrong`),
-    h("button.plain", { onclick: clearMarks }, "Clear"),
-    canTeach() && h("button.plain", { onclick: () => teach(state.search.name, { right: marked(true), wrong: marked(false) }) }, "Teach a concept"),
-  ]);
-  refine.disabled = !freshMarks();
-  refine.classList.toggle("primary", !refine.disabled);
-}
-
-/** Resolves to whether the user went through with it. */
-async function clearMarks() {
-  const shots = [...state.search.marks.keys()];
-  const text = h("p", {}, `${count(shots.length, "mark")} will be gone for good.`);
-  if (!(await ask("Clear the marks?", text, { clear: "Clear them" }, true))) return false;
-  mark(shots, null);
-  return true;
+function highlight(at) {
+  shown[current].tile.tabIndex = -1;
+  current = Math.min(Math.max(at, 0), shown.length - 1);
+  shown[current].tile.tabIndex = 0;
 }
 
 function select(at) {
-  shown[current].tile.tabIndex = -1;
-  const { tile } = shown[(current = Math.min(Math.max(at, 0), shown.length - 1))];
-  tile.tabIndex = 0;
-  tile.focus({ preventScroll: true });
-  tile.scrollIntoView({ block: "nearest" });
+  highlight(at);
+  shown[current].tile.focus({ preventScroll: true });
+  shown[current].tile.scrollIntoView({ block: "nearest" });
+}
+
+function isInView({ tile }) {
+  const { top, bottom } = tile.getBoundingClientRect();
+  const middle = (top + bottom) / 2;
+  return toolbar.getBoundingClientRect().bottom < middle && middle < innerHeight;
 }
 
 function open(at) {
@@ -163,10 +194,13 @@ function vertically(step) {
 
 /** Acts on a key, and says whether it was one of the grid's. */
 export function pressInResults(name, target) {
-  if (!shown.length) return false;
+  if (!shown.length || !isForQuery()) return false;
   const onTile = shown[current].tile.contains(target);
-  const move = (to) => select(onTile ? to : current);
-  const judge = (verdict) => (mark([shown[current].hit.shot], verdict), select(current + (verdict !== null)));
+  // A key never acts on a hit that has been scrolled away. It highlights one that is in view, for the next key.
+  const ifInView = (act) => (isInView(shown[current]) ? act() : select(shown.some(isInView) ? shown.findIndex(isInView) : current));
+  const move = (to) => ifInView(() => select(to));
+  const judge = (verdict) => ifInView(() => (mark([[shown[current].hit.shot, verdict]]), select(current + (verdict !== null))));
+  const play = () => ifInView(() => open(current));
   const action = {
     arrowright: () => move(current + 1),
     arrowleft: () => move(current - 1),
@@ -175,11 +209,11 @@ export function pressInResults(name, target) {
     y: () => judge(true),
     n: () => judge(false),
     u: () => judge(null),
-    r: () => run(),
+    r: refine,
     g: () => group(order === "rank" ? "file" : "rank"),
     e: exportHits,
-    ...((onTile || !target.matches("button, a")) && { enter: () => open(current) }),
-    ...(onTile && { " ": () => open(current), home: () => select(0), end: () => select(Infinity) }),
+    ...((onTile || !target.matches("button, a, input")) && { enter: play, " ": play }),
+    ...(onTile && { home: () => select(0), end: () => select(Infinity) }),
   }[name];
   action?.();
   return Boolean(action);
@@ -198,6 +232,27 @@ function welcome() {
 const nothingIndexed = () =>
   notice("folder", "The collection is empty", "There is nothing to search yet.", h("a.button.primary", { href: "#collection" }, "Add media"));
 
+const nothingLeft = () =>
+  notice("saved", "Nothing is left to search with", "Add a picture, a concept or words. The marks are kept, and you can use them again.",
+    h("button.primary", { onclick: pickPictures }, "Choose a picture"));
+
 const nothingFound = () =>
-  notice("frame", "Nothing was found", "Try another picture or other words, or search the whole collection.",
-    state.search.marks.size > 0 && h("button", { onclick: async () => (await clearMarks()) && run() }, "Clear the marks"));
+  notice("frame", "Nothing was found", state.search.query.text.length && state.info.channels.speech?.cues === 0
+    ? "This collection has no subtitles or transcripts. Put subtitle files beside the videos, and add the videos again."
+    : "Try another picture or other words, or search the whole collection.",
+    state.marks.size > 0 && h(".row", {}, h("button", { onclick: listMarks }, "See the marks"), h("button", { onclick: clearMarks }, "Clear the marks")));
+
+const nothingMatched = (number, onclick) =>
+  notice("frame", "Nothing matched", "No shot comes close. A tighter box, another picture or other words may help.",
+    h("button", { onclick }, `Show the ${count(number, "nearest shot")}`));
+
+function searchFailed() {
+  const shownError = failure("The search didn't work", state.error, refine);
+  if (state.search.query.within) shownError.append(h("button.plain", { onclick: searchEverywhere }, "Search the whole collection"));
+  return shownError;
+}
+
+const picturesLost = () =>
+  notice("warning", `The server no longer has ${state.lost.map((example) => labelOf(example, state.search.query)).join(", ")}`,
+    "It was restarted, or the file was removed. Add the same picture again, and its box or mask comes back. Or remove the example.",
+    h("button.primary", { onclick: pickPictures }, "Add it again"));

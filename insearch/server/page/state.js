@@ -1,165 +1,191 @@
-// The search in hand and its results. Views listen for "query", "results", "marks" and "info".
+// The search in hand. Its marks and its results each record the query that they were made for, and count only for that.
+// Views listen for "search" (its query, marks or saved copy have changed), "results" and "info".
 
 import { call, get } from "./api.js";
-import { toast } from "./dom.js";
+import { resend } from "./pictures.js";
+import { NO_QUERY, asLists, asRequest, differsOnlyInScope, isEmpty, isSameQuery, isSameSubject, marksFor, withMarks, withoutMarks } from "./subject.js";
 
-export const KINDS = { object: "Object", person: "Person", place: "Place" };
 const FIRST_HITS = 1000;
+/** The most that the API gives. */
 export const MOST_HITS = 10000;
-const DRAFT = `insearch ${location.pathname}`;
-
-const blank = () => ({ id: null, name: "", examples: [], concepts: [], text: [], within: null, marks: new Map(), unsent: new Map(), changed: false });
 
 export const state = {
   info: null,
   /** Those that the index has been taught. */
   concepts: [],
-  /** Each example is {kind, picture, size, box, mask}. `marks` maps a shot to true or false, and `unsent` has
-   * the changes to them that the saved search still lacks. */
-  search: blank(),
+  /**
+   * `query` is what the panel shows, and `sheets` has the marks that only this tab knows. `saved` is null, or the saved
+   * copy as the server last gave it: a sheet with an `id`, a `name` and an `etag`. `base` is the saved query from which
+   * this tab's edits began, so it differs from `saved.query` if someone else has edited that meanwhile.
+   */
+  search: { query: NO_QUERY, sheets: [], saved: null, base: null },
+  /** The marks that count for the query, as a Map. `announce` derives it from all the sheets. */
+  marks: new Map(),
   /** "idle", "loading", "ready" or "failed". */
   status: "idle",
   error: null,
-  /** The answer, with the `examples`, `marks` and `top` that were asked with. */
+  /** The examples whose pictures neither the server nor the page has. */
+  lost: [],
+  /** The `hits` and `warnings`, with the `query`, `marks` and `top` that were asked with and the index's `edition` then. */
   results: null,
+  /** What can be undone, the latest last. Each step has a `label` and an `undo` function. */
+  history: [],
 };
 
 const events = new EventTarget();
 export const on = (name, listener) => events.addEventListener(name, listener);
+const emit = (name) => events.dispatchEvent(new Event(name));
 
-function emit(...names) {
-  sessionStorage.setItem(DRAFT, JSON.stringify({ ...state.search, marks: [...state.search.marks], unsent: [...state.search.unsent] }));
-  for (const name of names) events.dispatchEvent(new Event(name));
+/** A value that the browser keeps for this index, since another one may be served at the same address later. */
+export function stored(storage, name) {
+  const key = () => `insearch ${state.info.id} ${name}`;
+  return {
+    read: () => JSON.parse(storage.getItem(key())),
+    write: (value) => (value === null ? storage.removeItem(key()) : storage.setItem(key(), JSON.stringify(value))),
+  };
+}
+
+/** The search in hand outlasts a reload of its tab. */
+export const draft = stored(sessionStorage, "search");
+
+const unsent = stored(localStorage, "unsent marks");
+/** By saved search, the sheets that haven't reached the server. All tabs share them, and they outlast the browser. */
+export const outbox = {
+  ids: () => Object.keys(unsent.read() ?? {}).map(Number),
+  read: (id) => unsent.read()?.[id] ?? [],
+  write: (id, sheets) => unsent.write({ ...unsent.read(), [id]: sheets.length ? sheets : undefined }),
+};
+
+export const allSheets = ({ saved, sheets }) => (saved ? [saved, ...outbox.read(saved.id), ...sheets] : sheets);
+
+/** To be called after any change to `state.search`. */
+export function announce() {
+  state.marks = marksFor(state.search.query, allSheets(state.search));
+  draft.write(state.search);
+  emit("search");
 }
 
 export async function refreshInfo() {
   [state.info, state.concepts] = await Promise.all([get("info"), get("concepts")]);
-  events.dispatchEvent(new Event("info"));
+  emit("info");
+  const [then, now] = [state.results?.edition, edition()];
+  // More files only leave the results incomplete, and the user chooses when to see them. Anything else makes them wrong.
+  if (then && isForQuery() && state.status === "ready" && (now.files < then.files || now.shots < then.shots || now.concepts !== then.concepts)) run();
 }
 
-/** Brings back what this tab was doing before it was reloaded. */
-export async function restore() {
-  const draft = JSON.parse(sessionStorage.getItem(DRAFT));
-  if (!draft) return start();
-  const saved = draft.id === null ? null : await get(`saved/${draft.id}`).catch(() => null);
-  const unsent = new Map(draft.unsent);
-  const started = start({ ...draft, id: saved?.id ?? null, unsent, marks: saved ? marksOf(saved, unsent) : new Map(draft.marks) });
-  keepMarks(state.search);
-  return started;
+// The query
+
+export function remember(label, undo) {
+  state.history.push({ label, undo });
 }
 
-export function start(search = {}) {
-  state.search = { ...blank(), ...search };
-  state.results = null;
-  emit("query");
+export const undo = () => state.history.pop()?.undo();
+
+function show(search, query) {
+  state.search = Object.assign(search, { query });
+  announce();
   return run();
 }
 
-export function change(changes) {
-  Object.assign(state.search, changes, { changed: true });
-  emit("query");
+function rememberQuery(label) {
+  const { search } = state;
+  const { query } = search;
+  if (label) remember(label, () => show(search, query));
 }
 
-export const canSearch = () => [state.search.examples, state.search.concepts, state.search.text].some((some) => some.length > 0);
-export const marked = (verdict) => [...state.search.marks].filter(([, its]) => its === verdict).map(([shot]) => shot);
-export const asExample = ({ picture, box, mask }) => ({ picture, box, mask });
-
-function request() {
-  const { examples, concepts, text, within } = state.search;
-  const kinds = Object.keys(KINDS).map((kind) => [kind, examples.filter((one) => one.kind === kind).map(asExample)]);
-  return { ...Object.fromEntries(kinds), concept: concepts, text, within, right: marked(true), wrong: marked(false) };
+/** Goes on to another search. With a `label`, that can be undone. */
+export function start(search, label) {
+  rememberQuery(!isEmpty(state.search.query) || allSheets(state.search).length ? label : null);
+  state.results = null;
+  return show({ sheets: [], saved: null, base: null, ...search }, { ...NO_QUERY, ...search.query });
 }
+
+/** Changes the query and searches with it. With a `label`, that can be undone. */
+export function change(changes, label) {
+  rememberQuery(label);
+  return show(state.search, { ...state.search.query, ...changes });
+}
+
+/** Changes the words without searching, as they are being typed. */
+export function type(text) {
+  state.search.query = { ...state.search.query, text };
+  announce();
+}
+
+export const isTaught = (name) => state.concepts.some((concept) => concept.name === name);
+
+/** The query without the concepts that have been deleted. */
+const usableQuery = () => ({ ...state.search.query, concepts: state.search.query.concepts.filter(isTaught) });
+
+export const canSearch = () => !isEmpty(usableQuery());
+
+// The marks
+
+/** Gives a query some [shot, verdict] pairs. They go to the saved copy only while that has the same query. */
+export function mark(marks, query = state.search.query) {
+  const { search } = state;
+  if (search.saved && differsOnlyInScope(search.saved.query, query)) {
+    const shots = new Map(marks);
+    search.sheets = withoutMarks(search.sheets, (shot, _, sheet) => shots.has(shot) && isSameSubject(sheet.query, query));
+    outbox.write(search.saved.id, withMarks(outbox.read(search.saved.id), query, marks));
+    emit("outbox");
+  } else {
+    search.sheets = withMarks(search.sheets, query, marks);
+  }
+  announce();
+}
+
+export const toggleMark = (shot, verdict, query) => mark([[shot, state.marks.get(shot) === verdict ? null : verdict]], query);
+
+/** The marks of the latest subject that isn't the query's. */
+export function marksSetAside() {
+  const others = allSheets(state.search).filter((sheet) => !isSameSubject(sheet.query, state.search.query));
+  return others.toReversed().map((sheet) => marksFor(sheet.query, others)).find((marks) => marks.size) ?? new Map();
+}
+
+// The results
+
+/** What the answer to the query depends on in the index. */
+function edition() {
+  const { files, shots, channels } = state.info;
+  const concepts = state.concepts.filter(({ name }) => state.search.query.concepts.includes(name));
+  return { files, shots, channels: Object.keys(channels).join(), concepts: JSON.stringify(concepts) };
+}
+
+export const isForQuery = () => state.results !== null && isSameQuery(state.results.query, state.search.query);
+export const hasIndexChanged = () => isForQuery() && JSON.stringify(state.results.edition) !== JSON.stringify(edition());
 
 let running;
 export async function run(top = FIRST_HITS) {
   running?.abort();
   const { signal } = (running = new AbortController());
-  const asked = { examples: [...state.search.examples], marks: new Map(state.search.marks), top };
-  if (!canSearch()) return settle({ status: "idle", results: null });
-  settle({ status: "loading" });
-  try {
-    settle({ status: "ready", results: { ...(await call("POST", "search", { ...request(), top }, signal)), ...asked } });
-  } catch (error) {
-    if (!signal.aborted) settle({ status: "failed", error, results: null });
-  }
-}
-
-function settle(outcome) {
-  Object.assign(state, outcome);
-  emit("results", "marks");
-}
-
-/** The marks that the results don't reflect yet. */
-export function freshMarks() {
-  const [now, then] = [state.search.marks, state.results?.marks ?? state.search.marks];
-  return [...new Set([...now.keys(), ...then.keys()])].filter((shot) => now.get(shot) !== then.get(shot)).length;
-}
-
-const RETRY = 3000; // milliseconds
-let retry;
-let storing = Promise.resolve();
-/** Writes to a saved search reach the server in the order in which they were made. */
-function inTurn(write) {
-  const written = storing.then(write);
-  storing = written.catch(() => {});
-  return written;
-}
-
-/** `verdict` is true, false, or null for neither. A saved search keeps its marks at once. */
-export function mark(shots, verdict) {
   const { search } = state;
-  for (const shot of shots) {
-    verdict === null ? search.marks.delete(shot) : search.marks.set(shot, verdict);
-    search.unsent.set(shot, verdict);
+  const { query } = search;
+  const settle = (outcome) => signal.aborted || (Object.assign(state, { lost: [] }, outcome), emit("results"));
+
+  async function ask() {
+    if (!canSearch()) return settle({ status: "idle", results: null });
+    const asked = { query: search.query, marks: state.marks, top, edition: edition() };
+    settle({ status: "loading" });
+    const { hits, warnings, unknown } = await call("POST", "search", { ...asRequest(usableQuery()), ...asLists(asked.marks), top }, signal);
+    if (search.sheets.some((sheet) => sheet.marks.some(([shot]) => unknown.includes(shot)))) {
+      search.sheets = withoutMarks(search.sheets, (shot) => unknown.includes(shot)); // their files have been removed
+      announce();
+      return ask();
+    }
+    settle({ status: "ready", results: { hits, warnings, ...asked } });
   }
-  emit("marks");
-  keepMarks(search);
+
+  let lost = [];
+  try {
+    await ask().catch(async (error) => {
+      if (error.status !== 404) throw error;
+      [lost] = await Promise.all([resend(query.examples), refreshInfo()]); // the server lacks a picture or a concept
+      if (lost.length || signal.aborted) throw error;
+      await ask();
+      emit("pictures");
+    });
+  } catch (error) {
+    settle({ status: "failed", error, lost, results: null });
+  }
 }
-
-/** Resolves to the saved search, which may have marks from other tabs too. */
-async function sendMarks(search) {
-  const sent = [...search.unsent];
-  const saved = await call("PATCH", `saved/${search.id}/marks`, Object.fromEntries(sent));
-  for (const [shot, verdict] of sent) if (search.unsent.get(shot) === verdict) search.unsent.delete(shot);
-  emit();
-  return saved;
-}
-
-/** It tries again for as long as the server is away or busy. */
-function keepMarks(search) {
-  inTurn(() => search.id !== null && search.unsent.size > 0 && sendMarks(search)).catch((error) => {
-    toast(`the marks aren't saved yet: ${error.message}`, true);
-    clearTimeout(retry);
-    if (!(error.status < 500)) retry = setTimeout(() => search === state.search && keepMarks(search), RETRY);
-  });
-}
-
-export const toggleMark = (shot, verdict) => mark([shot], state.search.marks.get(shot) === verdict ? null : verdict);
-
-export function save(name, asNew) {
-  const [{ search }, body] = [state, { ...request(), name }];
-  return inTurn(async () => {
-    const { right, wrong } = asNew ? body : await sendMarks(search);
-    const saved = await (asNew ? call("POST", "saved", body) : call("PUT", `saved/${search.id}`, { ...body, right, wrong }));
-    Object.assign(search, { id: saved.id, name: saved.name, marks: marksOf(saved, search.unsent), changed: false });
-    emit("query", "marks");
-    keepMarks(search);
-  });
-}
-
-function marksOf({ right, wrong }, unsent = []) {
-  const marks = new Map([...right.map((shot) => [shot, true]), ...wrong.map((shot) => [shot, false]), ...unsent]);
-  return new Map([...marks].filter(([, verdict]) => verdict !== null));
-}
-
-export const examplesOf = (saved) => Object.keys(KINDS).flatMap((kind) => saved[kind].map((one) => ({ ...one, kind })));
-
-export async function load(id) {
-  const saved = await inTurn(() => get(`saved/${id}`));
-  const examples = examplesOf(saved);
-  for (const one of examples) one.size = (await get(`pictures/${one.picture}/size`)).size;
-  start({ id, name: saved.name, examples, concepts: saved.concept, text: saved.text, within: saved.within, marks: marksOf(saved) });
-}
-
-/** Whether going on to another search would lose marks that took work. */
-export const hasUnsavedMarks = () => (state.search.id === null ? state.search.marks : state.search.unsent).size > 0;

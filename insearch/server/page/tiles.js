@@ -15,14 +15,15 @@ export function small(keyframe) {
 
 export const hitBox = (hit) => hit.box && h(hit.confident ? ".box.sure" : ".box.unsure", { style: boxStyle(hit.box, hit.size) });
 
+export const verdictButtons = (tabindex) =>
+  Object.entries({ right: "Right (Y)", wrong: "Wrong (N)" }).map(([verdict, label]) => iconButton(verdict, label, null, { "data-verdict": verdict, tabindex }));
+
 export function hitTile(hit, rank) {
   const when = hit.time === null ? "" : clock(hit.time);
   const label = `${rank}. ${baseName(hit.file)} ${when}, ${hit.confident ? "confident" : "not confident"}`;
-  const marks = ["right", "wrong"].map((verdict, at) =>
-    iconButton(verdict, at ? "Wrong (N)" : "Right (Y)", null, { "data-verdict": verdict, tabindex: -1 }));
   const tile = h("article.tile", { tabindex: -1, "aria-label": label, "data-shot": hit.shot },
     h(".stage", {}, fitted(hit.size, small(hit.keyframe), hitBox(hit)), when && h("span.badge", {}, when)),
-    h(".caption", {}, h("span.rank", {}, rank), h("span.name", { title: hit.file }, baseName(hit.file)), marks),
+    h(".caption", {}, h("span.rank", {}, rank), h("span.name", { title: hit.file }, baseName(hit.file)), verdictButtons(-1)),
     saidIn(hit) && h("q", { title: saidIn(hit) }, saidIn(hit)));
   tile.classList.toggle("confident", hit.confident);
   return tile;
@@ -30,7 +31,7 @@ export function hitTile(hit, rank) {
 
 /** Brings an element with `data-shot`, and its buttons with `data-verdict`, into line with the shot's mark. */
 export function showMark(element) {
-  const verdict = { true: "right", false: "wrong" }[state.search.marks.get(element.dataset.shot)] ?? "";
+  const verdict = { true: "right", false: "wrong" }[state.marks.get(element.dataset.shot)] ?? "";
   if (element.dataset.mark === verdict) return;
   element.dataset.mark = verdict;
   for (const button of element.querySelectorAll("[data-verdict]")) button.setAttribute("aria-pressed", button.dataset.verdict === verdict);

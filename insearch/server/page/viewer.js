@@ -1,10 +1,11 @@
 // The dialog that shows a hit or a file: its picture or video, its place in the file, and why it matched.
 
-import { call, frameUrl, get } from "./api.js";
-import { baseName, clock, count, dialog, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence } from "./dom.js";
+import { frameUrl, get } from "./api.js";
+import { baseName, clock, count, dialog, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence, toast } from "./dom.js";
+import { takeFrame } from "./pictures.js";
 import { Player } from "./player.js";
 import { addPicture } from "./query.js";
-import { canSearch, change, mark, run, state, toggleMark } from "./state.js";
+import { change, mark, state, toggleMark } from "./state.js";
 import { hitBox, showMark, small, timeline } from "./tiles.js";
 import { explain } from "./why.js";
 
@@ -20,15 +21,34 @@ export function viewHits(hits, at, onclose) {
 
 export const viewFile = (file) => new Viewer([]).showFile(file);
 
+/** While the viewer is open it has an entry in the browser's history, so that Back closes it. */
+let goingBack = Promise.resolve();
+
+async function closeOnBack(element) {
+  await goingBack; // the last viewer's entry must be gone first
+  if (!element.open) return;
+  history.pushState({ isViewer: true }, "");
+  const close = () => element.close();
+  addEventListener("popstate", close, { once: true });
+  element.addEventListener("close", () => {
+    removeEventListener("popstate", close);
+    if (!history.state?.isViewer) return;
+    goingBack = new Promise((resolve) => addEventListener("popstate", resolve, { once: true }));
+    history.back();
+  });
+}
+
 class Viewer {
   constructor(hits) {
     this.hits = hits;
+    this.results = state.results;
     this.parts = { head: h("header"), stage: h(".stage"), note: h("p.warning"), line: h("div"), actions: h(".row"), strip: h("div"), side: h("aside") };
     const { head, stage, note, line, actions, strip, side } = this.parts;
     const body = h(".body", { tabindex: -1, autofocus: true }, h(".watch", {}, stage, note, line, actions, strip), side);
     this.dialog = dialog("viewer", "Viewer", head, (this.body = body));
     this.dialog.addEventListener("close", () => this.showing.abort());
     this.dialog.addEventListener("keydown", (event) => this.press(event), true);
+    closeOnBack(this.dialog);
   }
 
   /** Empties the dialog for another subject, and returns the signal that ends this one. */
@@ -36,6 +56,7 @@ class Viewer {
     this.showing?.abort();
     this.showing = new AbortController();
     this.player = this.shot = null;
+    this.body.classList.remove("left");
     for (const part of Object.values(this.parts)) fill(part);
     fill(this.parts.head, h(".title", {}, h("h2", { title: path }, baseName(path)), h("span.quiet", {}, subtitle)), controls,
       iconButton("wrong", "Close (Esc)", () => this.dialog.close()));
@@ -54,7 +75,9 @@ class Viewer {
       const { shot, file, neighbours, said } = await get("shot", { id: hit.shot }, signal);
       this.show(file, { ...shot, keyframe: hit.keyframe }, hit.time, hit);
       if (neighbours.length > 1) fill(this.parts.strip, h("h3", {}, "Neighbouring shots"), h(".shots", {}, neighbours.map((one) => this.shotButton(one))));
-      fill(this.parts.side, explain(hit, shot, signal), said.length > 0 && [h("h3", {}, "Said in this shot"), h("p.said", {}, said.join(" "))]);
+      fill(this.parts.side,
+        h(".left-hit", { role: "status" }, h("p.warning", {}, "You have left the hit, so this shot can't be marked.")),
+        h(".about-hit", {}, explain(hit, shot, this.results, signal), said.length > 0 && [h("h3", {}, "Said in this shot"), h("p.said", {}, said.join(" "))]));
     } catch (error) {
       if (!signal.aborted) fill(this.parts.side, failure("This shot can't be shown", error, () => this.showHit(at)));
     }
@@ -85,19 +108,23 @@ class Viewer {
     const { stage, line, actions } = this.parts;
     const box = hit && hitBox(hit);
     Object.assign(this, { file, shot, moment: time });
-    const only = () => (change({ within: file.path }), (location.hash = "search"), this.dialog.close(), canSearch() && run());
+    const only = () => (change({ within: file.path }, "Narrowed the search"), (location.hash = "search"), this.dialog.close());
+    const back = () => (hit && this.player ? (this.player.video.pause(), this.player.seek(time)) : this.showHit(this.at));
+    fill(this.parts.note);
+    this.setInside(Boolean(hit));
     fill(actions,
       h(hit ? "button" : "button.primary", { onclick: () => this.take() }, icon("frame"), `Search with this ${file.duration === null ? "picture" : "frame"}`, key("F")),
-      hit && file.duration !== null && h("button.plain", { onclick: () => (this.player?.video.pause(), this.player?.seek(time)) }, "Back to the match"),
+      this.hit && (file.duration !== null || file.shots > 1) && h("button.plain", { onclick: back }, "Back to the match"),
       file.shots > 1 && h("button.plain", { onclick: only }, "Search only in this file"));
     if (file.duration === null) return this.showStill(shot, hit?.size ?? file.size, box);
     this.playing?.abort();
     this.playing = new AbortController();
     const signal = AbortSignal.any([this.showing.signal, this.playing.signal]);
-    this.player = new Player(file, shot.video_track, time, signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box));
+    this.player = new Player(file, shot.video_track, time, signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box),
+      { span: hit && shot, onplace: (isInside) => this.setInside(Boolean(hit) && isInside) });
     const { video } = this.player;
     fill(stage, fitted(hit?.size ?? file.size, small(shot.keyframe), video, box));
-    fill(line, timeline(file.duration, this.hits.filter((one) => one.file === hit.file), (one) => this.showHit(this.hits.indexOf(one))));
+    fill(line, timeline(file.duration, this.hits.filter((one) => one.file === this.hit.file), (one) => this.showHit(this.hits.indexOf(one))));
     const [track, playhead] = [line.querySelector(".track"), h(".playhead", { style: { left: percent(time, file.duration) } })];
     track.append(playhead);
     track.addEventListener("click", ({ clientX }) => this.player?.seek(((clientX - track.getBoundingClientRect().left) / track.clientWidth) * file.duration));
@@ -115,6 +142,13 @@ class Viewer {
     this.show(this.file, shot, hit?.time ?? shot.start, hit);
   }
 
+  /** Only the hit can be judged, so its verdict and its marks are put away while another shot is on screen. */
+  setInside(isInside) {
+    if (!this.hit) return;
+    this.body.classList.toggle("left", !isInside);
+    for (const button of this.marks.children) button.disabled = !isInside;
+  }
+
   /** The thumbnail stands in until the picture has come. */
   showStill(shot, size, box) {
     const { signal } = this.showing;
@@ -128,13 +162,16 @@ class Viewer {
   showWithoutMedia(error, shot, size, box) {
     this.player = null;
     fill(this.parts.stage, fitted(size, small(shot.keyframe), box));
-    fill(this.parts.note, icon("warning"), `Only the thumbnail can be shown. ${sentence(error.message)}`);
+    const retry = () => (this.hit ? this.showHit(this.at) : this.showFile(this.file));
+    this.setInside(shot.shot === this.hit?.shot);
+    fill(this.parts.note, icon("warning"), h("span", {}, `Only the thumbnail can be shown. ${sentence(error.message)}`), h("button", { onclick: retry }, "Try again"));
   }
 
   shotButton(shot) {
     const onclick = () => {
       if (this.player && shot.video_track !== this.player.track) return this.showTrack(shot);
       if (this.player) return this.player.seek(shot.start), this.player.play();
+      this.setInside(this.hit?.shot === shot.shot);
       const box = this.hit?.shot === shot.shot && hitBox(this.hit);
       return shot.start === null ? this.showStill(shot, this.file.size, box) : fill(this.parts.stage, fitted(this.file.size, small(shot.keyframe), box));
     };
@@ -145,7 +182,7 @@ class Viewer {
 
   verdicts(hit) {
     const button = (verdict, text, name) =>
-      h("button", { "data-verdict": verdict, onclick: () => (toggleMark(hit.shot, verdict === "right"), showMark(this.marks)) }, icon(verdict), text, key(name));
+      h("button", { "data-verdict": verdict, onclick: () => (toggleMark(hit.shot, verdict === "right", this.results.query), showMark(this.marks)) }, icon(verdict), text, key(name));
     this.marks = h(".row", { "data-shot": hit.shot }, button("right", "Right", "Y"), button("wrong", "Wrong", "N"));
     showMark(this.marks);
     return this.marks;
@@ -161,12 +198,17 @@ class Viewer {
     const { start, number, video_track } = this.shot;
     const moment = start === null ? { page: number } : { time: this.player?.time ?? this.moment, video_track };
     this.taking = true;
-    const picture = await call("POST", "pictures/take", { name: this.file.name, ...moment }).finally(() => (this.taking = false));
+    const picture = await takeFrame({ name: this.file.name, ...moment }).finally(() => (this.taking = false));
     if (await addPicture(picture)) this.dialog.close();
   }
 
   press(event) {
-    const judge = (verdict) => (mark([this.hit.shot], verdict), showMark(this.marks), verdict !== null && this.step(1));
+    const judge = (verdict) => {
+      if (this.body.classList.contains("left")) return toast("you have left the hit; go back to the match to mark it");
+      mark([[this.hit.shot, verdict]], this.results.query);
+      showMark(this.marks);
+      if (verdict !== null) this.step(1);
+    };
     const nudge = (frames) => {
       const { start, end, first_frame: first, last_frame: last } = this.shot;
       this.player.video.pause();

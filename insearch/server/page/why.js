@@ -2,11 +2,12 @@
 
 import { call, frameUrl, pictureUrl, thumbnail } from "./api.js";
 import { choice, count, fill, h, sentence, svg } from "./dom.js";
-import { KINDS, asExample, state } from "./state.js";
+import { withPictures } from "./pictures.js";
+import { KINDS, asExample } from "./subject.js";
 
-const TRIED = 4; // examples of a kind that are compared unasked
+const TRIED = 4; // how many examples of a kind are compared with the shot, to choose the one that is shown first
 const MOST_LINES = 30;
-const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // of a pane, and between two
+const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // a pane's size and the gap between the two panes, in the figure's units
 const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words" };
 
 const REASONS = {
@@ -16,10 +17,11 @@ const REASONS = {
   speech: ({ text }) => `“${text}”`,
 };
 
-export function explain(hit, shot, signal) {
-  const verdict = state.results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
+/** `results` are those that the hit came with. */
+export function explain(hit, shot, results, signal) {
+  const verdict = results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
   const kinds = Object.entries(hit.evidence).map(([kind, channels]) => {
-    const examples = state.results.examples.filter((one) => one.kind === kind);
+    const examples = results.query.examples.filter((one) => one.kind === kind);
     return h(hit.confident ? "section" : "section.unsure", {},
       h("h3", {}, `Why it matched the ${kind in KINDS || kind === "concept" ? kind : "words"}`),
       examples.length > 0 && comparisons(kind, examples, shot, signal),
@@ -44,7 +46,8 @@ function reasons(channels) {
 function comparisons(kind, examples, shot, signal) {
   const [figure, controls] = [h(".comparison", {}, h(".placeholder")), h(".row")];
   const answers = [];
-  const compare = (at) => (answers[at] ??= call("POST", "compare", { kind, example: asExample(examples[at]), shot: shot.shot }, signal));
+  const compare = (at) => (answers[at] ??= withPictures([examples[at]], () =>
+    call("POST", "compare", { kind, example: asExample(examples[at]), shot: shot.shot }, signal)));
   const fail = (error) => signal.aborted || fill(figure, h("p.quiet", {}, sentence(error.message)));
 
   async function show(at) {
