@@ -72,7 +72,7 @@ def judge(page, shot, verdict):
 
 def keep(index, archive, name, **more):
     """Saves a search for the archive's emblem. Returns its id."""
-    return index.saved.save(Search(name, [Example(archive.picture, archive.box)], **more)).id
+    return index.saved.save(Search(name, object=[Example(archive.picture, archive.box)], **more)).id
 
 
 def open_saved(page, name):

@@ -68,7 +68,7 @@ def test_a_copy_for_another_subject_leaves_the_original_alone(archive, site):
 
 
 def test_a_search_that_was_opened_twice_can_be_edited(archive, site):
-    page, id = site.page, keep(site.index, archive, "Emblem", right=["2.jpg"], text=["kettle"])
+    page, id = site.page, keep(site.index, archive, "Emblem", right=["2.jpg"], keywords=["kettle"])
     for _ in range(2):
         open_saved(page, "Emblem")
     page.get_by_label("Edit Object 1").click()
@@ -80,6 +80,7 @@ def test_a_search_that_was_opened_twice_can_be_edited(archive, site):
     expect_saved(page)
     stored = site.index.saved.get(id)
     assert (stored.object, list(stored.place[0].box), stored.right) == ([], moved, ["2.jpg"])
+    assert list(stored.keywords) == ["kettle"]  # which the page has no box for
     open_saved(page, "Emblem")
     assert searched(page, page.get_by_label("Remove Place 1").click)["place"] == []
 

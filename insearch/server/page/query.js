@@ -14,7 +14,7 @@ let resent = 0;
 const picker = h("input", { type: "file", multiple: true, hidden: true });
 const parts = {
   head: h(".query-head"), notes: h(".notes", { role: "status" }), examples: h(".examples"), concepts: h(".concepts"),
-  within: h(".within"), undo: h(".undo", { role: "status" }),
+  others: h(".others"), within: h(".within"), undo: h(".undo", { role: "status" }),
 };
 const words = h("input", { id: "words", type: "search", placeholder: "Words that are said", autocomplete: "off", "aria-describedby": "lifting" });
 const lifting = h("small.quiet", { id: "lifting" });
@@ -28,7 +28,7 @@ export function setUpQuery() {
   words.addEventListener("input", () => (words.value.trim() ? type([words.value.trim()]) : clearWords()));
   words.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clearWords("Cleared the words")));
   const drop = h("button.drop", { type: "button", onclick: pickPictures }, icon("add"), "Add a picture", h("small", {}, "or drop or paste one"));
-  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.concepts, spoken, parts.within, go, parts.undo);
+  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.concepts, spoken, parts.others, parts.within, go, parts.undo);
   // The first click of a double click may move another button under the pointer.
   form.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.stopPropagation(), true);
   fill($("query"), form);
@@ -53,6 +53,7 @@ function show() {
   redraw(parts.examples, [query.examples, state.lost, uploading, resent], () =>
     [query.examples.map(card), Array.from({ length: uploading }, () => h(".placeholder"))]);
   showConcepts();
+  redraw(parts.others, query.others, () => Object.entries(query.others).map(otherClause));
   redraw(parts.within, query.within, () => query.within && [
     h("span", { title: query.within }, "Only in ", h("b", {}, baseName(query.within))),
     iconButton("wrong", "Search everywhere", searchEverywhere),
@@ -67,6 +68,12 @@ function show() {
     h("span.name.quiet", { title: step.label }, step.label),
     h("button.plain", { type: "button", onclick: undo, title: "Ctrl+Z" }, icon("undo"), "Undo"),
   ]);
+}
+
+function otherClause([kind, given]) {
+  const { [kind]: _, ...others } = state.search.query.others;
+  return h(".within", {}, h("span", { title: given.join(", ") }, `${kind}: `, h("b", {}, given.join(", "))),
+    iconButton("wrong", `Remove the ${kind}`, () => change({ others }, `Removed the ${kind}`)));
 }
 
 export const searchEverywhere = () => change({ within: null }, "Widened the search");

@@ -237,9 +237,7 @@ const nothingLeft = () =>
     h("button.primary", { onclick: pickPictures }, "Choose a picture"));
 
 const nothingFound = () =>
-  notice("frame", "Nothing was found", state.search.query.text.length && state.info.channels.speech?.cues === 0
-    ? "This collection has no subtitles or transcripts. Put subtitle files beside the videos, and add the videos again."
-    : "Try another picture or other words, or search the whole collection.",
+  notice("frame", "Nothing was found", "Try another picture or other words, or search the whole collection.",
     state.marks.size > 0 && h(".row", {}, h("button", { onclick: listMarks }, "See the marks"), h("button", { onclick: clearMarks }, "Clear the marks")));
 
 const nothingMatched = (number, onclick) =>

@@ -21,14 +21,14 @@ export async function showSaved() {
 }
 
 function tile(saved) {
-  const { examples, concepts, text } = queryOf(saved);
+  const { examples, concepts, text, others } = queryOf(saved);
   const [first] = examples;
   const losses = [lossOf(saved.id), ...concepts.filter((name) => !isTaught(name)).map((name) => `the concept ${name} has been deleted`)];
   const onclick = () => leave(async () => (await open(saved.id), (location.hash = "search")));
   const day = new Date(1000 * saved.changed).toLocaleDateString(undefined, { dateStyle: "medium" });
   return h("article.tile", {},
     h("button.stage", { onclick, "aria-label": `Open ${saved.name}` },
-      first ? h("img.cover", { loading: "lazy", src: pictureUrl(first.picture, 512), alt: "" }) : h("q", {}, [...concepts, ...text].join(" ") || "Nothing left to search with"),
+      first ? h("img.cover", { loading: "lazy", src: pictureUrl(first.picture, 512), alt: "" }) : h("q", {}, [concepts, text, Object.values(others)].flat(2).join(" ") || "Nothing left to search with"),
       first && h("span.badge", {}, count(examples.length, "picture"))),
     h(".caption", {}, h("b.name", { title: saved.name }, saved.name),
       iconButton("rename", `Rename ${saved.name}`, async () => (await rename(saved)) && showSaved()),

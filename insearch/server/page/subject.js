@@ -1,11 +1,12 @@
 // Queries and marks as plain values, and the rule that says which marks count for which query.
 //
-// A query is {examples, concepts, text, within}, and is never changed in place. An example is {kind, picture, size, box,
-// mask}. A sheet is {query, marks}: the marks that were made for that query, as [shot, verdict] pairs. A verdict is true
-// for right, false for wrong, or null where the mark was taken off.
+// A query is {examples, concepts, text, others, within}, and is never changed in place. An example is {kind, picture, size,
+// box, mask}. `others` has the clauses that a program saved and the page can't edit, such as keywords, in the API's form.
+// A sheet is {query, marks}: the marks that were made for that query, as [shot, verdict] pairs. A verdict is true for
+// right, false for wrong, or null where the mark was taken off.
 
 export const KINDS = { object: "Object", person: "Person", place: "Place" };
-export const NO_QUERY = { examples: [], concepts: [], text: [], within: null };
+export const NO_QUERY = { examples: [], concepts: [], text: [], others: {}, within: null };
 
 /** The intersection over union from which two boxes show the same thing. Moving a corner stays above it, and the next face doesn't reach it. */
 const SAME_BOX = 0.4;
@@ -15,15 +16,17 @@ const FACE_SHARE = 0.015;
 export const asExample = ({ picture, box, mask }) => ({ picture, box, mask });
 
 /** The query in the API's form. */
-export function asRequest({ examples, concepts, text, within }) {
+export function asRequest({ examples, concepts, text, others, within }) {
   const kinds = Object.keys(KINDS).map((kind) => [kind, examples.filter((one) => one.kind === kind).map(asExample)]);
-  return { ...Object.fromEntries(kinds), concept: concepts, text, within };
+  return { ...Object.fromEntries(kinds), concept: concepts, text, ...others, within };
 }
 
 /** The query of a saved search as the API gives it. Its examples lack their `size`. */
 export function queryOf(saved) {
   const examples = Object.keys(KINDS).flatMap((kind) => saved[kind].map((one) => ({ ...one, kind })));
-  return { examples, concepts: saved.concept, text: saved.text, within: saved.within };
+  const known = [...Object.keys(asRequest(NO_QUERY)), "right", "wrong"];
+  const others = Object.entries(saved).filter(([kind, given]) => Array.isArray(given) && given.length && !known.includes(kind));
+  return { examples, concepts: saved.concept, text: saved.text, others: Object.fromEntries(others), within: saved.within };
 }
 
 export const labelOf = (example, { examples }) =>
@@ -31,7 +34,7 @@ export const labelOf = (example, { examples }) =>
 
 const equal = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
-export const isEmpty = ({ examples, concepts, text }) => !(examples.length || concepts.length || text.length);
+export const isEmpty = ({ examples, concepts, text, others }) => [examples, concepts, text, Object.keys(others)].every((some) => !some.length);
 export const isSameQuery = (a, b) => equal(asRequest(a), asRequest(b));
 export const differsOnlyInScope = (a, b) => isSameQuery({ ...a, within: null }, { ...b, within: null });
 
@@ -43,7 +46,7 @@ export function isSameSubject(a, b) {
   const words = ({ examples, concepts, text }) => (examples.length || concepts.length ? [] : text.map((phrase) => phrase.toLowerCase()));
   const things = ({ examples }) => [...Map.groupBy(examples, (one) => one.kind).values()];
   const isIn = ({ examples }) => (views) => views.some((one) => examples.some((other) => showSameThing(one, other)));
-  return equal(a.concepts.toSorted(), b.concepts.toSorted()) && equal(words(a), words(b))
+  return equal(a.concepts.toSorted(), b.concepts.toSorted()) && equal(words(a), words(b)) && equal(a.others, b.others)
     && things(a).length === things(b).length && things(a).every(isIn(b)) && things(b).every(isIn(a));
 }
 

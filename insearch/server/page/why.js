@@ -17,6 +17,11 @@ const REASONS = {
   speech: ({ text }) => `“${text}”`,
 };
 
+/** A channel that the page doesn't know, such as another package's, goes by its name and shows its figures as they are. */
+const titleOf = (channel) => CHANNELS[channel] ?? channel;
+const figures = ({ confident: _, ...rest }) =>
+  Object.entries(rest).map(([name, value]) => `${name} ${typeof value === "number" ? Number(value.toFixed(2)) : value}`).join(", ");
+
 /** `results` are those that the hit came with. */
 export function explain(hit, shot, results, signal) {
   const verdict = results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
@@ -37,7 +42,7 @@ function reasons(channels) {
   const lifted = { graph: "shots that look like it", neighbours: "the shots before and after" };
   const lifts = Object.keys(lifted).filter((name) => channels.fused?.[name] > 0.5).map((name) => lifted[name]);
   return [
-    Object.keys(REASONS).filter((name) => channels[name]).map((name) => row(CHANNELS[name], REASONS[name](channels[name]), channels[name].confident)),
+    Object.entries(channels).filter(([name]) => name !== "fused").map(([name, found]) => row(titleOf(name), (REASONS[name] ?? figures)(found), found.confident)),
     lifts.length > 0 && row("Lifted by", lifts.join(", and ")),
   ];
 }
@@ -57,7 +62,7 @@ function comparisons(kind, examples, shot, signal) {
     else fill(figure, h("p.quiet", {}, "Nothing in this example matches the shot point for point."));
     const numbers = Object.fromEntries(examples.map((_, number) => [number, `${KINDS[kind]} ${number + 1}`]));
     fill(controls,
-      found.length > 1 && choice("Evidence", Object.fromEntries(found.map(({ channel }) => [channel, CHANNELS[channel]])), found[0].channel, draw),
+      found.length > 1 && choice("Evidence", Object.fromEntries(found.map(({ channel }) => [channel, titleOf(channel)])), found[0].channel, draw),
       examples.length > 1 && choice("Example", numbers, String(at), (number) => show(Number(number)).catch(fail)));
   }
 
