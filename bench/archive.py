@@ -21,18 +21,18 @@ from insearch import Index
 from insearch.channels.faces.gallery import FaceStore
 from insearch.channels.scene.codebook import TokenCodebook, as_bytes
 from insearch.channels.words.codebook import Codebook
+from insearch.common.progress import silent
 from insearch.indexing.pipeline import COMMIT_KEYFRAMES
-from insearch.media.cues import Cue
+from insearch.media.subtitles.cues import Cue
 from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import load_arrays, save_arrays
-from insearch.progress import silent
 from insearch.retrieval.postings.raw import Rows, Sample
 from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.vectors import VectorStore, unit
 from insearch.store import transcripts
 from insearch.store.catalogue import write_settings
 from insearch.store.reader import Reader, reading
-from insearch.store.shelf import KEYFRAME, Shelf
+from insearch.store.segments import KEYFRAME, SegmentStorage
 from insearch.store.writer import NewKeyframe, Writer, writing
 
 FILE_KEYFRAMES = 4 * COMMIT_KEYFRAMES
@@ -48,11 +48,11 @@ VECTORS = VectorStore(RUNTIME)
 
 
 def raw_of(reader: Reader, channel: str) -> Rows:
-    arrays = [segment.load() for segment in reader.shelf(channel).segments("raw")]
+    arrays = [segment.load() for segment in reader.storage(channel).segments("raw")]
     return Rows.join([Rows(one["documents"], one["lengths"], [one["descriptors"], one["positions"]]) for one in arrays])
 
 
-def _add_postings(storage: Shelf, coder: type, raw: Rows) -> None:
+def _add_postings(storage: SegmentStorage, coder: type, raw: Rows) -> None:
     columns = (np.split(column, raw.lengths.cumsum()[:-1]) for column in raw.columns)
     PostingsStore(RUNTIME, coder, VocabularyOptions(), FEATURES).add(storage, raw.documents, [*map(Sample, *columns)])
 
@@ -132,7 +132,7 @@ def made_up_faces(real: np.ndarray, count: int, people: int, random: np.random.G
 
 
 def real_faces(sources: Sequence[Path]) -> np.ndarray:
-    tables = _each(sources, lambda reader: VECTORS.read(reader.shelf("faces")))
+    tables = _each(sources, lambda reader: VECTORS.read(reader.storage("faces")))
     return np.concatenate([table.vectors(np.arange(len(table))) for table in tables if len(table)])
 
 
@@ -146,7 +146,7 @@ class Archive:
         self._random, self.index = np.random.default_rng(0), self.folder / "index"
         self._pools = {channel: pool_of(self.sources, channel, self.folder) for channel in CODERS}
         self._faces = real_faces(self.sources)
-        tables = _each(self.sources, lambda reader: VECTORS.read(reader.shelf("scene")))
+        tables = _each(self.sources, lambda reader: VECTORS.read(reader.storage("scene")))
         self._frames = np.concatenate([table.vectors(np.arange(len(table))) for table in tables])
         bits = self._random.integers(2**32, size=(3, 1 << 20, 4), dtype=np.uint32)
         self._flips = {"words": bits[0] & bits[1], "scene": bits[0] & bits[1] & bits[2]}
@@ -156,7 +156,7 @@ class Archive:
         with writing(self.index) as writer:
             for channel, (codebook, _) in self._pools.items():
                 facts = {"state": "frozen", "features": 0, "words": len(codebook["centroids"])}
-                writer.shelf(channel).add("codebook", codebook, **facts)
+                writer.storage(channel).add("codebook", codebook, **facts)
             for source in self.sources:
                 with reading(source) as reader:
                     write_settings(writer.db, {"models": reader.settings()["models"]})
@@ -192,13 +192,13 @@ class Archive:
             first = random.integers(len(flips) - len(rows))
             coded[:, 1:] = pool["signatures"].view(np.uint32).take(rows, axis=0) ^ flips[first : first + len(rows)]
             raw = Rows(documents, lengths, [coded, pool["positions"][rows]])
-            _add_postings(writer.shelf(channel), _Assigned, raw)
+            _add_postings(writer.storage(channel), _Assigned, raw)
         frames = self._frames[random.integers(len(self._frames), size=(3, count))].sum(axis=0)
-        VECTORS.add_rows(writer.shelf("scene"), documents, frames)
+        VECTORS.add_rows(writer.storage("scene"), documents, frames)
         faces = made_up_faces(self._faces, count, self.largest // FACES_A_PERSON, random)
         boxes = np.tile(np.float16([0.4, 0.2, 0.6, 0.5]), (count, 1))
         clarities = random.integers(150, 230, count, np.uint8)
-        FaceStore(RUNTIME).add_rows(writer.shelf("faces"), documents, faces, clarities=clarities, boxes=boxes)
+        FaceStore(RUNTIME).add_rows(writer.storage("faces"), documents, faces, clarities=clarities, boxes=boxes)
 
     def _drawn(self, count: int) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each channel, the keyframes' lengths and their rows of the pool."""
@@ -228,8 +228,8 @@ def _copy(reader: Reader, writer: Writer, prefix: str) -> None:
 
     for channel, coder in CODERS.items():
         raw = raw_of(reader, channel)
-        _add_postings(writer.shelf(channel), coder, raw._replace(documents=renumbered(raw.documents)))
+        _add_postings(writer.storage(channel), coder, raw._replace(documents=renumbered(raw.documents)))
     for channel, columns in (("scene", ()), ("faces", ("clarities", "boxes"))):
-        if len(table := VECTORS.read(reader.shelf(channel))):
+        if len(table := VECTORS.read(reader.storage(channel))):
             vectors, own = table.vectors(np.arange(len(table))), {name: table.column(name) for name in columns}
-            VECTORS.add_rows(writer.shelf(channel), renumbered(table.documents), vectors, **own)
+            VECTORS.add_rows(writer.storage(channel), renumbered(table.documents), vectors, **own)

@@ -16,9 +16,9 @@ from insearch import Decoded, Index
 from insearch.bench.measure import time_of
 from insearch.channels.speech.sources import READERS
 from insearch.cli.console import show_table
-from insearch.media.cues import Cue
-from insearch.media.digests import fingerprint
-from insearch.media.files import find_media
+from insearch.media.files.digests import fingerprint
+from insearch.media.files.finding import find_media
+from insearch.media.subtitles.cues import Cue
 from insearch.store import transcripts
 from insearch.store.writer import NewKeyframe, writing
 

@@ -92,7 +92,7 @@ def regression(index: Index, split: Split, cost: float) -> float:
     from sklearn.linear_model import LogisticRegression
 
     with reading(index.folder) as reader:
-        scene = Vectors(reader.shelf("scene"), Runtime("cpu"))
+        scene = Vectors(reader.storage("scene"), Runtime("cpu"))
         rows = np.flatnonzero(scene.live)
         vectors, shots = scene.vectors(rows), np.array([one.shot for one in reader.shots(scene.documents[rows])])
     ranked = {}

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 COVERS, SERIES, VIEWS = 60, 10, 3
 COVER, VIEW = (400, 560), (640, 480)

@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 
 from insearch.bench.shots import Boundary, compare
-from insearch.media.files import Found, find_media
-from insearch.media.text import read_text
+from insearch.media.files.finding import Found, find_media
+from insearch.media.files.text import read_text
 
 
 def read_truth(path: Path) -> list[Boundary]:

@@ -39,8 +39,8 @@ from PIL import Image
 
 import insearch
 from insearch import Index, Search, StoreError
-from insearch.drawing import emblem, place, street, write_video
 from insearch.indexing import pipeline
+from insearch.media.drawing import emblem, place, street, write_video
 from insearch.native import arrayfile
 from insearch.store.writer import Writer
 

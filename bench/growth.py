@@ -14,7 +14,7 @@ from insearch import Index, PreparedQuery
 from insearch.cli.console import show_table
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import DEPTH, average_precisions, read_judgements
-from insearch.media.files import Found, find_media
+from insearch.media.files.finding import Found, find_media
 
 
 def grown(folder: Path, media: Path, steps: list[int], channels: list[str] | None) -> Index:

@@ -31,7 +31,7 @@ import insearch
 from insearch import Example, Index
 from insearch.bench.measure import time_of
 from insearch.cli.console import show_table
-from insearch.drawing import emblem, place, street, write_video
+from insearch.media.drawing import emblem, place, street, write_video
 
 WARM = 3
 SHOT, RIGHT = "film.mp4#25", ["0.jpg", "3.jpg", "6.jpg", "9.jpg"]

@@ -31,7 +31,7 @@ import functools
 
 from insearch import Example, Index
 from insearch.bench.measure import time_of
-from insearch.drawing import emblem, place, street, write_video
+from insearch.media.drawing import emblem, place, street, write_video
 
 SIZE = (400, 300)
 PHOTOS, EMBLEMS, CLIENTS = 40, 4, 16

@@ -65,8 +65,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, writing(Index.open(scratch, create=True).folder) as writer:
         store, documents = VectorStore(Runtime("cpu"), cells=True), np.zeros((SEGMENT_ROWS, 3), np.int64)
         for _ in range(given.segments):
-            building += time_of(functools.partial(store.add_rows, writer.shelf("faces"), documents, draw(SEGMENT_ROWS)))
-        table, queries = store.read(writer.shelf("faces")), unit(draw(QUERIES) - real.mean(axis=0))
+            building += time_of(
+                functools.partial(store.add_rows, writer.storage("faces"), documents, draw(SEGMENT_ROWS))
+            )
+        table, queries = store.read(writer.storage("faces")), unit(draw(QUERIES) - real.mean(axis=0))
 
         def exact(query: np.ndarray) -> np.ndarray:
             return greatest(table.cosines(query), K)

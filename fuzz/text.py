@@ -11,11 +11,11 @@ from typing import Any
 
 from PIL import Image
 
-from insearch.concepts.labels import Labels, read_boxes
+from insearch.analysis.concepts.labels import Labels, read_boxes
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import average_precisions, read_judgements, read_run
-from insearch.media.shot_table import read_shot_table
-from insearch.media.subtitles import read_subtitles
+from insearch.media.shots.table import read_shot_table
+from insearch.media.subtitles.reading import read_subtitles
 from insearch.search.example import Example
 
 SAMPLES = Path(__file__).parent / "samples"

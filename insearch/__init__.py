@@ -17,9 +17,8 @@ from insearch.errors import (
 )
 
 if TYPE_CHECKING:
-    from insearch.checking import check
-    from insearch.concepts.labels import Box
-    from insearch.concepts.library import Concept
+    from insearch.analysis.concepts.labels import Box
+    from insearch.analysis.concepts.library import Concept
     from insearch.index import Index
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Decoded
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from insearch.native.inverted import InvertedIndex
     from insearch.native.signed import Probes, SignedIndex
     from insearch.native.vocabulary import Vocabulary
+    from insearch.operations.checking import check
     from insearch.saved.searches import Search
     from insearch.search.example import Example
     from insearch.search.preparing import PreparedQuery
@@ -43,8 +43,8 @@ __all__ = [
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
 _HOMES = {
-    "Box": "concepts.labels",
-    "Concept": "concepts.library",
+    "Box": "analysis.concepts.labels",
+    "Concept": "analysis.concepts.library",
     "Decoded": "indexing.plan",
     "Example": "search.example",
     "Hit": "search.ranking",
@@ -58,7 +58,7 @@ _HOMES = {
     "Search": "saved.searches",
     "SignedIndex": "native.signed",
     "Vocabulary": "native.vocabulary",
-    "check": "checking",
+    "check": "operations.checking",
     "set_threads": "native.device",
 }
 

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from insearch.analysis.concepts.library import Concepts
 from insearch.channels.base import Channel
 from insearch.channels.faces.channel import FacesChannel
-from insearch.concepts.library import Concepts
 from insearch.config import DEFAULT, Configuration
 from insearch.errors import InputError, ModelError
-from insearch.hosts import Hosts
 from insearch.models.runtime import Runtime
 from insearch.retrieval.text import TextStore
 from insearch.search.query import EXAMPLE_KINDS
 from insearch.store.catalogue import write_settings
+from insearch.store.placement import ShardPlacement
 from insearch.store.reader import Reader
 
 if TYPE_CHECKING:
@@ -47,10 +47,10 @@ class ChannelSet:
     """`chosen` has the channels that are to be used. `faces` is there, chosen or not, since it locates people."""
 
     def __init__(
-        self, configuration: Configuration, chosen: Sequence[str], device: str, hosts: Hosts | None = None
+        self, configuration: Configuration, chosen: Sequence[str], device: str, hosts: ShardPlacement | None = None
     ) -> None:
         self.configuration, self.device, self.sections = configuration, device, configuration.sections()
-        runtime, parts = Runtime(device, self.sections["inference"], hosts or Hosts()), configuration.parts
+        runtime, parts = Runtime(device, self.sections["inference"], hosts or ShardPlacement()), configuration.parts
         self._all = {name: parts.channel(name)(self.sections[name], runtime) for name in configuration.channels}
         if len(texts := [name for name, one in self._all.items() if isinstance(one.store, TextStore)]) > 1:
             raise InputError(f"an index has one store of text, and the channels {' and '.join(texts)} both want it")

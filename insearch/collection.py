@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from insearch.arguments import checked_path, checked_seconds, checked_text, is_file_name
+from insearch.common.arguments import checked_path, checked_seconds, checked_text, is_file_name
 from insearch.errors import InputError, MediaError, NotFoundError
-from insearch.media.digests import fingerprint
 from insearch.media.events import video_track_of
-from insearch.media.files import name_key
+from insearch.media.files.digests import fingerprint
+from insearch.media.files.finding import name_key
 from insearch.media.picture import FilePath, Picture
-from insearch.media.timecode import Timecode, read_timecode
+from insearch.media.video.timecode import Timecode, read_timecode
 from insearch.native.checks import whole_number
 from insearch.store.catalogue import format_of
 from insearch.store.reader import Reader, reading
@@ -162,7 +162,7 @@ class Collection:
         video_track: int = 0,
     ) -> Picture:
         """What a video shows at `time` seconds, or a photo, or a `page` of a file that has several."""
-        from insearch.media.pages import read_page
+        from insearch.media.images.pages import read_page
         from insearch.media.video import frames_at
 
         time = 0 if time is None else checked_seconds("time", time)
@@ -173,7 +173,7 @@ class Collection:
 
     def clip(self, name: FilePath, start: float, end: float, video_track: int = 0) -> bytes:
         """A stretch of a video as an MP4 that any browser plays, whatever the file's own codecs."""
-        from insearch.media.preview import clip
+        from insearch.media.video.preview import clip
 
         return clip(self.media(name), checked_seconds("start", start), checked_seconds("end", end), video_track)
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from insearch.arguments import checked_path, checked_paths, checked_strings, require
 from insearch.channel_set import ChannelSet
 from insearch.channels.target import Target
 from insearch.cluster import Cluster
 from insearch.collection import Collection
+from insearch.common.arguments import checked_path, checked_paths, checked_strings, require
+from insearch.common.forking import unforked
+from insearch.common.progress import Progress, silent
+from insearch.common.shared_setting import searches
 from insearch.config import Configuration
 from insearch.errors import InputError
-from insearch.forking import unforked
 from insearch.formats.trec import DEPTH, Judgements
-from insearch.hosts import Hosts
 from insearch.media.picture import FilePath
 from insearch.native.checks import whole_number
 from insearch.native.device import choose
-from insearch.native.shared_setting import searches
-from insearch.progress import Progress, silent
+from insearch.operations.summary import summary
 from insearch.saved.searches import SavedSearches
 from insearch.search.comparison import Comparison, bounds_of, compare
 from insearch.search.example import ExampleLike, one_target
@@ -35,13 +35,13 @@ from insearch.search.ranking import Hit, Hits
 from insearch.search.searcher import Searcher
 from insearch.search.stored_vectors import ShotVectors, stored_vectors
 from insearch.store.catalogue import create_folder
+from insearch.store.placement import ShardPlacement
 from insearch.store.reader import reading
-from insearch.summary import summary
 
 if TYPE_CHECKING:
-    from insearch.checking import Checked
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
+    from insearch.operations.checking import Checked
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Index:
     ) -> None:
         """Use `Index.open`."""
         self.folder, self._configuration, self._cluster = folder, configuration, cluster
-        self.hosts = Hosts() if cluster is None else cluster.hosts()
+        self.hosts = ShardPlacement() if cluster is None else cluster.hosts()
         """With a cluster, `hosts.close()` ends the actors that searches have started."""
         self._device, device = device, "auto" if cluster and device == "cuda" else device  # only the nodes need a GPU
         self._channels = ChannelSet(configuration, channels, device, self.hosts)
@@ -113,7 +113,7 @@ class Index:
         With `only_under`, nothing is read that doesn't really lie in one of those folders, whatever links lead to it.
         `cluster` is as in `open`, for this call alone.
         """
-        from insearch.adding import Request, add
+        from insearch.operations.adding import Request, add
 
         shared = self._cluster if cluster is None else Cluster(cluster, self._device)
         only_under = None if only_under is None else checked_paths("only_under", only_under)
@@ -125,7 +125,7 @@ class Index:
 
         Indexing their folder doesn't bring them back, and naming a file itself does. The media aren't touched.
         """
-        from insearch.removal import remove
+        from insearch.operations.removal import remove
 
         return remove(self.folder, checked_paths("paths", paths), self._channels.device, progress)
 
@@ -134,7 +134,7 @@ class Index:
 
         `insearch.check(folder)` does the same for an index that is too damaged to open.
         """
-        from insearch.checking import check
+        from insearch.operations.checking import check
 
         return check(self.folder, repair=repair, device=self._channels.device, progress=progress)
 

@@ -41,7 +41,7 @@ def watching(device):
         card.limit, card.on_wait = UNLIMITED, OnWait()
 
 
-def on_card(capsule, card=0):
+def on_gpu(capsule, card=0):
     """A DLPack capsule of host memory, relabelled."""
     (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, card
     return capsule
@@ -64,7 +64,7 @@ class FakeArray:
     def __dlpack__(self, *, stream):
         assert type(stream) is int and stream > 2  # what torch takes too
         self._cupy.behind.setdefault(stream, set()).update(range(len(self._cupy.queue)))
-        return on_card(self._values.__dlpack__(), self.device.id)
+        return on_gpu(self._values.__dlpack__(), self.device.id)
 
     def __len__(self):
         return len(self._values)

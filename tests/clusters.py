@@ -35,7 +35,7 @@ POISON = """
 import sys
 
 def poison(event, arguments):
-    if event == "open" and "poison" in str(arguments[0]) and "/media/picture" in sys._getframe(2).f_code.co_filename:
+    if event == "open" and "poison" in str(arguments[0]) and "/media/images/" in sys._getframe(2).f_code.co_filename:
         import ctypes
         ctypes.string_at(0)
 

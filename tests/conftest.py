@@ -9,8 +9,8 @@ import scenes
 from PIL import Image
 
 from insearch import DeviceError, Index, ModelError
-from insearch.drawing import write_video
-from insearch.models.dinov2 import SMALL
+from insearch.media.drawing import write_video
+from insearch.models.backbones.dinov2 import SMALL
 from insearch.models.files import fetch
 from insearch.native.device import CPU, gpu, set_threads, threads
 

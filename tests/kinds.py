@@ -5,7 +5,7 @@ import numpy as np
 import scenes
 
 from insearch import Decoded, Index
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 EVERY = {"stripes": 3, "dots": 4}
 

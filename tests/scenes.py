@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from insearch.drawing import emblem, place, street
+from insearch.media.drawing import emblem, place, street
 
 SIZE = (400, 300)
 # By photo: the emblem's centre, side, rotation and foreshortening.

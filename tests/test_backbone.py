@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from insearch.bench.weights import write_random_dinov2
-from insearch.drawing import street
 from insearch.errors import InputError, ModelError
+from insearch.media.drawing import street
 from insearch.models.backbone import DEFAULT, load_backbone
-from insearch.models.dinov2 import SMALL
-from insearch.models.dinov2_graph import quantise
+from insearch.models.backbones.dinov2 import SMALL
+from insearch.models.backbones.dinov2_graph import quantise
 from insearch.models.files import ModelFile, locate
 from insearch.models.runtime import InferenceOptions, Runtime
 

@@ -14,8 +14,9 @@ from insearch import config as presets
 from insearch.channels.base import Clause, Scope
 from insearch.channels.marks import Marks
 from insearch.channels.target import Target
-from insearch.drawing import street, write_video
+from insearch.common.progress import silent
 from insearch.errors import NoFeaturesError
+from insearch.media.drawing import street, write_video
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions
@@ -24,7 +25,6 @@ from insearch.papers import bag_scores, needed
 from insearch.papers.bag_store import Quantiser
 from insearch.papers.bags import CosineChannel, CosineOptions, LuceneChannel, LuceneOptions
 from insearch.papers.local import PAIRS, LocalExtractor, LocalOptions
-from insearch.progress import silent
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.shots import shot_key
@@ -49,15 +49,15 @@ def sample(*features):
 
 
 @pytest.fixture
-def shelf(tmp_path):
+def storage(tmp_path):
     Index.open(tmp_path / "index", create=True, channels=["words"])
     with writing(tmp_path / "index") as writer:
-        yield writer.shelf("words")
+        yield writer.storage("words")
 
 
-def stock(shelf, pair, keyframes, shots=None):
+def stock(storage, pair, keyframes, shots=None):
     """Each keyframe is a segment of its own, in the four known words."""
-    part = shelf.part(pair)
+    part = storage.part(pair)
     if not part.segments("codebook"):
         quantiser = Quantiser(Vocabulary(CENTROIDS, device="cpu"), VARIANCE)
         part.add("codebook", quantiser.arrays(), state="frozen", features=0, words=4)
@@ -66,100 +66,100 @@ def stock(shelf, pair, keyframes, shots=None):
         STORE.add(part, document, [one])
 
 
-def search(shelf, kind, examples, pairs="hessian-sift", marks=None, hidden=None, **options):
+def search(storage, kind, examples, pairs="hessian-sift", marks=None, hidden=None, **options):
     """The score of each listed keyframe. An example is a sample for each pair, and its left half is the target."""
     channel = kind(kind.Options(features=LocalOptions(pairs), **options), Runtime("cpu"))
     channel._samples = lambda pictures: examples
     target = Target("it", Picture(np.zeros((100, 100, 3), np.uint8), (100, 100)), (0, 0, 50, 100), hidden=hidden)
     query = channel.prepare(Clause("object", [target] * len(examples)))
-    evidence = channel.search(channel.store.read(shelf), query, Scope("object", marks=marks or Marks()))
+    evidence = channel.search(channel.store.read(storage), query, Scope("object", marks=marks or Marks()))
     return dict(zip(evidence.documents[:, 0].tolist(), np.exp(evidence.odds).tolist(), strict=True))
 
 
-def test_equation_1_of_2013_with_the_target_three_times_over(shelf):
-    stock(shelf, "hessian-sift", [sample(A, A, A, A, B), sample(A, C), sample(B, C, C), sample(C)])
+def test_equation_1_of_2013_with_the_target_three_times_over(storage):
+    stock(storage, "hessian-sift", [sample(A, A, A, A, B), sample(A, C), sample(B, C, C), sample(C)])
     # A and B are in two of the four keyframes, and D in none. The clauses are A, A, A, B and D.
     idf, idf_d = 1 + math.log(4 / 3), 1 + math.log(4 / 1)
     query_norm = 1 / math.sqrt(4 * idf**2 + idf_d**2)
     sums = {1: (3 * math.sqrt(4) + 1) / math.sqrt(5), 2: 3 / math.sqrt(2), 3: 1 / math.sqrt(3)}
     coords = {1: 4 / 5, 2: 3 / 5, 3: 1 / 5}
     example = [[sample(A, (B, 0, OFF), (D, 0, OFF))]]
-    scores = search(shelf, LuceneChannel, example)
+    scores = search(storage, LuceneChannel, example)
     assert scores == pytest.approx({key: coords[key] * query_norm * idf**2 * sums[key] for key in sums})
     assert scores[1] == pytest.approx(1.1828, abs=1e-4)
-    plain = search(shelf, LuceneChannel, example, coordination=False)
+    plain = search(storage, LuceneChannel, example, coordination=False)
     assert plain == pytest.approx({key: scores[key] / coords[key] for key in sums})
 
 
-def test_a_weight_of_three_is_the_papers_three_copies(shelf):
-    stock(shelf, "hessian-sift", [sample(A, A, B), sample(B, C), sample(A, D)])
-    weighted = search(shelf, LuceneChannel, [[sample(A, (B, 0, OFF))]])
-    assert weighted == pytest.approx(search(shelf, LuceneChannel, [[sample(A, A, A, (B, 0, OFF))]], target=1))
-    assert search(shelf, LuceneChannel, [[sample(A, (B, 0, OFF))]], background=0).keys() == {1, 3}
+def test_a_weight_of_three_is_the_papers_three_copies(storage):
+    stock(storage, "hessian-sift", [sample(A, A, B), sample(B, C), sample(A, D)])
+    weighted = search(storage, LuceneChannel, [[sample(A, (B, 0, OFF))]])
+    assert weighted == pytest.approx(search(storage, LuceneChannel, [[sample(A, A, A, (B, 0, OFF))]], target=1))
+    assert search(storage, LuceneChannel, [[sample(A, (B, 0, OFF))]], background=0).keys() == {1, 3}
     behind = np.array([[80, 0, 100, 100]])
-    assert search(shelf, LuceneChannel, [[sample(A, (B, 0, OFF))]], hidden=behind).keys() == {1, 3}
+    assert search(storage, LuceneChannel, [[sample(A, (B, 0, OFF))]], hidden=behind).keys() == {1, 3}
 
 
-def test_the_2018_bag_of_a_shot_is_weighted_by_closeness_and_region(shelf):
+def test_the_2018_bag_of_a_shot_is_weighted_by_closeness_and_region(storage):
     far = math.exp(-(10**2) / (2 * VARIANCE))
-    stock(shelf, "hessian-sift", [sample(A, (B, 10, ON)), sample(A, A, C), sample(B, D)], shots=[0, 0, 1])
+    stock(storage, "hessian-sift", [sample(A, (B, 10, ON)), sample(A, A, C), sample(B, D)], shots=[0, 0, 1])
     example = [[sample((A, 10, ON), (B, 0, OFF))]]
 
     def cosine(a, b):
         return np.dot(a, b) / np.linalg.norm(a) / np.linalg.norm(b)
 
     expected = {2: cosine([3 * far, 1, 0, 0], [3, far, 1, 0]), 3: cosine([3 * far, 1, 0, 0], [0, 1, 0, 1])}
-    assert search(shelf, CosineChannel, example, idf=False) == pytest.approx(expected)
+    assert search(storage, CosineChannel, example, idf=False) == pytest.approx(expected)
     assert expected[2] == pytest.approx(0.7759, abs=1e-4)
     expected = {2: cosine([3, 1, 0, 0], [3, 1, 1, 0]), 3: cosine([3, 1, 0, 0], [0, 1, 0, 1])}
-    assert search(shelf, CosineChannel, example, idf=False, closeness=False) == pytest.approx(expected)
-    rare = search(shelf, CosineChannel, [[sample(B, D)]], closeness=False)
+    assert search(storage, CosineChannel, example, idf=False, closeness=False) == pytest.approx(expected)
+    rare = search(storage, CosineChannel, [[sample(B, D)]], closeness=False)
     assert rare[3] == pytest.approx(cosine([math.log(1 + 3 / 2), math.log(1 + 3 / 1)], [1, 1]))
 
 
-def test_equation_1_of_2018_is_the_mean_over_the_pairs_of_all_examples_as_one_bag(shelf):
-    stock(shelf, "hessian-sift", [sample(A, B), sample(C)])
-    stock(shelf, "mser-sift", [sample(D), sample(C)])
-    stock(shelf, "harris-sift", [sample(A)])
+def test_equation_1_of_2018_is_the_mean_over_the_pairs_of_all_examples_as_one_bag(storage):
+    stock(storage, "hessian-sift", [sample(A, B), sample(C)])
+    stock(storage, "mser-sift", [sample(D), sample(C)])
+    stock(storage, "harris-sift", [sample(A)])
     examples = [[sample(A), sample(D), sample(B)], [sample(B), sample(C), sample()]]
-    scores = search(shelf, CosineChannel, examples, "hessian-sift,mser-sift,harris-sift", idf=False)
+    scores = search(storage, CosineChannel, examples, "hessian-sift,mser-sift,harris-sift", idf=False)
     assert scores == pytest.approx({1: (1 + 0.5**0.5 + 0) / 3, 2: (0 + 0.5**0.5 + 0) / 3})
 
 
-def test_a_right_shot_is_searched_with(shelf):
-    stock(shelf, "hessian-sift", [sample(A, B), sample(B), sample(C)])
+def test_a_right_shot_is_searched_with(storage):
+    stock(storage, "hessian-sift", [sample(A, B), sample(B), sample(C)])
     marks = Marks(np.array([shot_key(1, 0)]))
-    scores = search(shelf, CosineChannel, [[sample(A)]], marks=marks, idf=False)
+    scores = search(storage, CosineChannel, [[sample(A)]], marks=marks, idf=False)
     assert scores == pytest.approx({1: (0.5**0.5 + 1) / 2, 2: (0 + 0.5**0.5) / 2})
-    assert search(shelf, LuceneChannel, [[sample(A)]], marks=marks).keys() == {1, 2}
+    assert search(storage, LuceneChannel, [[sample(A)]], marks=marks).keys() == {1, 2}
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_bags_score_as_dense_ones_do_whatever_lengths_are_stored(shelf, monkeypatch, seed):
+def test_random_bags_score_as_dense_ones_do_whatever_lengths_are_stored(storage, monkeypatch, seed):
     monkeypatch.setattr(bag_scores, "FEATURES_A_STEP", 16)
     random = np.random.default_rng(seed)
     shots, words = random.integers(0, 9, 30), [random.integers(0, 4, random.integers(1, 6)).tolist() for _ in range(30)]
     channel = CosineChannel(CosineOptions(features=LocalOptions("hessian-sift")), Runtime("cpu"))
-    stock(shelf, "hessian-sift", [sample(*one) for one in words[:20]], shots)
-    channel.store.train_and_merge(shelf, silent, last=True)
+    stock(storage, "hessian-sift", [sample(*one) for one in words[:20]], shots)
+    channel.store.train_and_merge(storage, silent, last=True)
     for at in range(20, 30):  # some shots grow after their lengths were stored
-        STORE.add(shelf.part("hessian-sift"), np.array([[at + 1, 1, shots[at]]]), [sample(*words[at])])
+        STORE.add(storage.part("hessian-sift"), np.array([[at + 1, 1, shots[at]]]), [sample(*words[at])])
     dense = np.zeros((9, 4))
     for shot, one in zip(shots, words, strict=True):
         dense[shot] += np.bincount(one, minlength=4)
     expected = {s: bag @ [2, 1, 0, 0] / 5**0.5 / np.linalg.norm(bag) for s, bag in enumerate(dense) if bag[:2].any()}
     for _ in range(2):
-        scores = search(shelf, CosineChannel, [[sample(A, A, B)]], idf=False)
+        scores = search(storage, CosineChannel, [[sample(A, A, B)]], idf=False)
         assert {shots[keyframe - 1]: score for keyframe, score in scores.items()} == pytest.approx(expected)
-        channel.store.train_and_merge(shelf, silent, last=True)
+        channel.store.train_and_merge(storage, silent, last=True)
 
 
-def test_the_vectors_of_the_evidence_have_the_cosines_of_the_bags(shelf):
-    stock(shelf, "hessian-sift", [sample(A, A, A, A, B), sample(A, B), sample(B, A)])
+def test_the_vectors_of_the_evidence_have_the_cosines_of_the_bags(storage):
+    stock(storage, "hessian-sift", [sample(A, A, A, A, B), sample(A, B), sample(B, A)])
     channel = LuceneChannel(LuceneOptions(features=LocalOptions("hessian-sift")), Runtime("cpu"))
     channel._samples = lambda pictures: [[sample(A)]]
     query = channel.prepare(Clause("place", [Target("it", Picture(np.zeros((100, 100, 3), np.uint8), (100, 100)))]))
-    vectors = channel.search(channel.store.read(shelf), query, Scope("place")).vectors(np.array([2, 0, 1]))
+    vectors = channel.search(channel.store.read(storage), query, Scope("place")).vectors(np.array([2, 0, 1]))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     assert vectors[0] @ vectors.T == pytest.approx([1, 3 / 10**0.5, 1], abs=1e-5)
 
@@ -207,9 +207,9 @@ def test_an_index_grows_finds_boxes_filters_and_erases(tmp_path, monkeypatch, ch
 
     index.remove(tmp_path / "then" / "film.mp4")
     with writing(index.folder) as writer:
-        shelf = writer.shelf("words")
-        kept = [one.load()["documents"] for kind in ("raw", "postings") for one in shelf.segments(kind)]
+        storage = writer.storage("words")
+        kept = [one.load()["documents"] for kind in ("raw", "postings") for one in storage.segments(kind)]
         files = {file for documents in kept for file in documents[:, 1].tolist()}
         assert len(files) == 6
-        assert all(set((one.load()["shots"][:, 0] >> 32).tolist()) <= files for one in shelf.segments("lengths"))
+        assert all(set((one.load()["shots"][:, 0] >> 32).tolist()) <= files for one in storage.segments("lengths"))
     assert scenes.confident(index.search(object=example)) == ["2.jpg"]

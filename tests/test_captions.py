@@ -8,10 +8,10 @@ import footage
 import numpy as np
 import pytest
 
-from insearch.media import tracks
-from insearch.media.captions import decode_captions
-from insearch.media.subtitles import read_subtitles
-from insearch.media.tracks import read_text_tracks
+from insearch.media.subtitles.captions import decode_captions
+from insearch.media.subtitles.reading import read_subtitles
+from insearch.media.video import tracks
+from insearch.media.video.tracks import read_text_tracks
 
 RATE = Fraction(30000, 1001)
 ERASE = b"\x14\x2c" * 2

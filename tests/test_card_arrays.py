@@ -85,7 +85,7 @@ def caller(request, monkeypatch):
     if request.param == "torch-shim":  # tensors on the CPU, which claim to be on the card
         tensor = pytest.importorskip("torch").Tensor
         export = tensor.__dlpack__
-        monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: cards.on_card(export(self)))
+        monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: cards.on_gpu(export(self)))
         monkeypatch.setattr(Torch, "gpu", property(lambda _: 0, lambda *_: None))
     if name == "fake":
         library = contextlib.nullcontext((request.getfixturevalue("cupy").asarray, cards.FakeArray.get))

@@ -111,12 +111,12 @@ def test_a_bad_share_is_named(monkeypatch, text):
 def test_a_new_reader_uploads_only_new_vectors(shim, writer):  # noqa: F811
     runtime = running_on(shim.device)
     add_file(writer, "a", np.ones((400, 64)))
-    reader = Vectors(writer.shelf("test"), runtime)
+    reader = Vectors(writer.storage("test"), runtime)
     reader.cosines(np.ones((1, 64)))
     assert shim.uploaded > 400 * 64
     add_file(writer, "b", np.ones((10, 64)))
     shim.count_afresh()
-    reader = Vectors(writer.shelf("test"), runtime)
+    reader = Vectors(writer.storage("test"), runtime)
     np.testing.assert_allclose(reader.cosines(np.ones((1, 64))), np.full((410, 1), 8), rtol=1e-3)
     assert 10 * 64 < shim.uploaded < 30 * 64
 
@@ -126,7 +126,7 @@ def test_a_new_reader_of_postings_uploads_no_segment_again(shim, collection):
         runtime, uploads = running_on(shim.device), []
         for _ in range(2):
             shim.count_afresh()
-            postings = Postings(store.shelf("words"), Codebook, runtime)
+            postings = Postings(store.storage("words"), Codebook, runtime)
             (query,) = probes_of(postings, [Sample(np.full((1, 128), 40, np.uint8), np.zeros(1, np.uint32))], 1)
             scores = postings.scores(query.scoring)
             uploads.append(shim.uploaded)

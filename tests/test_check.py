@@ -17,7 +17,7 @@ import pytest
 import scenes
 
 from insearch import Decoded, Index, Search, StoreError, check
-from insearch.drawing import emblem, street
+from insearch.media.drawing import emblem, street
 from insearch.native.arrayfile import save_arrays, verify_arrays
 from insearch.store.reader import Reader, reading
 from insearch.store.writer import writing
@@ -55,7 +55,7 @@ def root_page(database, name):
 
 def newest(index, channel, kind):
     with reading(index.folder) as reader:
-        return reader.shelf(channel).segments(kind)[-1].path
+        return reader.storage(channel).segments(kind)[-1].path
 
 
 def test_every_byte_of_an_array_file_is_verified(tmp_path):

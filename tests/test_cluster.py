@@ -23,8 +23,8 @@ from insearch.cli.commands import app
 from insearch.cluster.actors import Node
 from insearch.cluster.jobs import Job, Sample
 from insearch.cluster.pool import slots
-from insearch.drawing import emblem
-from insearch.media.video import Video
+from insearch.media.drawing import emblem
+from insearch.media.video.decoder import Video
 from insearch.retrieval.base import Store
 from insearch.retrieval.postings.store import PostingsStore
 from insearch.store.staging import StagedWriter, StagingArea
@@ -218,9 +218,9 @@ def test_a_store_that_needs_all_its_segments_has_workers_take_turns(alone, link,
     monkeypatch.setattr(SceneStore, "training_size", Store.training_size)
     seen, add = [], SceneStore.add
 
-    def counting(self, shelf, documents, features):
-        seen.append((sum(one.facts["rows"] for one in shelf.segments("vectors")), len(documents)))
-        add(self, shelf, documents, features)
+    def counting(self, storage, documents, features):
+        seen.append((sum(one.facts["rows"] for one in storage.segments("vectors")), len(documents)))
+        add(self, storage, documents, features)
 
     monkeypatch.setattr(SceneStore, "add", counting)
     index = alone.new(tmp_path)
@@ -235,13 +235,13 @@ def test_a_borrower_changes_nothing_until_it_is_adopted(alone, tmp_path):
         staging = StagingArea(writer)
         lease, late = staging.lend(["words"]), staging.lend(["words"])
         zombie = StagedWriter(lease)
-        shelf = zombie.shelf("words")
-        shelf.drop(shelf.segments("postings"))
-        own = shelf.add("postings", {"documents": np.zeros((1, 3))})
+        storage = zombie.storage("words")
+        storage.drop(storage.segments("postings"))
+        own = storage.add("postings", {"documents": np.zeros((1, 3))})
         writer.commit()
         assert own.path.exists()
         staging.close()
-        for act in (lambda: shelf.add("postings", {}), lambda: StagedWriter(late)):
+        for act in (lambda: storage.add("postings", {}), lambda: StagedWriter(late)):
             with pytest.raises(StoreError, match="can't write"):
                 act()
         zombie.close()
@@ -292,7 +292,7 @@ def test_the_command_uses_all_gpus_without_ray(alone, link, tmp_path, monkeypatc
     command = ["index", str(alone.media / "1.jpg"), str(alone.media / "2.jpg"), "--channels", "words", "--index"]
     assert CliRunner().invoke(app, [*command, str(tmp_path)]).exit_code == 0
     assert len({actor for actor, job in link.jobs() if type(job) is Job}) == 2
-    assert cluster.cluster_for_cards("cpu") is None
+    assert cluster.cluster_for_gpus("cpu") is None
 
 
 def test_shards_rank_as_one_machine_through_losses_and_commits(alone, link, tmp_path):

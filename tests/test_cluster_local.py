@@ -21,7 +21,7 @@ from insearch import ClusterError, Index
 from insearch.cluster import Cluster
 from insearch.cluster.actors import result
 from insearch.cluster.pool import Pool
-from insearch.drawing import emblem
+from insearch.media.drawing import emblem
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 

@@ -26,7 +26,7 @@ from insearch import ClusterError, Index
 from insearch.cluster import Cluster, has_ray
 from insearch.cluster.actors import result
 from insearch.cluster.pool import Pool
-from insearch.drawing import emblem
+from insearch.media.drawing import emblem
 
 pytestmark = pytest.mark.skipif(not has_ray() or sys.platform != "linux", reason="needs the cluster extra, and /proc")
 

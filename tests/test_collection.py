@@ -19,8 +19,8 @@ from PIL import Image
 from insearch import Decoded, Example, Index, InputError, MediaError, NotFoundError, Search, StoreError
 from insearch.formats.edl import format_edl
 from insearch.formats.table import format_csv
-from insearch.media.preview import browser_type, clip
-from insearch.media.timecode import Clock
+from insearch.media.video.preview import browser_type, clip
+from insearch.media.video.timecode import Clock
 from insearch.store.writer import writing
 
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from insearch import extras
 from insearch.cli import completion
 from insearch.cli.commands import app
+from insearch.common import extras
 from insearch.config import DEFAULT, PAPERS
 
 

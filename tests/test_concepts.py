@@ -13,8 +13,8 @@ from scenes import confident, insearch, insearch_json, overlap
 from serving import ok, running
 
 from insearch import Box, Example, Index, InputError, NotFoundError, Search, StoreError
-from insearch.concepts import finding, learning
-from insearch.drawing import write_video
+from insearch.analysis.concepts import finding, learning
+from insearch.media.drawing import write_video
 from insearch.search.default_fusion import averaged
 from insearch.server import create_app
 from insearch.store.writer import writing

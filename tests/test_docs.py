@@ -11,7 +11,7 @@ from PIL import Image
 
 import insearch
 from insearch.cli.commands import app
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,7 @@ import pytest
 from insearch.collection import Collection
 from insearch.errors import MediaError
 from insearch.formats.edl import format_edl
-from insearch.media.timecode import Timecode, read_timecode
+from insearch.media.video.timecode import Timecode, read_timecode
 from insearch.search.ranking import Hit
 
 otio = pytest.importorskip("opentimelineio")

@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import insearch
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they read /proc")
 

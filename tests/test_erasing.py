@@ -15,13 +15,13 @@ import toy_faces
 from PIL import Image
 
 from insearch import Example, Index, InputError, Search, check
-from insearch.drawing import street, write_video
-from insearch.media.digests import fingerprint
+from insearch.media.drawing import street, write_video
+from insearch.media.files.digests import fingerprint
 from insearch.native.arrayfile import load_arrays
 from insearch.retrieval.postings.store import PostingsStore
 from insearch.store import writer as writer_module
 from insearch.store.reader import REMOVED_PLACE
-from insearch.store.shelf import FILE
+from insearch.store.segments import FILE
 from insearch.store.writer import Writer, writing
 
 SMALL = (200, 150)

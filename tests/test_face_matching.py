@@ -11,7 +11,7 @@ from insearch.channels.faces.channel import FacesChannel, FacesOptions, face_row
 from insearch.channels.faces.matching import without_outliers
 from insearch.channels.faces.odds import blend, log_ratios
 from insearch.channels.marks import NO_MARKS, Marks
-from insearch.models.face_embedding import Views
+from insearch.models.faces.embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.retrieval.vectors import unit
 from insearch.store.writer import writing
@@ -35,14 +35,14 @@ class World:
         file = self.writer.begin_file(name, name, None, None, None, None)
         found = SimpleNamespace(boxes=np.tile([1, 2, 3, 4], (len(views.vectors), 1)))
         seen = face_rows(*views, found, np.zeros((10, 10, 3)))
-        channel().store.add(self.writer.shelf("faces"), np.array([[0, file, 0], [file, file, 0]]), [None, seen])
+        channel().store.add(self.writer.storage("faces"), np.array([[0, file, 0], [file, file, 0]]), [None, seen])
         self.writer.finish_file(file, name, ())
         return file
 
     def search(self, query, files=None, marks=NO_MARKS, **options):
         """Each face's file, odds, and whether it is confident."""
         faces = channel(**options)
-        evidence = faces.search(faces.store.read(self.writer.shelf("faces")), query, Scope("person", files, marks))
+        evidence = faces.search(faces.store.read(self.writer.storage("faces")), query, Scope("person", files, marks))
         return evidence.documents[:, 1], evidence.odds, evidence.explain(np.arange(len(evidence.odds))).confident
 
 

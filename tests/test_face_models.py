@@ -10,8 +10,8 @@ from insearch import Example
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.media.picture import as_picture, read_picture
 from insearch.models import graphs
-from insearch.models.face_alignment import TEMPLATE, align, as_points
-from insearch.models.face_models import SFACE, YUNET, load_face_models
+from insearch.models.faces.alignment import TEMPLATE, align, as_points
+from insearch.models.faces.loading import SFACE, YUNET, load_face_models
 from insearch.models.runtime import Runtime
 
 

@@ -16,7 +16,7 @@ from insearch.channels.base import Clause
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.errors import ModelError, NoFeaturesError
 from insearch.media.picture import Picture
-from insearch.models.face_models import load_face_models
+from insearch.models.faces.loading import load_face_models
 from insearch.models.runtime import Runtime
 
 PAIR = picture((64, 96, RED), (160, 96, GREEN))

@@ -7,7 +7,7 @@ import scenes
 from scenes import insearch
 
 from insearch import Decoded, Index, InputError
-from insearch.drawing import street
+from insearch.media.drawing import street
 from insearch.search.feedback import play_user
 
 

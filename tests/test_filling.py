@@ -10,7 +10,7 @@ from PIL import Image
 
 from insearch import Index, InputError, ModelError
 from insearch.channels.words.channel import WordsChannel
-from insearch.drawing import street, write_video
+from insearch.media.drawing import street, write_video
 
 EXAMPLE = np.asarray(street(22, scenes.SIZE))
 

@@ -7,7 +7,7 @@ import scenes
 from scenes import confident
 
 from insearch import Decoded, Index, InputError
-from insearch.drawing import emblem, street, write_video
+from insearch.media.drawing import emblem, street, write_video
 
 EMBLEM = np.asarray(emblem(0))
 

@@ -7,11 +7,11 @@ from footage import HEIGHT, WIDTH, Reading, scene, stills, write
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
-from insearch.media.frame import Frame, PicturePixels, thumbnail
-from insearch.media.keyframes import single_link
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
-from insearch.media.shots import keep_long_effects, takes
+from insearch.media.shots.boundaries import keep_long_effects, takes
+from insearch.media.shots.frame import Frame, PicturePixels, thumbnail
+from insearch.media.shots.keyframes import single_link
 from insearch.media.stream import read_frames
 
 RATE = 10

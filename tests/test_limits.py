@@ -18,9 +18,9 @@ from insearch import InputError
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import read_judgements, read_run
 from insearch.media.options import MediaOptions
-from insearch.media.shot_table import read_shot_table
+from insearch.media.shots.table import read_shot_table
 from insearch.media.stream import read_media
-from insearch.media.subtitles import read_subtitles
+from insearch.media.subtitles.reading import read_subtitles
 from insearch.search.example import Example
 
 READERS = {

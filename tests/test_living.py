@@ -10,10 +10,10 @@ import scenes
 from PIL import Image
 
 from insearch import Decoded, Index, Search
-from insearch.drawing import emblem, place, street
 from insearch.formats.trec import average_precisions
 from insearch.indexing.identity import Identities
-from insearch.media.digests import fingerprint
+from insearch.media.drawing import emblem, place, street
+from insearch.media.files.digests import fingerprint
 from insearch.store.reader import reading
 
 SIDE = 200
@@ -174,7 +174,7 @@ def test_thumbnails_are_merged_and_those_of_replaced_files_go(tmp_path):
         wanted[name] = index.collection.thumbnail(index.collection.file(name).keyframe)
     assert {file.name: index.collection.thumbnail(file.keyframe) for file in index.collection.files()} == wanted
     with reading(tmp_path) as reader:
-        segments = reader.shelf("pictures").all()
+        segments = reader.storage("pictures").all()
     assert len(segments) == len(os.listdir(tmp_path / "segments")) <= 8 and index.check().ok
     assert sum(segment.facts["rows"] for segment in segments) <= 20 * 4 / 3
 

@@ -10,11 +10,11 @@ import pytest
 
 from insearch.media.flow import Budget, Stopped, ahead
 from insearch.media.options import MediaOptions
-from insearch.media.shot_table import Span
+from insearch.media.shots.table import Span
 from insearch.media.stream import Decoding, Keyframe, read_media
-from insearch.media.video import Video
+from insearch.media.video.decoder import Video
 
-ON_CARD = Decoding(staged=True, on_card=True)
+ON_CARD = Decoding(staged=True, on_gpu=True)
 
 
 def edit():
@@ -37,8 +37,8 @@ def events(path, decoding=None, spans=None):
 @pytest.fixture
 def any_size(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "insearch")
-    monkeypatch.setattr("insearch.media.card_video.LEAST_PIXELS", 0)
-    monkeypatch.setattr("insearch.media.card_video.LEAST_SECONDS", 0)
+    monkeypatch.setattr("insearch.media.video.gpu_decoder.LEAST_PIXELS", 0)
+    monkeypatch.setattr("insearch.media.video.gpu_decoder.LEAST_SECONDS", 0)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def card(monkeypatch, any_size):
     def frames(self):
         for number, frame in enumerate(decoded(self)):
             layout = "nv12" if frame.format.name == "yuv420p" else "p010le"
-            yield faults[0](self, number, frame).reformat(format=layout) if self._on_card else frame
+            yield faults[0](self, number, frame).reformat(format=layout) if self._on_gpu else frame
 
     monkeypatch.setattr("av.codec.hwaccel.HWAccel", lambda *_, **__: None)
     monkeypatch.setattr(Video, "_decoded", frames)

@@ -18,7 +18,7 @@ from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from insearch import Example
 from insearch.errors import MediaError
 from insearch.media.images import base
-from insearch.media.pages import read_page
+from insearch.media.images.pages import read_page
 from insearch.media.picture import read_picture
 
 PIXELS = scene(0)

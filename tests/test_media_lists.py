@@ -12,9 +12,8 @@ from footage import Reading, error, scene, stills, write
 from PIL import Image
 
 from insearch.errors import InputError, Problem
-from insearch.media import text
-from insearch.media.files import find_media
-from insearch.media.shot_table import Span, read_shot_table
+from insearch.media.files.finding import find_media, text
+from insearch.media.shots.table import Span, read_shot_table
 
 LIST = "<VideoFileList><VideoFile><id>7</id><filename>été.mp4</filename></VideoFile></VideoFileList>"
 ROWS = ["7 shot7_1 T00:00:00:00F25 T00:00:01:04F25", "7 shot7_2 T00:00:01:05F25 T01:00:00:00F25"]

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, TiffImagePlugin
 
 from insearch import Example
 from insearch.errors import InputError, MediaError
-from insearch.media.files import find_media
+from insearch.media.files.finding import find_media
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture, read_mask, read_picture
 

@@ -15,8 +15,8 @@ from PIL import Image
 from insearch.errors import InputError, MediaError
 from insearch.media.options import MediaOptions
 from insearch.media.stream import detect_shots, read_frames, read_media
-from insearch.media.timeline import timeline
 from insearch.media.video import frames_at
+from insearch.media.video.timeline import timeline
 
 THREE = stills(30, 20, 25)
 TIMES = [(0, 1.2), (1.2, 2), (2, 3)]

@@ -19,7 +19,7 @@ from insearch import Example, Index, InputError
 from insearch.channels.evidence import Evidence
 from insearch.channels.marks import NO_MARKS, Marks
 from insearch.media.picture import as_picture
-from insearch.models.face_alignment import TEMPLATE, as_points
+from insearch.models.faces.alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
 from insearch.papers import similes
 from insearch.papers.cnn import as_odds

@@ -15,16 +15,16 @@ from PIL import Image, ImageDraw
 from insearch import Decoded, DeviceError, Index
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.channels.words.channel import WordsChannel
-from insearch.drawing import emblem, place, street, write_video
 from insearch.indexing.batches import Extractors, Pace
 from insearch.indexing.pipeline import Extracted, Pipeline
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
+from insearch.media.drawing import emblem, place, street, write_video
 from insearch.media.events import Keyframe
 from insearch.media.options import MediaOptions
 from insearch.media.picture import as_picture
-from insearch.media.shot_table import Span
+from insearch.media.shots.table import Span
 from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions
 
@@ -36,23 +36,23 @@ class Means:
     """A channel on a card that holds `room` pictures, whichever threads bring them."""
 
     def __init__(self, room=1000):
-        self.room, self.batches, self.on_card = room, [], []
+        self.room, self.batches, self.on_gpu = room, [], []
         self.entered, self.go = threading.Event(), threading.Event()
         self.go.set()
 
     def extract(self, frames):
         mine = [object() for _ in frames.keyframes]
-        self.on_card += mine
+        self.on_gpu += mine
         try:
             self.entered.set()
             assert self.go.wait(WAIT)
-            if len(self.on_card) > self.room:
+            if len(self.on_gpu) > self.room:
                 raise DeviceError("CUDA: out of memory")
             self.batches.append(len(frames.keyframes))
             return [pixels.mean() for pixels in frames.pixels]
         finally:
             for one in mine:
-                self.on_card.remove(one)
+                self.on_gpu.remove(one)
 
 
 def arrays(count):
@@ -139,7 +139,7 @@ def test_a_full_card_ends_the_run_and_keeps_what_was_committed(tmp_path, monkeyp
 
     with monkeypatch.context() as patch:
         patch.setattr(Pace, "of", lambda *_: Pace(2, 2, True))
-        patch.setattr("insearch.indexing.pipeline.CARD_COMMIT_KEYFRAMES", 2)
+        patch.setattr("insearch.indexing.pipeline.GPU_COMMIT_KEYFRAMES", 2)
         patch.setattr(WordsChannel, "extract", failing)
         with pytest.raises(DeviceError, match="out of memory"):
             index.add(tmp_path / "media")

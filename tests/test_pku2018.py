@@ -16,8 +16,8 @@ from toy_faces import BLUE, GREEN, RED
 
 from insearch import Example, Index, InputError, ModelError
 from insearch.channels.embedding import EmbeddingOptions
-from insearch.drawing import street, write_video
-from insearch.models.face_alignment import TEMPLATE, as_points
+from insearch.media.drawing import street, write_video
+from insearch.models.faces.alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
 from insearch.papers.cnn import CnnChannel
 from insearch.papers.head import Head
@@ -85,7 +85,7 @@ def test_per_sim_is_the_cosine_plus_the_svm(soap):
 
 def test_a_head_scans_as_it_maps_and_parts_its_classes(soap):
     with reading(soap.index.folder) as reader:
-        table = Vectors(reader.shelf("vgg"), Runtime("cpu"))
+        table = Vectors(reader.storage("vgg"), Runtime("cpu"))
     vectors = table.vectors(np.arange(len(table)))
     head = Head.train(vectors[:5], vectors[5:])
     assert head.products(table, vectors[7]) == pytest.approx(head(vectors) @ vectors[7], abs=2e-3)
@@ -144,8 +144,8 @@ def test_it_grows_in_steps_and_erases(soap, tmp_path):
     index.remove(soap.root / "media" / "red")
     with writing(index.folder) as writer:
         for name, channel in index._channels.chosen.items():
-            channel.store.erase(writer.shelf(name), lambda *_: None)
-            assert len(Vectors(writer.shelf(name), Runtime("cpu"))) == 18
+            channel.store.erase(writer.storage(name), lambda *_: None)
+            assert len(Vectors(writer.storage(name), Runtime("cpu"))) == 18
         writer.commit()
     assert len(index.search(**soap.topic)) == 18
 
@@ -164,9 +164,9 @@ def test_srcnn_is_trained_on_the_faces_and_kept(soap, caplog):
     assert "SRCNN from 10 faces" in done.output
     caplog.clear()
     with writing(index.folder) as writer:  # one that turns every face white, which shows that it is used
-        (segment,) = (shelf := writer.shelf("faces")).segments("srcnn")
-        shelf.add("srcnn", {**segment.load(), "bias2": np.ones(1, np.float32)})
-        shelf.drop([segment])
+        (segment,) = (storage := writer.storage("faces")).segments("srcnn")
+        storage.add("srcnn", {**segment.load(), "bias2": np.ones(1, np.float32)})
+        storage.drop([segment])
         writer.commit()
     for way, wanted in (("srcnn", 3), ("bicubic", 1), ("none", 1)):
         hits = Index.open(index.folder, options={"faces.super_resolution": way}).search(query)

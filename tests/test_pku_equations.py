@@ -7,8 +7,8 @@ from insearch import InputError
 from insearch.channels.evidence import Evidence
 from insearch.channels.faces.matching import without_outliers
 from insearch.channels.marks import NO_MARKS, Marks
-from insearch.drawing import street
-from insearch.models.face_embedding import Views
+from insearch.media.drawing import street
+from insearch.models.faces.embedding import Views
 from insearch.papers import srcnn
 from insearch.papers.cnn import as_odds
 from insearch.papers.pku_faces import PersonOptions, best_faces

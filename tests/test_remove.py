@@ -14,7 +14,7 @@ from scenes import confident
 
 from insearch import Example, Index, InputError, NotFoundError, Search
 from insearch.cli.commands import app
-from insearch.drawing import street, write_video
+from insearch.media.drawing import street, write_video
 from insearch.store import links
 from insearch.store.reader import reading
 from insearch.store.writer import writing

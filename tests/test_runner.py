@@ -16,16 +16,18 @@ import onnxruntime as ort
 import pytest
 from networks import noise
 
-from insearch import doctor
+from insearch.cli import doctor
+from insearch.common.shared_setting import searches
 from insearch.errors import DeviceError, InputError, ModelError
 from insearch.indexing.libraries import single_threaded
-from insearch.models import cpu_session, gpu_providers, runner
-from insearch.models.face_models import SFACE, YUNET
-from insearch.models.gpu_providers import CUDA, TENSORRT
+from insearch.models import runner
+from insearch.models.backends import cpu as cpu_session
+from insearch.models.backends import gpu_providers
+from insearch.models.backends.gpu_providers import CUDA, TENSORRT
+from insearch.models.faces.loading import SFACE, YUNET
 from insearch.models.runner import Network
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import count_gpus
-from insearch.native.shared_setting import searches
 
 CPU = Runtime("cpu")
 TORCH = Runtime("cpu", InferenceOptions("torch"))

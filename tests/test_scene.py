@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from scenes import confident, overlap
 
 from insearch import Decoded, Example, Index, InputError
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 
 def drawn(seeds):

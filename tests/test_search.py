@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from insearch import Decoded, Example, Index, InputError, StoreError
 from insearch.channels.words.matching import odds_of_totals
-from insearch.drawing import emblem, place, street, write_video
-from insearch.native.shared_setting import one_blas_thread
+from insearch.common.shared_setting import one_blas_thread
+from insearch.media.drawing import emblem, place, street, write_video
 
 LOOKS = ["words", "scene"]
 RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]

@@ -12,7 +12,7 @@ from scenes import confident, insearch_json, overlap
 from scipy.ndimage import map_coordinates
 
 from insearch import Box, Decoded, Index, InputError, ModelError
-from insearch.drawing import write_video
+from insearch.media.drawing import write_video
 from insearch.models.runtime import Runtime
 from insearch.papers.semantic import classifiers, coding, descriptors, dpm, dpm_training, nine, store
 from insearch.store.reader import reading
@@ -190,7 +190,7 @@ def test_a_video_that_is_added_later_is_localised_in_each_frame(taught, tmp_path
 def stored(index, names=store.KINDS):
     """Each keyframe's vectors, by its shot."""
     with reading(index.folder) as reader:
-        rows = store.SemanticReader(reader.shelf("semantic"), Runtime("cpu"))
+        rows = store.SemanticReader(reader.storage("semantic"), Runtime("cpu"))
         order = np.argsort([int(one.shot) for one in reader.shots(rows.documents)])
         return np.hstack([part for name in names for part in rows.slices(name, order)])
 
@@ -203,7 +203,10 @@ def test_growing_in_steps_gives_the_same_features_and_concepts_follow(untaught, 
         index.add(kinds.drawn(step))
     assert np.array_equal(stored(index), stored(untaught))
     with reading(index.folder) as reader:
-        (model,), (codebook,) = reader.shelf("concepts").segments("model"), reader.shelf("semantic").segments("coder")
+        (model,), (codebook,) = (
+            reader.storage("concepts").segments("model"),
+            reader.storage("semantic").segments("coder"),
+        )
     assert model.facts["edition"] == f"[{codebook.id}]"
     assert len(best(index.search(concept="stripes"), 10) & kinds.having("stripes", ALL)) >= 8
 
@@ -224,7 +227,7 @@ def test_a_removed_example_leaves_the_shelf_and_the_models(taught, tmp_path, mon
     index = Index.open(shutil.copytree(taught.folder, tmp_path / "index"))
     index.concepts.remove("stripes")
     with reading(index.folder) as reader:
-        rows = store.SemanticReader(reader.shelf("semantic"), Runtime("cpu"))
+        rows = store.SemanticReader(reader.storage("semantic"), Runtime("cpu"))
         row = [one.shot for one in reader.shots(rows.documents)].index("4")
         traces = [next(rows.slices("9f", np.array([row])))[0, :64].tobytes()]
     traces.append(store.as_jpeg(coding.shrunk(kinds.picture(4)[0], 128))[-400:].tobytes())

@@ -17,20 +17,20 @@ from insearch.channels.marks import Marks
 from insearch.channels.scene import regions
 from insearch.channels.scene.codebook import TokenCodebook
 from insearch.channels.words import probes
-from insearch.hosts import Hosts, SegmentCache
-from insearch.models.face_embedding import Views
+from insearch.models.faces.embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.signed import SignedGroup
 from insearch.retrieval import vectors as dense
 from insearch.retrieval.postings.reader import Postings
 from insearch.retrieval.shots import shot_key
 from insearch.retrieval.vectors import Vectors, VectorStore, unit
+from insearch.store.placement import SegmentCache, ShardPlacement
 from insearch.store.reader import reading
 from insearch.store.writer import writing
 
 
-class Dealt(Hosts):
-    """Hosts that deal the segments out like cards, answer last first, and share no memory with the caller."""
+class Dealt(ShardPlacement):
+    """ShardPlacement that deal the segments out like cards, answer last first, and share no memory with the caller."""
 
     def __init__(self, count):
         super().__init__()
@@ -76,7 +76,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
     for runtime in (Runtime("cpu"), Runtime("cpu", hosts=Dealt(2)), Runtime("cpu", hosts=Dealt(9))):
         with reading(index.folder) as reader:
             searching = type(channel)(channel._options, runtime)
-            stored = searching.store.read(reader.shelf(name))
+            stored = searching.store.read(reader.storage(name))
             evidence = searching.search(stored, query.features["object", name], Scope("object", files))
             found.append((evidence.documents, evidence.odds, evidence.explain(np.arange(len(evidence.odds))).boxes))
     assert np.isfinite(found[0][1]).any()
@@ -85,7 +85,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
 
 def test_rows_are_gathered_in_the_order_asked(scattered):
     with reading(scattered[0].folder) as reader:
-        tokens = Postings(reader.shelf("scene"), TokenCodebook, Runtime("cpu", hosts=Dealt(3)))
+        tokens = Postings(reader.storage("scene"), TokenCodebook, Runtime("cpu", hosts=Dealt(3)))
     rows = np.random.default_rng(0).integers(len(tokens), size=15)
     starts, signatures, positions = tokens.gather(rows)
     for row, first, last in zip(rows, starts, starts[1:], strict=False):
@@ -118,14 +118,14 @@ def faces(tmp_path, monkeypatch):
             columns = {"clarities": np.full(len(numbers), 200, np.uint8), "boxes": numbers.repeat(4).reshape(-1, 4)}
             documents = np.column_stack([numbers, numbers // 1000 + 1, numbers])
             VectorStore(Runtime("cpu"), cells=True).add_rows(
-                writer.shelf("faces"), documents, vectors[numbers], **columns
+                writer.storage("faces"), documents, vectors[numbers], **columns
             )
-        yield writer.shelf("faces"), people, vectors
+        yield writer.storage("faces"), people, vectors
 
 
 def test_cells_keep_each_row_whole_and_find_the_nearest(faces, monkeypatch):
-    shelf, people, vectors = faces
-    table = Vectors(shelf, Runtime("cpu"))
+    storage, people, vectors = faces
+    table = Vectors(storage, Runtime("cpu"))
     numbers = table.documents[:, 0]
     assert sorted(numbers) == list(range(6000)) != numbers.tolist()
     np.testing.assert_array_equal(table.column("boxes")[:, 0], numbers)
@@ -134,7 +134,7 @@ def test_cells_keep_each_row_whole_and_find_the_nearest(faces, monkeypatch):
     monkeypatch.setattr(dense, "EXACT_ROWS", 1)
     assert len(table.nearest(people[0], 6000).rows) < 2500
     assert np.mean([numbers[table.nearest(people[at], 30).rows] % 200 == at for at in range(50)]) > 0.95
-    spread = Vectors(shelf, Runtime("cpu", hosts=Dealt(2)))
+    spread = Vectors(storage, Runtime("cpu", hosts=Dealt(2)))
     np.testing.assert_equal(spread.nearest(people[0], 99), table.nearest(people[0], 99))
 
 

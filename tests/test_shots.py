@@ -8,8 +8,8 @@ from footage import HEIGHT, WIDTH, Reading, scene, stills, write
 from insearch.bench.measure import Settings
 from insearch.bench.shots import f1, run
 from insearch.errors import InputError
-from insearch.media.frame import kernels
 from insearch.media.options import MediaOptions
+from insearch.media.shots.frame import kernels
 from insearch.media.stream import detect_shots
 from insearch.native.device import CPU
 

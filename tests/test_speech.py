@@ -13,9 +13,10 @@ from insearch import Index, InputError
 from insearch.channels.base import FileBatch, Scope
 from insearch.channels.speech.channel import SpeechChannel, SpeechOptions
 from insearch.errors import MediaError, ModelError
-from insearch.media import subtitles, tracks
-from insearch.media.cues import Cue, Transcript
-from insearch.media.digests import fingerprint
+from insearch.media.files.digests import fingerprint
+from insearch.media.subtitles.cues import Cue, Transcript
+from insearch.media.subtitles.reading import reading as subtitles
+from insearch.media.video import tracks
 from insearch.models.runtime import Runtime
 from insearch.store import transcripts
 from insearch.store.reader import reading
@@ -67,7 +68,7 @@ class Library:
         return {(video.id, name) for video in videos for name, source in video.sources.items() if source.cues}
 
     def problems(self):
-        return self.speech.store.problems(self.writer.shelf("speech"))
+        return self.speech.store.problems(self.writer.storage("speech"))
 
     def say(self, *lines):
         """One line in each shot, too far apart to run on."""
@@ -75,7 +76,7 @@ class Library:
         self.update()
 
     def search(self, *phrases, files=None, any_of=False):
-        stored = self.speech.store.read(self.writer.shelf("speech"))
+        stored = self.speech.store.read(self.writer.storage("speech"))
         evidence = self.speech.search(stored, list(phrases), Scope("keywords" if any_of else "text", files))
         rows = np.argsort(-evidence.odds, kind="stable")
         return evidence.documents[rows], evidence.odds[rows], evidence.explain(rows)
@@ -253,7 +254,7 @@ def test_subtitle_files_are_followed_while_the_video_is_unchanged(library, monke
         patch.setattr(subtitles, "read_subtitles", None)
         assert library.update().files == 0
     with reading(library.writer.folder) as reader:
-        assert library.speech.store.describe(reader.shelf("speech")) == {"files": 1, "cues": 2, "transcribed": 0}
+        assert library.speech.store.describe(reader.storage("speech")) == {"files": 1, "cues": 2, "transcribed": 0}
     sidecar.unlink()
     assert library.update().files == 1 and library.shots("second") == []
 

@@ -17,7 +17,7 @@ from PIL import Image
 from scenes import confident
 
 from insearch import Decoded, Index, Search, StoreError, check
-from insearch.drawing import emblem, write_video
+from insearch.media.drawing import emblem, write_video
 from insearch.native.arrayfile import load_arrays, save_arrays
 from insearch.store.catalogue import FORMAT
 

@@ -6,10 +6,10 @@ import av
 import footage
 import pytest
 
-from insearch.media import subtitles
-from insearch.media.subtitles import read_subtitles
-from insearch.media.subtitles_beside import find_subtitles
-from insearch.media.tracks import read_text_tracks
+from insearch.media.subtitles.reading import read_subtitles
+from insearch.media.subtitles.reading import reading as subtitles
+from insearch.media.subtitles.sidecars import find_subtitles
+from insearch.media.video.tracks import read_text_tracks
 
 SRT = "1\n00:00:01,000 --> 00:00:02,500\n<i>Hello</i>\nthere\n\n2\n00:01:03,250 --> 00:01:04,000\n{\\an8}1984\n"
 CUES = [(1, 2.5, "Hello there"), (63.25, 64, "1984")]

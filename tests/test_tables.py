@@ -9,11 +9,11 @@ import pytest
 from scenes import insearch
 
 from insearch import Index, InputError
-from insearch.concepts.labels import Box, read_boxes
+from insearch.analysis.concepts.labels import Box, read_boxes
 from insearch.formats.nist import format_run_xml
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import average_precisions, read_judgements, read_run
-from insearch.media.shot_table import Span, read_shot_table
+from insearch.media.shots.table import Span, read_shot_table
 from insearch.search.example import Example
 
 
@@ -136,7 +136,7 @@ def test_ranks_that_contradict_the_scores_count_with_a_warning(file, caplog):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
 @pytest.mark.parametrize("piece", range(6, 12))
 def test_lines_are_counted_alike_wherever_a_long_file_is_divided(file, monkeypatch, ending, piece):
-    monkeypatch.setattr("insearch.media.text._PIECE", piece)
+    monkeypatch.setattr("insearch.media.files.text._PIECE", piece)
     lines = ending.join(f"7 0 {shot} 1" for shot in "abcde")
     assert read_judgements(file(lines)) == {"7": dict.fromkeys("abcde", 1)}
     with pytest.raises(InputError, match="line 6"):

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from scenes import confident
 
 from insearch import Decoded, Example, Index
-from insearch.drawing import place, street
+from insearch.media.drawing import place, street
 from insearch.native.device import CPU
 
 

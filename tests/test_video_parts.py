@@ -9,10 +9,10 @@ import footage
 import pytest
 
 from insearch.media.options import MediaOptions
-from insearch.media.parts import Seam, divide
-from insearch.media.shot_table import Span
+from insearch.media.shots.parts import Seam, divide
+from insearch.media.shots.table import Span
 from insearch.media.stream import Damage, Keyframe, Shot, read_media
-from insearch.media.video import Video
+from insearch.media.video.decoder import Video
 
 edited = functools.cache(clusters.edited)
 

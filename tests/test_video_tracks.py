@@ -13,10 +13,10 @@ from PIL import Image
 
 from insearch import Example, Index, MediaError
 from insearch.media.options import MediaOptions
-from insearch.media.preview import browser_type, clip
-from insearch.media.shot_table import Span
+from insearch.media.shots.table import Span
 from insearch.media.stream import read_keyframes
 from insearch.media.video import frames_at
+from insearch.media.video.preview import browser_type, clip
 
 
 def halved(frames):

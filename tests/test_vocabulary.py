@@ -255,7 +255,7 @@ def test_the_self_check_passes_a_sound_card_and_stops_a_broken_one(device):
                 words[-1] += 1
 
     self_check(device)
-    with pytest.raises(DeviceError, match="nearest words .* differ"):
+    with pytest.raises(DeviceError, match=r"nearest words .* differ"):
         self_check(Device("cuda", "a broken card", Broken))
 
 

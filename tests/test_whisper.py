@@ -10,10 +10,10 @@ import pytest
 
 from insearch import Index
 from insearch.errors import InputError, ModelError
-from insearch.media.cues import Cue
-from insearch.media.tracks import SAMPLE_RATE, read_sound
-from insearch.models.passages import PASSAGE, Passage, as_cues, passages
-from insearch.models.whisper import Whisper
+from insearch.media.subtitles.cues import Cue
+from insearch.media.video.tracks import SAMPLE_RATE, read_sound
+from insearch.models.whisper.passages import PASSAGE, Passage, as_cues, passages
+from insearch.models.whisper.transcription import Whisper
 
 RATE = 22050
 TINY = "openai/whisper-tiny"

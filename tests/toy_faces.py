@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from insearch.channels.base import FrameBatch
 from insearch.media.events import Keyframe
 from insearch.media.picture import as_picture
-from insearch.models.face_alignment import TEMPLATE, as_points
+from insearch.models.faces.alignment import TEMPLATE, as_points
 
 SIDE = 56
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)

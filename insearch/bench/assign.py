@@ -14,7 +14,7 @@ from insearch.bench.neighbours import (
     Search,
     Truth,
     exact_search,
-    faiss_has_card,
+    faiss_has_gpu,
     faiss_peers,
     flann_search,
     least_setting,
@@ -71,14 +71,14 @@ def run(settings: Settings) -> Iterator[Row]:
         yield work.bulk("insearch", ours, 50 * queries if on_gpu else queries, size)
         pictures = [work.picture("insearch, from a mapped file", ours, size)]
 
-    with_card = on_gpu and faiss_has_card()
+    with_gpu = on_gpu and faiss_has_gpu()
     try:
-        for peer in faiss_peers(work.truth, recall, data.queries[: queries // 20], with_card):
-            yield work.bulk(peer.name, peer.search(), queries if with_card else queries // 5)
+        for peer in faiss_peers(work.truth, recall, data.queries[: queries // 20], with_gpu):
+            yield work.bulk(peer.name, peer.search(), queries if with_gpu else queries // 5)
             pictures.append(work.picture(peer.name, peer.search()))
     except ImportError:
         yield work.bulk("faiss", None, note="not installed")
-    if on_gpu and not with_card:
+    if on_gpu and not with_gpu:
         yield work.bulk("faiss-gpu", None, note="not installed")
     if not on_gpu:
         yield _flann(replace(work, truth=Truth(centroids, work.truth.descriptors[::3], exact)), recall)  # it is slow

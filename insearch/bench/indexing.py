@@ -18,12 +18,12 @@ from insearch.bench import plain_script
 from insearch.bench.measure import Row, Settings
 from insearch.bench.pictures import SIZE, drawn_picture
 from insearch.bench.weights import dinov2_weights
-from insearch.drawing import write_video
 from insearch.errors import InputError, ModelError
 from insearch.index import Index
 from insearch.indexing.plan import Decoded, Media
+from insearch.media.drawing import write_video
 from insearch.media.picture import read_picture
-from insearch.models.face_models import SFACE, YUNET
+from insearch.models.faces.loading import SFACE, YUNET
 from insearch.models.files import fetch
 from insearch.native.device import CPU, threads
 

@@ -15,12 +15,12 @@ import numpy as np
 from insearch.bench.measure import Row, Settings, timed
 from insearch.bench.pictures import drawn_picture
 from insearch.bench.weights import dinov2_weights
-from insearch.models.card_session import BATCHES
-from insearch.models.dinov2 import SMALL, Dinov2
-from insearch.models.pixels import IMAGENET
+from insearch.common.shared_setting import one_network_thread
+from insearch.models.backbones.dinov2 import SMALL, Dinov2
+from insearch.models.backbones.pixels import IMAGENET
+from insearch.models.backends.gpu import BATCHES
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import CPU, threads
-from insearch.native.shared_setting import one_network_thread
 
 SIZE = (322, 238)
 PEER = "transformers, fp32"

@@ -95,24 +95,24 @@ class FaissPeer:
     parameters: str
     seconds_to_add: float
     seconds_each: float
-    on_card: bool = False
+    on_gpu: bool = False
 
     @property
     def name(self) -> str:
-        return f"faiss{'-gpu' if self.on_card else ''} {self.factory} {self.parameters}".strip()
+        return f"faiss{'-gpu' if self.on_gpu else ''} {self.factory} {self.parameters}".strip()
 
     def search(self) -> Search:
-        return _faiss_search(self.index, self.on_card, self.parameters)
+        return _faiss_search(self.index, self.on_gpu, self.parameters)
 
 
-def _faiss_search(index: Any, on_card: bool, parameters: str) -> Search:
+def _faiss_search(index: Any, on_gpu: bool, parameters: str) -> Search:
     faiss: Any = importlib.import_module("faiss")  # its type stubs lack the GPU, and the form that takes text
     if parameters:
-        (faiss.GpuParameterSpace() if on_card else faiss.ParameterSpace()).set_index_parameters(index, parameters)
+        (faiss.GpuParameterSpace() if on_gpu else faiss.ParameterSpace()).set_index_parameters(index, parameters)
     return lambda descriptors: index.search(descriptors.astype(np.float32), 1)[1][:, 0]
 
 
-def faiss_has_card() -> bool:
+def faiss_has_gpu() -> bool:
     try:
         faiss = importlib.import_module("faiss")
     except ImportError:
@@ -120,21 +120,21 @@ def faiss_has_card() -> bool:
     return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
 
 
-def faiss_factories(words: int, on_card: bool) -> list[str]:
+def faiss_factories(words: int, on_gpu: bool) -> list[str]:
     lists = 2 ** round(math.log2(4 * math.sqrt(words)))
-    if on_card:
+    if on_gpu:
         return ["Flat", f"IVF{lists},Flat", f"IVF{lists},SQ8"]
     for_many_words = [f"PCAR64,IVF{lists},PQ32x4fs,RFlat", "HNSW16"]
     return [f"IVF{lists},PQ64x4fs,RFlat", *(for_many_words if words > 10_000 else [])]
 
 
-def _trained_index(factory: str, centroids: np.ndarray, on_card: bool) -> Any:
+def _trained_index(factory: str, centroids: np.ndarray, on_gpu: bool) -> Any:
     faiss: Any = importlib.import_module("faiss")
     index, sample = faiss.index_factory(centroids.shape[1], factory), None
     if inverted := faiss.try_extract_index_ivf(index):
         inverted.cp.min_points_per_centroid = 1
         sample = centroids[:: max(len(centroids) // (24 * inverted.nlist), 1)]
-    if on_card:
+    if on_gpu:
         options = faiss.GpuMultipleClonerOptions()
         options.useFloat16 = factory == "Flat"  # which holds uint8 values exactly
         index = faiss.index_cpu_to_all_gpus(index, options, ngpu=1)
@@ -143,22 +143,22 @@ def _trained_index(factory: str, centroids: np.ndarray, on_card: bool) -> Any:
     return index
 
 
-def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray, on_card: bool) -> Iterator[FaissPeer]:
+def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray, on_gpu: bool) -> Iterator[FaissPeer]:
     """The best setting of each kind of index that can reach `recall`. Raises ImportError without faiss."""
     importlib.import_module("faiss").omp_set_num_threads(threads())
     centroids = truth.centroids.astype(np.float32)
-    for factory in faiss_factories(len(centroids), on_card):
-        index = _trained_index(factory, centroids, on_card)
+    for factory in faiss_factories(len(centroids), on_gpu):
+        index = _trained_index(factory, centroids, on_gpu)
         start = time.perf_counter()
         index.add(centroids)
         seconds_to_add = time.perf_counter() - start
-        timings, search_with = [], functools.partial(_faiss_search, index, on_card)
+        timings, search_with = [], functools.partial(_faiss_search, index, on_gpu)
         for parameters in _faiss_settings(search_with, factory, truth, recall):
             search, start = search_with(parameters), time.perf_counter()
             search(timed_on)
             timings.append(((time.perf_counter() - start) / len(timed_on), parameters))
         if timings:
-            yield FaissPeer(factory, index, min(timings)[1], seconds_to_add, min(timings)[0], on_card)
+            yield FaissPeer(factory, index, min(timings)[1], seconds_to_add, min(timings)[0], on_gpu)
 
 
 def _faiss_settings(search_with: Callable[[str], Search], factory: str, truth: Truth, recall: float) -> Iterator[str]:

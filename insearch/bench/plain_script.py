@@ -21,7 +21,7 @@ from insearch.indexing.libraries import single_threaded
 from insearch.media.options import MediaOptions
 from insearch.media.picture import fit
 from insearch.models import graphs
-from insearch.models.face_models import SFACE, YUNET
+from insearch.models.faces.loading import SFACE, YUNET
 from insearch.models.files import fetch
 from insearch.native.device import threads
 from insearch.native.features import FeatureOptions

@@ -30,7 +30,7 @@ from insearch.native.arrayfile import Arrays, save_arrays
 from insearch.native.signed import BITS, PROJECTION_RANGE, SignedIndex
 from insearch.native.vocabulary import Vocabulary
 from insearch.retrieval.postings.raw import Sample
-from insearch.store.shelf import KEYFRAME, Segment
+from insearch.store.segments import KEYFRAME, Segment
 
 FEATURES = 1500
 VIEWS = 20
@@ -40,7 +40,7 @@ SEGMENT_KEYFRAMES = 1 << 15
 BOX = (230, 150, 540, 420)
 
 
-class _LooseShelf:
+class _LooseStorage:
     """What `Postings` asks of a channel's storage, without a catalogue. A segment may stand in it many times."""
 
     def __init__(self, folder: Path, codebook: Codebook, postings: list[Arrays], repeats: int) -> None:
@@ -84,13 +84,13 @@ def _random_segment(seed: int, keyframes: int, words: int) -> Arrays:
     return SignedIndex(np.arange(keyframes + 1) * FEATURES, *columns, device="cpu").arrays()
 
 
-def _shelf(folder: Path, channel: WordsChannel, example: np.ndarray, keyframes: int, each: int, words: int) -> Any:
+def _storage(folder: Path, channel: WordsChannel, example: np.ndarray, keyframes: int, each: int, words: int) -> Any:
     warps = [Warp(degrees=2 * view, zoom=1.1 - view / 50, noise=2) for view in range(VIEWS)]
     pictures = [*(warp.apply(example) for warp in warps), *map(drawn_picture, range(1, OTHERS + 1))]
     samples = channel.extract(FrameBatch([Keyframe(0, 0, None, Picture(pixels, SIZE)) for pixels in pictures], "cpu"))
     codebook = _codebook(np.concatenate([sample.descriptors for sample in samples[VIEWS:]]), words)
     postings = [_real_segment(codebook, samples), _random_segment(0, each, words)]
-    return _LooseShelf(folder, codebook, postings, -(-keyframes // each))
+    return _LooseStorage(folder, codebook, postings, -(-keyframes // each))
 
 
 def run(settings: Settings) -> Iterator[Row]:
@@ -102,16 +102,16 @@ def _measure(settings: Settings, folder: Path) -> Iterator[Row]:
     sizes = (2000, 100, 8000) if settings.quick else (1_500_000, SEGMENT_KEYFRAMES, 1 << 20)
     options, device, example = WordsOptions(), settings.device, drawn_picture(0)
     channel = WordsChannel(options, Runtime(device.name))
-    shelf = _shelf(folder, channel, example, *sizes)
+    storage = _storage(folder, channel, example, *sizes)
     left, top, right, bottom = BOX
     crop = Picture(example[top:bottom, left:right], (right - left, bottom - top))
     clause = Clause("object", [Target("the example", Picture(example, SIZE), BOX, crop, BOX)])
     views = channel.prepare(clause)
 
     start = time.perf_counter()
-    corpus = channel.store.read(shelf)
+    corpus = channel.store.read(storage)
     (query,) = probes_of(corpus, [views[0].target], options.probes)
-    segments = len(shelf.segments("postings"))
+    segments = len(storage.segments("postings"))
     place = f"{len(corpus):,} keyframes in {segments} segments"
     note = f"{corpus.resident} of them on the card"
     yield Row(f"opening {place}", "insearch", time.perf_counter() - start, note=note)

@@ -148,7 +148,7 @@ def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
 
     warnings.filterwarnings("ignore", "Sparse", UserWarning)  # torch calls its sparse tensors beta
 
-    def on_card(matrix: Any) -> Any:
+    def on_gpu(matrix: Any) -> Any:
         parts = (matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), matrix.data)
         return torch.sparse_csr_tensor(*(torch.from_numpy(part).cuda() for part in parts), size=matrix.shape)
 
@@ -156,10 +156,10 @@ def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
         values, documents = scores.topk(K)
         return documents.cpu().numpy(), values.cpu().numpy()
 
-    by_word, by_document = on_card(weighted.documents.T), on_card(weighted.documents.tocsr())
+    by_word, by_document = on_gpu(weighted.documents.T), on_gpu(weighted.documents.tocsr())
     ways = {
-        "cuSPARSE SpGEMM": lambda queries: best((on_card(queries) @ by_word).to_dense()),
-        "cuSPARSE SpMM": lambda queries: best((by_document @ on_card(queries).to_dense().T.contiguous()).T),
+        "cuSPARSE SpGEMM": lambda queries: best((on_gpu(queries) @ by_word).to_dense()),
+        "cuSPARSE SpMM": lambda queries: best((by_document @ on_gpu(queries).to_dense().T.contiguous()).T),
     }
     queries = weighted.queries
     for name, way in ways.items():

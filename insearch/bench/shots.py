@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from insearch.bench.measure import Row, Settings, timed
-from insearch.drawing import write_video
+from insearch.media.drawing import write_video
 from insearch.media.options import MediaOptions
 from insearch.media.stream import detect_shots
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from insearch.bench.descriptors import descriptors
 from insearch.bench.measure import Row, Settings
-from insearch.bench.neighbours import Truth, exact_search, faiss_has_card, faiss_peers
+from insearch.bench.neighbours import Truth, exact_search, faiss_has_gpu, faiss_peers
 from insearch.native import kmeans
 from insearch.native.device import Device
 from insearch.native.vocabulary import Vocabulary
@@ -25,7 +25,7 @@ def run(settings: Settings) -> Iterator[Row]:
         yield _faiss(work, data.collection, words, settings.device)
     except ImportError:
         yield Row(work, "faiss", note="not installed")
-    if settings.device.name == "cuda" and not faiss_has_card():
+    if settings.device.name == "cuda" and not faiss_has_gpu():
         yield Row(work, "faiss-gpu", note="not installed")
     if settings.device.name == "cuda" and not settings.quick:
         many = _noisy_copies(data.collection, PAPER_DESCRIPTORS)
@@ -63,7 +63,7 @@ def _faiss(work: str, collection: np.ndarray, words: int, device: Device) -> Row
     ours = Vocabulary(seeds, device=device)
     recall = truth.recall(lambda batch: ours.assign(batch, effort=kmeans.EFFORT)[0][:, 0])
     peers = faiss_peers(
-        truth, recall, collection[:: len(collection) // 16_000], device.name == "cuda" and faiss_has_card()
+        truth, recall, collection[:: len(collection) // 16_000], device.name == "cuda" and faiss_has_gpu()
     )
     peer = min(peers, key=lambda peer: peer.seconds_to_add + peer.seconds_each * len(collection))
     peer.search()  # sets its parameters

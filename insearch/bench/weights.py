@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from insearch.errors import ModelError
-from insearch.models.dinov2 import SMALL
+from insearch.models.backbones.dinov2 import SMALL
 from insearch.models.files import fetch
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from insearch.channels.evidence import Evidence, Pairs
 from insearch.channels.marks import NO_MARKS, Marks
 from insearch.channels.target import Target
+from insearch.common.progress import Progress, silent
 from insearch.errors import Problem
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
-from insearch.progress import Progress, silent
 from insearch.retrieval.base import Store
-from insearch.store.shelf import FILE, KEYFRAME
+from insearch.store.segments import FILE, KEYFRAME
 
 if TYPE_CHECKING:
     from insearch.media.stream import Keyframe

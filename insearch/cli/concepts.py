@@ -11,7 +11,7 @@ from insearch.cli.arguments import PATH, index_option, json_option, open_index, 
 from insearch.cli.console import progress_bars, show, show_json, show_table, tell
 
 if TYPE_CHECKING:
-    from insearch.concepts.library import Concept
+    from insearch.analysis.concepts.library import Concept
 
 
 def _show(concepts: Sequence["Concept"], json: bool) -> None:
@@ -43,7 +43,7 @@ def train(labels: Path, boxes: Path | None, skip_unknown: bool, json: bool, **op
 
     LABELS has lines of 'concept 0 shot relevance', where 1 is an example, 0 a counter-example and -1 junk.
     """
-    from insearch.concepts.labels import read_boxes
+    from insearch.analysis.concepts.labels import read_boxes
     from insearch.formats.trec import read_judgements
 
     judged, boxed = read_judgements(labels), read_boxes(boxes) if boxes else None

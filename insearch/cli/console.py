@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from insearch.common.progress import Progress
 from insearch.errors import InputError, InsearchError
-from insearch.progress import Progress
 
 
 def printable(text: object) -> str:

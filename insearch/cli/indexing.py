@@ -56,14 +56,14 @@ def index(
 
     After an interruption, run it again to resume.
     """
-    from insearch.cluster import cluster_for_cards
+    from insearch.cluster import cluster_for_gpus
 
     if not media and not retrain:
         raise InputError("name the folders, photos or videos to index")
     if media and not any(map(os.path.lexists, media)):
         raise InputError(f"{media[0]}: no such file or folder")
     if opening["cluster"] is None:
-        opening["cluster"] = cluster_for_cards(opening["device"])
+        opening["cluster"] = cluster_for_gpus(opening["device"])
     opened = open_index(create=bool(media), **opening)
     with progress_bars() as progress:
         report = opened.add(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from insearch.cli.console import show, show_json, show_table, tell
 
 if TYPE_CHECKING:
-    from insearch.demo import DemoResult
+    from insearch.cli.demo import DemoResult
     from insearch.indexing.indexer import Report
     from insearch.search.ranking import Hit
 

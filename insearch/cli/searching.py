@@ -25,8 +25,8 @@ from insearch.cli.arguments import (
 )
 from insearch.cli.completion import paths
 from insearch.cli.console import check_writable, progress_bars, show, show_json, tell, write_text
+from insearch.common.extras import install
 from insearch.errors import InputError
-from insearch.extras import install
 from insearch.search.query import EXAMPLES, KINDS, NAMES, WORDS
 
 _METAVARS = {EXAMPLES: "EX", NAMES: "NAME", WORDS: "WORDS"}
@@ -72,7 +72,7 @@ def search(
       photo.jpg   photo.jpg@x1,y1,x2,y2   photo.jpg@mask.png
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
-    from insearch.media.files import EXTENSIONS
+    from insearch.media.files.finding import EXTENSIONS
     from insearch.native.device import gpu_is_installed
 
     if html is not None and html.suffix.lower() in EXTENSIONS:

@@ -17,7 +17,7 @@ from insearch.cli.console import progress_bars, show_json, show_table
 @threads_option
 def demo(out: Path, device: str) -> None:
     """Make a small video, index it, and find an emblem in it."""
-    from insearch.demo import run_demo
+    from insearch.cli.demo import run_demo
 
     with progress_bars() as progress:
         result = run_demo(out, device, progress)
@@ -29,7 +29,7 @@ def demo(out: Path, device: str) -> None:
 @json_option
 def doctor(device: str, json: bool) -> None:
     """Check the installation and the GPU. The exit status is 1 if something is broken."""
-    from insearch.doctor import examine
+    from insearch.cli.doctor import examine
 
     findings = examine(device)
     if json:

@@ -37,7 +37,7 @@ def remove(files: Sequence[Path], folder: Path, json: bool) -> None:
 @json_option
 def check(folder: Path, repair: bool, device: str, json: bool) -> None:
     """Verify an index's checksums and catalogue, and name the files to index again. Exits with 1 if it is damaged."""
-    from insearch.checking import check
+    from insearch.operations.checking import check
 
     with progress_bars() as progress:
         checked = check(folder, repair=repair, device=device, progress=progress)

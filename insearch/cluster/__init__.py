@@ -5,10 +5,10 @@ import logging
 import re
 from typing import TYPE_CHECKING
 
+from insearch.common.extras import install
 from insearch.errors import InputError
-from insearch.extras import install
-from insearch.hosts import Hosts
 from insearch.native.device import check_name, count_gpus
+from insearch.store.placement import ShardPlacement
 
 if TYPE_CHECKING:
     from insearch.cluster.actors import Backend
@@ -43,13 +43,13 @@ class Cluster:
 
         return RayBackend(self.address)
 
-    def hosts(self) -> Hosts:
-        from insearch.cluster.shards import ClusterHosts
+    def hosts(self) -> ShardPlacement:
+        from insearch.cluster.shards import ClusterPlacement
 
-        return ClusterHosts(self)
+        return ClusterPlacement(self)
 
 
-def cluster_for_cards(device: str) -> str | None:
+def cluster_for_gpus(device: str) -> str | None:
     """Returns `local` if this machine has several GPUs, so that all of them are put to work."""
     if device == "cpu" or (gpus := count_gpus()) < 2:
         return None

@@ -18,12 +18,12 @@ from insearch.cluster.dispatch import Dispatch
 from insearch.cluster.group import WorkerGroup
 from insearch.cluster.jobs import Divide, Found, Job, Measure, Sample
 from insearch.cluster.worker import Setup
+from insearch.common.progress import Progress
 from insearch.config import Configuration
 from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.pipeline import Extracted, is_video
 from insearch.indexing.plan import Source, rounds
 from insearch.models.files import models_folder
-from insearch.progress import Progress
 from insearch.store.staging import StagingArea
 from insearch.store.writer import Writer
 
@@ -73,7 +73,7 @@ class ClusterExecutor(Executor):
 
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:
         """Train on a sample, if the collection is large. A smaller one is trained on whole, at the end."""
-        sizes = {name: channel.store.training_size(self._writer.shelf(name)) for name, channel in channels.items()}
+        sizes = {name: channel.store.training_size(self._writer.storage(name)) for name, channel in channels.items()}
         may_train_later = self._group.takes_turns({name: channels[name] for name in channels if not sizes[name]})
         self._rounds_in_one = 1 if may_train_later else ROUNDS_IN_ONE
         if not any(sizes.values()):

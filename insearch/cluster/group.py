@@ -11,9 +11,9 @@ from insearch.cluster import Cluster
 from insearch.cluster.actors import Actor, ActorLost, Reply, Slot, result
 from insearch.cluster.pool import Pool
 from insearch.cluster.worker import Setup, Worker
+from insearch.common.progress import Progress
 from insearch.errors import ClusterError
 from insearch.indexing.executor import Channels
-from insearch.progress import Progress
 from insearch.store.staging import Changes, Lease, StagingArea
 from insearch.store.writer import Writer
 
@@ -37,11 +37,11 @@ class WorkerGroup:
     def takes_turns(self, channels: Channels) -> bool:
         """Whether only one worker at a time may store, because a channel needs all its segments in order to add."""
         return any(
-            channel.store.shared_segments(self._writer.shelf(name)) is None for name, channel in channels.items()
+            channel.store.shared_segments(self._writer.storage(name)) is None for name, channel in channels.items()
         )
 
     def lend(self, actor: Actor, channels: Channels, keyframes: int) -> Lease:
-        bases = {name: channel.store.shared_segments(self._writer.shelf(name)) for name, channel in channels.items()}
+        bases = {name: channel.store.shared_segments(self._writer.storage(name)) for name, channel in channels.items()}
         shared = {segment.id for basis in bases.values() for segment in basis or ()}
         whole = [name for name, basis in bases.items() if basis is None]
         return self._staging.lend(whole, shared | self._own[actor], keyframes)

@@ -9,10 +9,11 @@ from insearch.errors import MediaError
 from insearch.indexing.pipeline import events_of, is_video
 from insearch.indexing.plan import Source
 from insearch.media.options import MediaOptions
-from insearch.media.parts import Part, divide
 from insearch.media.picture import reading
+from insearch.media.shots.parts import Part, divide
 from insearch.media.stream import Decoding, Keyframe
-from insearch.media.video import Video, frames_on, open_media
+from insearch.media.video import frames_on
+from insearch.media.video.decoder import Video, open_media
 
 OnFraction = Callable[[float], None]
 Events = Generator[Any, None, None]

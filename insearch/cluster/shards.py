@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 from insearch.cluster import Cluster
 from insearch.cluster.actors import Actor, ActorLost, result
 from insearch.cluster.pool import Pool
+from insearch.common.shared_setting import one_blas_thread
 from insearch.errors import ClusterError, StoreError
-from insearch.hosts import Hosts, Make, Placed, SegmentCache, Shards
-from insearch.native.shared_setting import one_blas_thread
+from insearch.store.placement import Make, Placed, SegmentCache, ShardPlacement, Shards
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Placement:
     actors: list[Actor]
 
 
-class ClusterHosts(Hosts):
+class ClusterPlacement(ShardPlacement):
     """Places shards on a cluster, whose actors start at first use. Threads may share it."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -140,7 +140,7 @@ class ClusterHosts(Hosts):
 
 
 class RemoteShards:
-    def __init__(self, hosts: ClusterHosts, make: Make[Any], segments: Sequence[Placed]) -> None:
+    def __init__(self, hosts: ClusterPlacement, make: Make[Any], segments: Sequence[Placed]) -> None:
         self._hosts, self._make, self._segments = hosts, make, segments
         self._placement: Placement | None = None
         with contextlib.suppress(ActorLost):  # open them now, while the actors still have the last commit's segments

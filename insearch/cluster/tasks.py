@@ -11,7 +11,7 @@ from typing import Any
 from insearch.cluster.jobs import Job, Skip
 from insearch.indexing.executor import CatalogueWriter
 from insearch.indexing.pipeline import Advanced, Ended, Extracted
-from insearch.media.parts import Mark, Part, Seam
+from insearch.media.shots.parts import Mark, Part, Seam
 from insearch.media.stream import Shot
 
 log = logging.getLogger(__name__)

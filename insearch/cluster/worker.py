@@ -167,9 +167,9 @@ class Worker:
             contextlib.closing(StagedWriter(lease)) as writer,
         ):
             if sample is None:
-                channel.store.train_and_merge(writer.shelf(name), self._note_progress, last=last)
+                channel.store.train_and_merge(writer.storage(name), self._note_progress, last=last)
             else:
-                channel.store.freeze(writer.shelf(name), sample, self._note_progress)
+                channel.store.freeze(writer.storage(name), sample, self._note_progress)
             return writer.changes()
 
     def _note_progress(self, stage: str, fraction: float) -> None:

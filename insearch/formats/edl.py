@@ -9,7 +9,7 @@ from pathlib import Path
 
 from insearch.collection import Collection
 from insearch.errors import MediaError, NotFoundError
-from insearch.media.timecode import DEFAULT_RATE, Clock, Timecode
+from insearch.media.video.timecode import DEFAULT_RATE, Clock, Timecode
 from insearch.search.ranking import Hit
 
 log = logging.getLogger(__name__)

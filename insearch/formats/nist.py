@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 
 from insearch.errors import InputError
 from insearch.formats.trec import DEPTH
-from insearch.media.files import EXTENSIONS, is_named_as_video, name_key
-from insearch.media.xmltree import sound_xml
+from insearch.media.files.finding import EXTENSIONS, is_named_as_video, name_key
+from insearch.media.files.xmltree import sound_xml
 from insearch.search.example import Example
 
 log = logging.getLogger(__name__)

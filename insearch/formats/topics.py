@@ -9,8 +9,8 @@ from typing import Any
 
 from insearch.errors import InputError
 from insearch.formats.nist import parse_topics
-from insearch.media.files import file_named, is_named_as_video
-from insearch.media.text import read_text
+from insearch.media.files.finding import file_named, is_named_as_video
+from insearch.media.files.text import read_text
 from insearch.retrieval.phrases import Phrase
 from insearch.search.example import Example
 from insearch.search.query import FIELDS, KINDS, WORDS, Query

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from insearch.errors import InputError
-from insearch.media.text import read_rows, read_text
-from insearch.media.xmltree import sound_xml
+from insearch.media.files.text import read_rows, read_text
+from insearch.media.files.xmltree import sound_xml
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import ClassVar
 import numpy as np
 
 from insearch.channels.base import Channel
+from insearch.common.progress import Progress
 from insearch.indexing.pipeline import Event, Extracted, Pipeline
 from insearch.indexing.plan import Source, rounds
-from insearch.progress import Progress
 from insearch.store.writer import NewKeyframe, Writer
 
 COMMIT_SECONDS = 15
@@ -104,7 +104,7 @@ class LocalExecutor(Executor):
     def train_and_merge(self, channels: Channels, last: bool) -> None:
         with self._pipeline.stopwatch.stage("training", time.process_time):
             for name, channel in channels.items():
-                channel.store.train_and_merge(self._writer.shelf(name), self._progress, last=last)
+                channel.store.train_and_merge(self._writer.storage(name), self._progress, last=last)
         self._writer.commit()
 
     def stages(self) -> dict[str, float]:
@@ -122,4 +122,4 @@ def store(writer: Writer, channels: Channels, batch: Sequence[tuple[Place, Extra
     else:
         documents = np.array([place for place, _ in batch], np.int64)
     for name, channel in channels.items():
-        channel.store.add(writer.shelf(name), documents, [one.features[name] for _, one in batch])
+        channel.store.add(writer.storage(name), documents, [one.features[name] for _, one in batch])

@@ -3,12 +3,12 @@
 import collections
 from collections.abc import Mapping, Sequence
 
+from insearch.common.progress import Progress
 from insearch.errors import Problem
 from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.pipeline import Ended, Event, Extracted
 from insearch.indexing.plan import Plan, Source
-from insearch.progress import Progress
-from insearch.store.shelf import KEYFRAME
+from insearch.store.segments import KEYFRAME
 from insearch.store.writer import Writer
 
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Collection, Iterable
 
 from insearch.errors import MediaError, Problem
-from insearch.media.digests import DIGESTED_BYTES, digest, fingerprint
-from insearch.media.files import Found
-from insearch.media.sketches import resembles
+from insearch.media.files.digests import DIGESTED_BYTES, digest, fingerprint
+from insearch.media.files.finding import Found
+from insearch.media.files.sketches import resembles
 from insearch.store import removed
 from insearch.store.reader import FileRecord
 from insearch.store.writer import Writer

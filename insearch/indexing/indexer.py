@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from insearch.common.progress import Progress
 from insearch.errors import Problem
 from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.filling import Filler
@@ -11,8 +12,7 @@ from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, Opened
 from insearch.indexing.plan import Plan, Source
 from insearch.media.stream import Damage, Shot
-from insearch.media.subtitles_beside import SUBTITLE_ENDINGS
-from insearch.progress import Progress
+from insearch.media.subtitles.sidecars import SUBTITLE_ENDINGS
 from insearch.store.writer import Writer
 
 _UNREAD = Opened()

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from insearch.native.shared_setting import one_blas_thread, one_network_thread, one_opencv_thread
+from insearch.common.shared_setting import one_blas_thread, one_network_thread, one_opencv_thread
 
 
 @contextlib.contextmanager

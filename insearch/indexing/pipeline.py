@@ -19,18 +19,18 @@ from insearch.indexing.batches import Extraction, Extractors, Pace
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
-from insearch.media.digests import fingerprint, stamp_of
-from insearch.media.files import is_named_as_video
+from insearch.media.files.digests import fingerprint, stamp_of
+from insearch.media.files.finding import is_named_as_video
 from insearch.media.flow import Budget
 from insearch.media.options import MediaOptions
-from insearch.media.parts import Part
 from insearch.media.picture import Picture, as_picture
+from insearch.media.shots.parts import Part
 from insearch.media.stream import Damage, Decoding, Keyframe, Shot, read_frames, read_keyframes, read_media
-from insearch.media.timecode import read_timecode
+from insearch.media.video.timecode import read_timecode
 from insearch.native.device import CPU, threads
 
 COMMIT_KEYFRAMES = 128
-CARD_COMMIT_KEYFRAMES = 1024
+GPU_COMMIT_KEYFRAMES = 1024
 """Keyframes in one commit, on the CPU and on a GPU. As many again are extracted while a commit is written."""
 CORES_PER_VIDEO = 4
 """The threads that one video keeps busy. Reading more videos at once would only hold more frames in memory."""
@@ -93,7 +93,7 @@ class Pipeline:
 
     def __init__(self, options: MediaOptions, pace: Pace) -> None:
         self.options, self.pace, self.stopwatch = options, pace, Stopwatch()
-        self.commit_keyframes = CARD_COMMIT_KEYFRAMES if pace.on_gpu else COMMIT_KEYFRAMES
+        self.commit_keyframes = GPU_COMMIT_KEYFRAMES if pace.on_gpu else COMMIT_KEYFRAMES
 
     def extract(
         self, sources: Sequence[Source], channels: Mapping[str, Channel]

@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from insearch.arguments import checked_path
+from insearch.common.arguments import checked_path
 from insearch.errors import InputError, Problem
 from insearch.indexing.identity import Identities
-from insearch.media.files import Found, find_media
+from insearch.media.files.finding import Found, find_media
 from insearch.media.picture import checked_pixels
-from insearch.media.shot_table import Span, read_shot_table
+from insearch.media.shots.table import Span, read_shot_table
 from insearch.store import links, removed
 from insearch.store.catalogue import CATALOGUE
 from insearch.store.reader import FileRecord, absolute, encode_name

@@ -13,10 +13,10 @@ from PIL import ExifTags, Image
 
 from insearch.errors import InputError, MediaError
 from insearch.media.images.base import CICP, FULL_SIZE
+from insearch.media.images.opening import load, open_image
+from insearch.media.images.quiet import quiet_pillow
 from insearch.media.images.samples import eight_bits
-from insearch.media.picture_files import load, open_image
-from insearch.media.quiet_pillow import quiet_pillow
-from insearch.media.tone_map import HDR_TRANSFERS, tone_map
+from insearch.media.images.tone_map import HDR_TRANSFERS, tone_map
 
 FilePath = str | os.PathLike[str]
 

@@ -13,20 +13,20 @@ import numpy as np
 from PIL import Image
 
 from insearch.errors import InputError, MediaError
-from insearch.media.animation import Animation
-from insearch.media.card_video import CardVideo
 from insearch.media.events import Damage, Event, Keyframe, Shot
 from insearch.media.flow import Budget, ahead
-from insearch.media.frame import Frame, PicturePixels, Pixels, numbered
+from insearch.media.images.animation import Animation
+from insearch.media.images.pages import read_pages
 from insearch.media.options import MediaOptions
-from insearch.media.pages import read_pages
-from insearch.media.parts import WHOLE, Gate, Mark, Part, Seam
 from insearch.media.picture import FilePath, as_picture, reading
-from insearch.media.shot_table import Span
-from insearch.media.shots import mark_boundaries, takes
-from insearch.media.timeline import with_ends
-from insearch.media.video import CORES, MOST_CORES, Video, open_media
-from insearch.media.video_tracks import is_copy
+from insearch.media.shots.boundaries import mark_boundaries, takes
+from insearch.media.shots.frame import Frame, PicturePixels, Pixels, numbered
+from insearch.media.shots.parts import WHOLE, Gate, Mark, Part, Seam
+from insearch.media.shots.table import Span
+from insearch.media.video.decoder import CORES, MOST_CORES, Video, open_media
+from insearch.media.video.extra_tracks import is_copy
+from insearch.media.video.gpu_decoder import GpuVideo
+from insearch.media.video.timeline import with_ends
 
 __all__ = [
     "Damage",
@@ -43,7 +43,7 @@ __all__ = [
 log = logging.getLogger(__name__)
 
 OnFraction = Callable[[float], None]
-Moving = Video | CardVideo | Animation
+Moving = Video | GpuVideo | Animation
 
 _FRAMES_PER_REPORT = 25
 
@@ -55,7 +55,7 @@ class Decoding:
     cores: int = CORES
     staged: bool = False
     """Decoding, finding boundaries and choosing keyframes each get a thread, and `progress` is called on the first."""
-    on_card: bool = False
+    on_gpu: bool = False
     photo_pixels: Budget | None = None
     """Shared by readers, so that they don't all hold a huge picture at once."""
 
@@ -106,9 +106,9 @@ def _read_track(
     decoding: Decoding,
     gate: Gate,
 ) -> Generator[Event, None, None]:
-    from insearch.media.takes import by_detection, by_table
+    from insearch.media.shots.takes import by_detection, by_table
 
-    with _decoder(media, decoding.on_card and gate.part is WHOLE) as decoder, _stages(decoding) as relay:
+    with _decoder(media, decoding.on_gpu and gate.part is WHOLE) as decoder, _stages(decoding) as relay:
         frames = _frames(path, decoder, _of_whole_file(progress, media), gate.part.lead_in)
         if spans is None:
             yield from by_detection(frames, options, relay, gate)
@@ -180,7 +180,7 @@ def read_keyframes(
                     pages = read_pages(media, options)
                     yield from (page for page in pages if isinstance(page, Keyframe) and (0, page.frame) in numbers)
                 return
-            with _decoder(media, decoding.on_card) as decoder:
+            with _decoder(media, decoding.on_gpu) as decoder:
                 for number, (time, _, pixels) in enumerate(itertools.islice(decoder.frames(), last + 1)):
                     if (track, number) in numbers:
                         yield Keyframe(0, number, time, pixels.picture(), track)
@@ -192,7 +192,7 @@ def read_frames(
     frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions, decoding: Decoding = PLAIN
 ) -> Iterator[Event]:
     """The same for (seconds, RGB array) pairs in order of time. The arrays are copied, so a buffer may be reused."""
-    from insearch.media.takes import by_detection
+    from insearch.media.shots.takes import by_detection
 
     with _stages(decoding) as relay:
         yield from by_detection(numbered(with_ends(_checked(frames, options))), options, relay, Gate(WHOLE))
@@ -224,7 +224,7 @@ def _track(path: FilePath, track: int, max_side: int | None = None, cores: int =
 
 
 def _decoder(media: Video | Animation, on_gpu: bool) -> contextlib.closing[Moving]:
-    return contextlib.closing(CardVideo(media) if on_gpu and isinstance(media, Video) else media)
+    return contextlib.closing(GpuVideo(media) if on_gpu and isinstance(media, Video) else media)
 
 
 def _of_whole_file(progress: OnFraction | None, media: Video | Animation) -> OnFraction | None:

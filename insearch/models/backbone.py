@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from insearch.errors import ModelError
-from insearch.models.dinov2 import SMALL, Dinov2
-from insearch.models.embedding import Backbone
+from insearch.models.backbones.base import Backbone
+from insearch.models.backbones.dinov2 import SMALL, Dinov2
+from insearch.models.backbones.onnx_backbone import OnnxBackbone, exported
 from insearch.models.files import ModelFile, digest, fetch, graph_digest, places_of
-from insearch.models.onnx_backbone import OnnxBackbone, exported
 from insearch.models.runtime import Runtime
 
 __all__ = ["DEFAULT", "Backbone", "load_backbone"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.errors import DeviceError
-from insearch.models.dinov2 import SMALL, Dinov2
-from insearch.models.face_models import PICTURE_AXES, SFACE, YUNET
+from insearch.models.backbones.dinov2 import SMALL, Dinov2
+from insearch.models.faces.loading import PICTURE_AXES, SFACE, YUNET
 from insearch.models.files import ModelFile, fetch
 from insearch.models.runner import SAMPLE_SIDE, Network
 from insearch.models.runtime import InferenceOptions, Runtime

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from insearch.common.quiet import silenced
+from insearch.common.shared_setting import SharedSetting
 from insearch.errors import ModelError
 from insearch.models.cache import digest, key
-from insearch.native.shared_setting import SharedSetting
-from insearch.quiet import silenced
 
 __all__ = ["ModelFile", "digest", "fetch", "graph_digest", "locate", "models_folder", "one_line", "places_of"]
 

@@ -12,9 +12,9 @@ from onnx import numpy_helper
 
 from insearch.errors import ModelError
 from insearch.models import cache
-from insearch.models.cpu_session import Level, save_optimised
+from insearch.models.backends.base import Input, Recipe
+from insearch.models.backends.cpu import Level, save_optimised
 from insearch.models.files import one_line
-from insearch.models.session import Input, Recipe
 
 
 def read(path: Path) -> onnx.ModelProto:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from insearch.common.extras import install
 from insearch.errors import DeviceError, InputError, ModelError
-from insearch.extras import install
-from insearch.models.card_session import BATCHES, GpuSession
+from insearch.models.backends.base import Arrays, Input, Prepare, Read, Recipe, Session, joined
+from insearch.models.backends.gpu import BATCHES, GpuSession
 from insearch.models.files import one_line
 from insearch.models.runtime import Runtime
-from insearch.models.session import Arrays, Input, Prepare, Read, Recipe, Session, joined
 from insearch.native.device import count_gpus
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Network:
         return self._session.each(requests) if requests else []
 
     def _on_cpu(self) -> Session:
-        from insearch.models.cpu_session import CpuSession
+        from insearch.models.backends.cpu import CpuSession
 
         if self._runtime.options.backend == "torch":
             return self._torch("cpu", "fp32", 1)  # Joining calls gains nothing here, and not every graph bears it.
@@ -71,7 +71,7 @@ class Network:
 
     def _on_gpu(self) -> Session | None:
         """The first back end that starts and agrees with the CPU. None if the CPU is to be used."""
-        from insearch.models.cpu_session import CpuSession
+        from insearch.models.backends.cpu import CpuSession
 
         device, backend = self._runtime.device, self._runtime.options.backend
         required = device == "cuda" or (device == "auto" and backend == "tensorrt")
@@ -98,7 +98,7 @@ class Network:
         return None
 
     def _candidates(self, inputs: list[Input], largest: int) -> Iterator[Callable[[], GpuSession]]:
-        from insearch.models.gpu_providers import CudaSession, TensorrtSession
+        from insearch.models.backends.gpu_providers import CudaSession, TensorrtSession
 
         backend = self._runtime.options.backend
         precision = "fp16" if self._runtime.options.precision == "auto" else "fp32"
@@ -111,7 +111,7 @@ class Network:
 
     def _torch(self, device: str, precision: str, largest: int) -> GpuSession:
         try:
-            from insearch.models.torch_session import TorchSession
+            from insearch.models.backends.torch_session import TorchSession
         except (ImportError, OSError) as error:
             raise DeviceError("torch can't be imported", advice=f"{one_line(error)}; {install('torch')}") from error
         return TorchSession(self._recipe, device, precision, largest)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from insearch.errors import InputError
-from insearch.hosts import Hosts
 from insearch.native.device import check_name
+from insearch.store.placement import ShardPlacement
 
 BACKENDS = ("auto", "onnxruntime", "tensorrt", "torch")
 PRECISIONS = ("auto", "fp32")
@@ -27,7 +27,7 @@ class InferenceOptions:
 class Runtime:
     device: str = "auto"
     options: InferenceOptions = field(default_factory=InferenceOptions)
-    hosts: Hosts = field(default_factory=Hosts, compare=False)
+    placement: ShardPlacement = field(default_factory=ShardPlacement, compare=False)
     """Where the channels search their segments."""
 
     def __post_init__(self) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
-from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.libraries import library_of
 
 MAX_PIXELS = 1 << 27

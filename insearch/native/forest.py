@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from insearch.common.shared_setting import one_blas_thread
 from insearch.native.arrayfile import Arrays
-from insearch.native.card_arrays import GpuArray
 from insearch.native.device import CPU, Device
-from insearch.native.shared_setting import one_blas_thread
+from insearch.native.gpu_arrays import GpuArray
 from insearch.native.vectors import Rows, aligned, aligned_copy
 
 TILE = 32

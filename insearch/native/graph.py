@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import InputError
-from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import Device, check_agreement, choose
+from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.libraries import library_of
 
 MOST_VECTORS = 10_000_000

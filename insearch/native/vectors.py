@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from insearch.errors import InputError
 from insearch.native.arrayfile import ALIGNMENT
-from insearch.native.card_arrays import GpuArray
 from insearch.native.checks import finite, numeric
+from insearch.native.gpu_arrays import GpuArray
 
 MAX_DIMS = 4096
 MAX_VALUE = 1e17

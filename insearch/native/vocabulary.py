@@ -11,10 +11,10 @@ import numpy as np
 from insearch.errors import InputError, StoreError
 from insearch.native import vectors
 from insearch.native.arrayfile import Arrays, load_arrays, save_arrays
-from insearch.native.card_arrays import GpuArray, in_place
 from insearch.native.checks import whole_number
 from insearch.native.device import CPU, Device, check_agreement, choose
 from insearch.native.forest import Encoder, Forest, calibrate, grow
+from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.kmeans import Iteration, KMeans
 from insearch.native.libraries import library_of
 from insearch.native.vectors import Rows

@@ -4,8 +4,8 @@ import importlib
 import importlib.util
 from typing import Any
 
+from insearch.common.extras import install
 from insearch.errors import ModelError
-from insearch.extras import install
 
 
 def needed(module: str, purpose: str) -> Any:

@@ -4,7 +4,7 @@ import numpy as np
 
 from insearch.papers.bag_store import Bag, Bags
 from insearch.retrieval.shots import shot_keys
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 
 FEATURES_A_STEP = 1 << 21
 
@@ -58,7 +58,7 @@ class ShotLengths:
     A `lengths` segment has a row for each shot in `shots` (its key, generation and features) and in `lengths`.
     """
 
-    def __init__(self, storage: Shelf, bags: Bags) -> None:
+    def __init__(self, storage: SegmentStorage, bags: Bags) -> None:
         keys, firsts, self._shot_of = np.unique(shot_keys(bags.documents), return_index=True, return_inverse=True)
         features = np.bincount(self._shot_of, bags.lengths).astype(np.int64)
         self._shots = np.column_stack([keys, bags.generation_of[firsts], features])
@@ -78,7 +78,7 @@ class ShotLengths:
     def by_row(self) -> np.ndarray:
         return self._lengths[self._shot_of]
 
-    def save(self, storage: Shelf) -> None:
+    def save(self, storage: SegmentStorage) -> None:
         if self._changed:
             storage.drop(storage.segments("lengths"))
             if len(self._shots):

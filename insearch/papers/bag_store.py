@@ -9,14 +9,14 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import Arrays
 from insearch.native.signed import BITS, Probes
 from insearch.native.vocabulary import Vocabulary
-from insearch.progress import Progress
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
 from insearch.retrieval.postings.reader import Postings
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 
 MEASURED = 20_000
 ANY_DISTANCE = np.ones(BITS + 1, np.float32)
@@ -94,7 +94,7 @@ class Occurrences(NamedTuple):
 class Bags(Postings[Quantiser]):
     """The reader of one pair's postings. A row is a keyframe."""
 
-    def __init__(self, storage: Shelf, runtime: Runtime) -> None:
+    def __init__(self, storage: SegmentStorage, runtime: Runtime) -> None:
         super().__init__(storage, Quantiser, runtime)
         self.lengths = np.concatenate([np.empty(0, np.int64), *(one.postings.lengths for one in self.segments)])
         sizes = [one.rows for one in self.generations.values()]

@@ -15,18 +15,18 @@ from insearch.channels.evidence import Evidence, Findings
 from insearch.channels.target import Target, within_boxes
 from insearch.channels.words.certainty import Shape, certainty_of
 from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions
+from insearch.common.progress import Progress
 from insearch.errors import InputError, NoFeaturesError
 from insearch.models.runtime import Runtime
 from insearch.native.geometry import UNITS, box_round, outline_of, pack_positions, points_of, project
 from insearch.papers.bag_scores import ShotLengths, cosine_shares, likeness, lucene_scores
 from insearch.papers.bag_store import Bag, Bags, Quantiser, Words
 from insearch.papers.local import LocalExtractor, LocalOptions
-from insearch.progress import Progress
 from insearch.retrieval.base import StoreGroup
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.shots import best_rows, shot_keys
-from insearch.store.shelf import KEYFRAME, Shelf
+from insearch.store.segments import KEYFRAME, SegmentStorage
 
 CERTAINTY = MatchingOptions.certainty
 MOST_LOCATING = 8
@@ -126,29 +126,29 @@ class BagStore(StoreGroup):
         super().__init__([store] * len(options.features.names), options.features.names)
         self._runtime, self._keeps_lengths = runtime, lengths
 
-    def read(self, storage: Shelf) -> Table:
+    def read(self, storage: SegmentStorage) -> Table:
         parts = [own for _, own in self.members(storage)]
         table = Table([Bags(own, self._runtime) for own in parts])
         if self._keeps_lengths:
             table.lengths = [ShotLengths(*one).by_row() for one in zip(parts, table.pairs, strict=True)]
         return table
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         super().train_and_merge(storage, progress, last=last)
         if last:
             self._save_lengths(storage)
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         super().erase(storage, progress)
         self._save_lengths(storage)
 
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         """The figures are summed over the pairs."""
         figures = [store.describe(own) for store, own in self.members(storage)]
         sums = {name: sum(one[name] for one in figures) for name in ("words", "features", "segments")}
         return figures[0] | sums | {"vocabularies": len(figures)}
 
-    def _save_lengths(self, storage: Shelf) -> None:
+    def _save_lengths(self, storage: SegmentStorage) -> None:
         for _, own in self.members(storage) if self._keeps_lengths else ():
             ShotLengths(own, Bags(own, Runtime("cpu"))).save(own)
 

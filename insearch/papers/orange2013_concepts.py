@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from insearch.analysis.concepts.base import ConceptEvidence, Learner, Lesson, Locator
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence
-from insearch.concepts.base import ConceptEvidence, Learner, Lesson, Locator
 from insearch.errors import InputError
 from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import Arrays

@@ -17,8 +17,8 @@ from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.channels.faces.matching import without_outliers
 from insearch.channels.target import Target
 from insearch.errors import InputError
-from insearch.models.face_alignment import SIDE, align, as_points, similarity
-from insearch.models.face_embedding import Views
+from insearch.models.faces.alignment import SIDE, align, as_points, similarity
+from insearch.models.faces.embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.papers import check_installed, needed, srcnn
@@ -28,7 +28,7 @@ from insearch.papers.recent import Recent
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.shots import shot_keys
 from insearch.retrieval.vectors import Vectors, unit
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 
 SRCNN = "srcnn"
 """The kind of the segment that has its weights."""
@@ -114,7 +114,7 @@ class _Cutter(ExampleReader):
 class _Gallery(Gallery):
     """The faces, and the weights of the index's SRCNN if it has one."""
 
-    def __init__(self, storage: Shelf, runtime: Runtime, kind: str) -> None:
+    def __init__(self, storage: SegmentStorage, runtime: Runtime, kind: str) -> None:
         super().__init__(storage, runtime, kind)
         self.srcnn = next((segment.load() for segment in storage.segments(SRCNN)), None)
 
@@ -122,7 +122,7 @@ class _Gallery(Gallery):
 class _Store(FaceStore):
     reader = _Gallery
 
-    def describe(self, storage: Shelf, rows: str = "faces") -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage, rows: str = "faces") -> dict[str, Any]:
         return super().describe(storage) | {SRCNN: "trained" if storage.segments(SRCNN) else "untrained"}
 
 

@@ -20,12 +20,12 @@ from insearch.channels.faces.channel import FacesChannel, face_rows
 from insearch.channels.faces.examples import ExampleOptions, ExampleReader, Sighting
 from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.errors import InputError, MediaError, ModelError, NoFeaturesError, Problem
-from insearch.media.files import find_media
+from insearch.media.files.finding import find_media
 from insearch.media.picture import Picture, read_picture
-from insearch.models.face_alignment import as_complex
-from insearch.models.face_detection import Faces, YuNet
-from insearch.models.face_embedding import Views
-from insearch.models.face_models import PICTURE_AXES, YUNET, FaceModels
+from insearch.models.faces.alignment import as_complex
+from insearch.models.faces.detection import Faces, YuNet
+from insearch.models.faces.embedding import Views
+from insearch.models.faces.loading import PICTURE_AXES, YUNET, FaceModels
 from insearch.models.files import digest, fetch
 from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
@@ -35,7 +35,7 @@ from insearch.papers.similes import BINS, BLOCKS, NEGATIVES, Similes, components
 from insearch.papers.viola_jones import ViolaJones
 from insearch.retrieval.shots import best_rows, shot_keys
 from insearch.retrieval.vectors import Vectors, unit
-from insearch.store.shelf import Segment, Shelf
+from insearch.store.segments import Segment, SegmentStorage
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class _Examples(ExampleReader):
 
 
 class _Gallery(Gallery):
-    def __init__(self, storage: Shelf, runtime: Runtime, kind: str) -> None:
+    def __init__(self, storage: SegmentStorage, runtime: Runtime, kind: str) -> None:
         super().__init__(storage, runtime, kind)
         self.similes = _stored(storage) if len(self) else None
 
@@ -86,7 +86,7 @@ class _Store(FaceStore):
         super().__init__(runtime)
         self._options, self._train, self._warned = options, train, False
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Any]) -> None:
         source = f"{self._options.references}, for up to {self._options.classifiers} classifiers"
         if not (stored := storage.segments("similes")):
             trained = self._train()
@@ -97,10 +97,10 @@ class _Store(FaceStore):
         describe = _stored(storage).describe
         super().add(storage, documents, [one and one | {"vectors": describe(one["vectors"])} for one in features])
 
-    def shared_segments(self, storage: Shelf) -> list[Segment] | None:
+    def shared_segments(self, storage: SegmentStorage) -> list[Segment] | None:
         return storage.segments("similes") or None
 
-    def describe(self, storage: Shelf, rows: str = "faces") -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage, rows: str = "faces") -> dict[str, Any]:
         classifiers = sum(segment.facts["classifiers"] for segment in storage.segments("similes")[:1])
         return super().describe(storage) | {"classifiers": classifiers, "detector": self._options.detector}
 
@@ -217,7 +217,7 @@ def _describe(pixels: np.ndarray, faces: Faces) -> np.ndarray:
     return np.array([low_level(components(grey, one)) for one in faces.landmarks], np.uint8).reshape(-1, BLOCKS, BINS)
 
 
-def _stored(storage: Shelf) -> Similes:
+def _stored(storage: SegmentStorage) -> Similes:
     arrays = storage.segments("similes")[0].load()
     return Similes(*(arrays[name] for name in Similes._fields))
 

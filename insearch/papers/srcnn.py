@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from insearch.common.progress import Progress, silent
 from insearch.papers import needed
-from insearch.progress import Progress, silent
 
 FACTOR = 2
 LAYERS = ((64, 1, 9), (32, 64, 1), (1, 32, 5))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.collection import Collection
+from insearch.common.progress import Progress, silent
 from insearch.errors import InputError, MediaError
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
@@ -15,7 +16,6 @@ from insearch.native.device import threads
 from insearch.papers import needed, srcnn
 from insearch.papers.head import SAMPLE
 from insearch.papers.pku_faces import SRCNN
-from insearch.progress import Progress, silent
 from insearch.retrieval.vectors import Vectors
 from insearch.store.reader import ShotRecord, reading
 from insearch.store.writer import writing
@@ -60,9 +60,9 @@ def train_srcnn(folder: Path, faces: int = 200, steps: int = 2000, progress: Pro
         torch.set_num_threads(before)
     result = Trained(len(pictures), *(srcnn.psnr(pictures[::HELD_OUT], one) for one in (None, weights)))
     with writing(folder) as writer:
-        shelf = writer.shelf("faces")
-        shelf.drop(shelf.segments(SRCNN))
-        shelf.add(SRCNN, weights, **result._asdict())
+        storage = writer.storage("faces")
+        storage.drop(storage.segments(SRCNN))
+        storage.add(SRCNN, weights, **result._asdict())
         writer.commit()
     return result
 
@@ -72,7 +72,7 @@ def _candidates(folder: Path) -> list[tuple[ShotRecord, np.ndarray]]:
     with reading(folder) as reader:
         if (preset := reader.settings()["preset"]) != "pku2018":
             raise InputError(f"SRCNN is a part of preset pku2018, and the index was made with {preset}")
-        if not (table := Vectors(reader.shelf("faces"), Runtime("cpu"))).live.any():
+        if not (table := Vectors(reader.storage("faces"), Runtime("cpu"))).live.any():
             return []
         rows = table.sample(SAMPLE)
         rows = rows[np.argsort(255 - table.column("clarities", rows), kind="stable")]

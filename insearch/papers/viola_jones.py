@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import ModelError
-from insearch.models.face_alignment import as_points, cut_out
-from insearch.models.face_detection import Detector, Faces
-from insearch.models.face_finder import find_faces_in_each
+from insearch.models.faces.alignment import as_points, cut_out
+from insearch.models.faces.detection import Detector, Faces
+from insearch.models.faces.finder import find_faces_in_each
 
 CASCADE = "haarcascade_frontalface_alt2.xml"
 LOOK_SIDE, LOOK_FACE = 96, 56

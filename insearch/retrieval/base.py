@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.errors import Problem
-from insearch.progress import Progress
-from insearch.store.shelf import Segment, Shelf
+from insearch.store.segments import Segment, SegmentStorage
 
 
 class _Opened(NamedTuple):
@@ -26,26 +26,26 @@ class Store(abc.ABC):
     _opened: _Opened | None = None
 
     @abc.abstractmethod
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Any]) -> None:
         """Store the features of each keyframe in `documents`, ready to be searched."""
 
     @abc.abstractmethod
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         """Do the training and merging that are due between two rounds of files, or after the `last` round."""
 
     @abc.abstractmethod
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         """Rewrite whatever holds something of a deleted file, without it."""
 
     @abc.abstractmethod
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         """The figures that `info` shows."""
 
     @abc.abstractmethod
-    def read(self, storage: Shelf) -> Any:
+    def read(self, storage: SegmentStorage) -> Any:
         """A new reader of everything that is stored. The channel's `search` gets it."""
 
-    def open(self, storage: Shelf, commit: str) -> Any:
+    def open(self, storage: SegmentStorage, commit: str) -> Any:
         """The reader for this commit. It is reused until a commit changes these segments or hides a file."""
         last = self._opened
         if last is None or last.commit != commit:
@@ -54,29 +54,29 @@ class Store(abc.ABC):
             self._opened = last = _Opened(commit, state, reader)
         return last.reader
 
-    def problems(self, storage: Shelf) -> list[Problem]:
+    def problems(self, storage: SegmentStorage) -> list[Problem]:
         """What was wrong with the files whose features are stored, for `info`."""
         return []
 
-    def retrain(self, storage: Shelf) -> set[int]:
+    def retrain(self, storage: SegmentStorage) -> set[int]:
         """Make training due again. Returns the ids of the files that must be read again for it."""
         return set()
 
-    def shared_segments(self, storage: Shelf) -> list[Segment] | None:
+    def shared_segments(self, storage: SegmentStorage) -> list[Segment] | None:
         """The segments that `add` reads and doesn't change. A cluster's workers get only these, and add in parallel.
 
         None means that `add` needs the whole storage, so the workers take turns.
         """
         return []
 
-    def training_size(self, storage: Shelf) -> int:
+    def training_size(self, storage: SegmentStorage) -> int:
         """About how many keyframes make the training final, or 0 if it is final. A cluster samples by this number."""
         return 0
 
-    def freeze(self, storage: Shelf, sample: int, progress: Progress) -> None:  # noqa: B027
+    def freeze(self, storage: SegmentStorage, sample: int, progress: Progress) -> None:  # noqa: B027
         """Make the training final now. The file with the id `sample` holds a cluster's sample, and is about to go."""
 
-    def members(self, storage: Shelf) -> Iterator[tuple["Store", Shelf]]:
+    def members(self, storage: SegmentStorage) -> Iterator[tuple["Store", SegmentStorage]]:
         """The single stores that this one consists of, each with its own storage."""
         yield self, storage
 
@@ -92,40 +92,40 @@ class StoreGroup(Store):
             raise ValueError("a group with several stores of one class needs a name for each store")
         self._stores, self._names = stores, names
 
-    def members(self, storage: Shelf) -> Iterator[tuple[Store, Shelf]]:
+    def members(self, storage: SegmentStorage) -> Iterator[tuple[Store, SegmentStorage]]:
         for number, store in enumerate(self._stores):
             yield store, storage if self._names is None else storage.part(self._names[number])
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Sequence[Any]]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Sequence[Any]]) -> None:
         for (store, own), column in zip(self.members(storage), zip(*features, strict=True), strict=True):
             store.add(own, documents, column)
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         for store, own in self.members(storage):
             store.train_and_merge(own, progress, last=last)
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         for store, own in self.members(storage):
             store.erase(own, progress)
 
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         """The figures of the first store, which is the main one."""
         store, own = next(self.members(storage))
         return store.describe(own)
 
-    def read(self, storage: Shelf) -> Any:
+    def read(self, storage: SegmentStorage) -> Any:
         return [store.read(own) for store, own in self.members(storage)]
 
-    def retrain(self, storage: Shelf) -> set[int]:
+    def retrain(self, storage: SegmentStorage) -> set[int]:
         return set().union(*(store.retrain(own) for store, own in self.members(storage)))
 
-    def shared_segments(self, storage: Shelf) -> list[Segment] | None:
+    def shared_segments(self, storage: SegmentStorage) -> list[Segment] | None:
         shared = [store.shared_segments(own) for store, own in self.members(storage)]
         return None if None in shared else [segment for some in shared for segment in some or ()]
 
-    def training_size(self, storage: Shelf) -> int:
+    def training_size(self, storage: SegmentStorage) -> int:
         return max(store.training_size(own) for store, own in self.members(storage))
 
-    def freeze(self, storage: Shelf, sample: int, progress: Progress) -> None:
+    def freeze(self, storage: SegmentStorage, sample: int, progress: Progress) -> None:
         for store, own in self.members(storage):
             store.freeze(own, sample, progress)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.hosts import OpenSegment, Placed, SegmentCache
 from insearch.native import cells, dense
 from insearch.native.arrayfile import Arrays
 from insearch.native.device import Device, choose, side_by_side
 from insearch.native.geometry import verify
 from insearch.native.signed import Probes, SignedGroup, SignedIndex
 from insearch.retrieval.greatest import greatest
-from insearch.store.shelf import FILE, Segment
+from insearch.store.placement import OpenSegment, Placed, SegmentCache
+from insearch.store.segments import FILE, Segment
 
 USUAL_LENGTH = 1500
 """The features of a typical keyframe. Scores are normalised relative to this length."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from insearch.native.device import CPU
-from insearch.store.shelf import FILE, SHOT
+from insearch.store.segments import FILE, SHOT
 
 
 def shot_key(file: Any, number: Any) -> Any:

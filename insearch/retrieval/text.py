@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.errors import Problem
-from insearch.progress import Progress
 from insearch.retrieval.base import Store
 from insearch.retrieval.phrases import Match, Phrase
 from insearch.store import transcripts
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 from insearch.store.transcripts import Place
 
 EXACT, SCATTERED, PARTIAL = 4.0, 1.0, -3.0
@@ -26,26 +26,26 @@ class TextStore(Store):
     An index has one such store. The catalogue merges and erases its text along with the file's other records.
     """
 
-    def open(self, storage: Shelf, commit: str) -> "Cues":
+    def open(self, storage: SegmentStorage, commit: str) -> "Cues":
         """The reader can't be kept, since it uses the transaction's connection."""
         return self.read(storage)
 
-    def read(self, storage: Shelf) -> "Cues":
+    def read(self, storage: SegmentStorage) -> "Cues":
         return Cues(storage.db)
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Any]) -> None:
         raise TypeError("a TextStore holds the text of whole files, so its channel must set reads_keyframes = False")
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         """SQLite merges its full-text index by itself."""
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         """`Writer.erase` rebuilds the full-text index, together with the rest of the catalogue."""
 
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         return transcripts.totals(storage.db)
 
-    def problems(self, storage: Shelf) -> list[Problem]:
+    def problems(self, storage: SegmentStorage) -> list[Problem]:
         return transcripts.problems(storage.db)
 
 

@@ -4,7 +4,7 @@ import collections
 import math
 from collections.abc import Iterable
 
-from insearch.store.shelf import Segment
+from insearch.store.segments import Segment
 
 MERGE_FACTOR = 4
 

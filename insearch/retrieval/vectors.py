@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.models.runtime import Runtime
 from insearch.native import cells
 from insearch.native.arrayfile import Arrays
 from insearch.native.dense import quantised
-from insearch.progress import Progress
 from insearch.retrieval.base import Store
 from insearch.retrieval.shards import Ranked, VectorsShard, best_of, joined, stacked
 from insearch.retrieval.tiers import MERGE_FACTOR, full_tiers
-from insearch.store.shelf import KEYFRAME, Segment, Shelf
+from insearch.store.segments import KEYFRAME, Segment, SegmentStorage
 
 SEGMENT_BYTES = 32 << 20
 """Segments with at most half this many bytes of codes are merged, so none grows much beyond twice this size."""
@@ -38,9 +38,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 class Vectors:
     """All the segments of one kind, mapped, as one table. `live` says which of its rows a search may return."""
 
-    def __init__(self, storage: Shelf, runtime: Runtime, kind: str = "vectors") -> None:
-        placed, self.documents, self._files = stacked(storage.segments(kind), runtime.hosts.cache)
-        self._shards = runtime.hosts.spread(VectorsShard, placed, runtime.device)
+    def __init__(self, storage: SegmentStorage, runtime: Runtime, kind: str = "vectors") -> None:
+        placed, self.documents, self._files = stacked(storage.segments(kind), runtime.placement.cache)
+        self._shards = runtime.placement.spread(VectorsShard, placed, runtime.device)
         self._starts = np.array([one.first_row for one in placed], np.int64)
         self.live = storage.is_live(self.documents)
 
@@ -104,23 +104,25 @@ class VectorStore(Store):
     def __init__(self, runtime: Runtime, kind: str = "vectors", *, cells: bool = False) -> None:
         self._runtime, self._kind, self._cells = runtime, kind, cells
 
-    def read(self, storage: Shelf) -> Any:
+    def read(self, storage: SegmentStorage) -> Any:
         return self.reader(storage, self._runtime, self._kind)
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Any]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Any]) -> None:
         present = [at for at, one in enumerate(features) if one is not None]
         if tables := [_columns(features[at]) for at in present]:
             columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
             self.add_rows(storage, documents[present].repeat([len(one["vectors"]) for one in tables], 0), **columns)
 
-    def add_rows(self, storage: Shelf, documents: np.ndarray, vectors: np.ndarray, **columns: np.ndarray) -> None:
+    def add_rows(
+        self, storage: SegmentStorage, documents: np.ndarray, vectors: np.ndarray, **columns: np.ndarray
+    ) -> None:
         """As `add`, where `documents` and each column have one row for each vector."""
         if len(vectors):
             codes, scales = quantised(vectors)
             self._write(storage, {"documents": documents, "codes": codes, "scales": scales, **columns})
             self._merge(storage, vectors.shape[1])
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         """Merge what a cluster's workers have left, and rewrite the segments in which half of the rows are dead."""
         if last and (segments := storage.segments(self._kind)):
             self._merge(storage, segments[-1].load()["codes"].shape[1])
@@ -128,28 +130,28 @@ class VectorStore(Store):
                 if storage.dead_share(segment) >= 0.5:
                     self._rewrite(storage, [segment])
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         for segment in storage.segments(self._kind):
             if storage.dead_share(segment):
                 self._rewrite(storage, [segment])
 
-    def describe(self, storage: Shelf, rows: str = "vectors") -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage, rows: str = "vectors") -> dict[str, Any]:
         """The number of `rows` includes the dead ones that are still stored."""
         segments = storage.segments(self._kind)
         return {rows: sum(segment.facts["rows"] for segment in segments), "segments": len(segments)}
 
-    def _merge(self, storage: Shelf, dimensions: int) -> None:
+    def _merge(self, storage: SegmentStorage, dimensions: int) -> None:
         while tiers := full_tiers(storage.segments(self._kind), "rows", SEGMENT_BYTES // dimensions):
             self._rewrite(storage, tiers[0][:MERGE_FACTOR])  # a cluster's workers may leave any number in a tier
 
-    def _rewrite(self, storage: Shelf, segments: Sequence[Segment]) -> None:
+    def _rewrite(self, storage: SegmentStorage, segments: Sequence[Segment]) -> None:
         parts = [segment.load() for segment in segments]
         kept = storage.is_kept(np.concatenate([part["documents"] for part in parts]))
         names = [name for name in parts[0] if name not in cells.ARRAYS]
         self._write(storage, {name: np.concatenate([part[name] for part in parts])[kept] for name in names})
         storage.drop(segments)
 
-    def _write(self, storage: Shelf, arrays: Arrays) -> None:
+    def _write(self, storage: SegmentStorage, arrays: Arrays) -> None:
         if self._cells and len(arrays["documents"]) >= LEAST_FOR_CELLS:
             order, directory = cells.partition(arrays["codes"], arrays["scales"])
             arrays = {name: column[order] for name, column in arrays.items()} | directory

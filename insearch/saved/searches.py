@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
-from insearch.arguments import checked_path, checked_text, require
-from insearch.concepts.labels import checked_name
-from insearch.concepts.library import SHELF
+from insearch.analysis.concepts.labels import checked_name
+from insearch.analysis.concepts.library import STORAGE
+from insearch.common.arguments import checked_path, checked_text, require
 from insearch.errors import ConflictError, InputError
 from insearch.saved.database import Record, transaction
 from insearch.saved.losses import Loss, digests_of, has_removed, is_of_removed_file, unknown_shots
@@ -111,7 +111,7 @@ class SavedSearches:
     def losses(self) -> list[Loss]:
         """For each search that isn't whole, what it has lost. Examples and marks count since it was last saved."""
         with transaction(self.file) as records, reading(self._index_folder) as reader:
-            taught = {segment.facts["name"] for segment in reader.shelf(SHELF).segments("labels")}
+            taught = {segment.facts["name"] for segment in reader.storage(STORAGE).segments("labels")}
 
             def loss(record: Record) -> Loss:
                 within = self._within(record)

@@ -39,7 +39,7 @@ def compare(
     commit, keyframes = reader.settings()["commit"], _keyframes_of(reader, shot)
     ids = np.array(list(keyframes))
     found = {
-        name: channels[name].compare(channels[name].store.open(reader.shelf(name), commit), query, kind, ids)
+        name: channels[name].compare(channels[name].store.open(reader.storage(name), commit), query, kind, ids)
         for (kind, name), query in features.items()
     }
     return [_in_pixels(name, pairs, bounds, keyframes[pairs.keyframe]) for name, pairs in found.items() if pairs]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from insearch.media.digests import digest, fingerprint
+from insearch.media.files.digests import digest, fingerprint
 from insearch.media.picture import Picture, as_picture, encode, reading
 from insearch.search.example import Example
 from insearch.store import removed

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from insearch.analysis.concepts.base import ConceptEvidence
 from insearch.channels.evidence import SLOPE, Evidence, odds_of_strengths
-from insearch.concepts.base import ConceptEvidence
 from insearch.errors import InputError
 from insearch.search.fusion import Candidates, Fusion, Judged, Part
 from insearch.search.query import CONCEPT

@@ -10,10 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from insearch.arguments import checked_path
 from insearch.channels.target import Target
+from insearch.common.arguments import checked_path
 from insearch.errors import InputError
-from insearch.media.files import file_named, is_named_as_video
+from insearch.media.files.finding import file_named, is_named_as_video
 from insearch.media.picture import Picture, as_picture, open_still, read_mask, read_picture
 from insearch.native.checks import finite, numeric
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, get_origin
 
-from insearch.arguments import checked_strings
+from insearch.common.arguments import checked_strings
 from insearch.errors import InputError
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ CONCEPT = "concept"
 
 def clauses_of(given: Mapping[str, Any]) -> dict[str, list[Any]]:
     """Check what a caller gave for each kind. Returns the kinds that aren't empty, in the table's order."""
-    from insearch.concepts.labels import checked_name
+    from insearch.analysis.concepts.labels import checked_name
     from insearch.search.example import as_examples
 
     if unknown := [name for name in given if name not in KINDS]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from insearch.arguments import checked_path, checked_strings, require
+from insearch.common.arguments import checked_path, checked_strings, require
 from insearch.errors import InputError
 from insearch.search.example import Example, as_examples
 from insearch.search.query import EXAMPLE_KINDS, FIELDS, Query

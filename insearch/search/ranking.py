@@ -13,7 +13,7 @@ from insearch.search.confidence import Verdicts, is_sure
 from insearch.search.fusion import Fused, Part, leading_parts
 from insearch.search.query import KINDS, WORDS
 from insearch.store.reader import Reader
-from insearch.store.shelf import FILE, KEYFRAME
+from insearch.store.segments import FILE, KEYFRAME
 
 GEOMETRY_LEAD = 3.0
 """Where no channel is sure, a box that geometry has fitted is preferred by this many log odds."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from insearch.analysis.concepts.library import Concepts
 from insearch.channels.base import Channel, Scope
 from insearch.channels.evidence import Evidence
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.people import figures
 from insearch.channels.marks import Marks
-from insearch.concepts.library import Concepts
 from insearch.errors import InputError
 from insearch.native.device import side_by_side
 from insearch.retrieval.shots import file_and_number
@@ -62,7 +62,7 @@ class Searcher:
         return answers | {part: call() for part, call in calls.items() if part not in answers}
 
     def _open(self, name: str, channel: Channel) -> Any:
-        return channel.store.open(self._reader.shelf(name), self._commit)
+        return channel.store.open(self._reader.storage(name), self._commit)
 
     def _scope(self, kind: str) -> Scope:
         sought = len({its for its, _ in self._query.features if its in EXAMPLE_KINDS}) + len(self._query.concepts)

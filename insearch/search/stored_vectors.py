@@ -8,7 +8,7 @@ from insearch.errors import InputError
 from insearch.retrieval.base import Store
 from insearch.retrieval.vectors import VectorStore
 from insearch.store.reader import Reader
-from insearch.store.shelf import KEYFRAME
+from insearch.store.segments import KEYFRAME
 
 
 class ShotVectors(NamedTuple):
@@ -19,7 +19,7 @@ class ShotVectors(NamedTuple):
 
 
 def stored_vectors(reader: Reader, channel: str, store: Store) -> ShotVectors:
-    for member, storage in store.members(reader.shelf(channel)):
+    for member, storage in store.members(reader.storage(channel)):
         if isinstance(member, VectorStore):
             table = member.read(storage)
             if not len(rows := np.flatnonzero(table.live)):

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from insearch.arguments import checked_paths, checked_strings, require
+from insearch.common.arguments import checked_paths, checked_strings, require
 from insearch.errors import InputError
 from insearch.index import Index
 from insearch.media.picture import FilePath

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import uvicorn
 
-from insearch.arguments import checked_strings
+from insearch.common.arguments import checked_strings
 from insearch.errors import InputError
 from insearch.index import Index
 from insearch.media.picture import FilePath

@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from insearch.analysis.concepts.labels import MOST_NAME
 from insearch.collection import File, Shot
-from insearch.concepts.labels import MOST_NAME
 from insearch.search.feedback import MOST_MARKS
 from insearch.search.query import EXAMPLE_KINDS, EXAMPLES, KINDS, NAMES, WORDS, Kind
 from insearch.server.limits import MOST_HITS

@@ -42,8 +42,8 @@ def inconsistencies(reader: Reader) -> Iterator[str]:
             yield breach
     try:
         reader.settings()
-        for shelf in reader.shelves():
-            reader.shelf(shelf).all()
+        for storage in reader.storage_names():
+            reader.storage(storage).all()
     except json.JSONDecodeError:
         yield "its settings, or a segment's facts, can't be read"
     if reader.count_files() != db.execute(f"SELECT count(*) FROM ({_LIVE})").fetchone()[0]:

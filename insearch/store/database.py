@@ -16,8 +16,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from insearch.common.forking import unforked
 from insearch.errors import StoreError
-from insearch.forking import unforked
 
 log = logging.getLogger(__name__)
 

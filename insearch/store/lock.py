@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from insearch.common.forking import unforked
 from insearch.errors import StoreError
-from insearch.forking import unforked
 from insearch.store.catalogue import SEGMENTS, make_subfolder
 from insearch.store.database import locked
 

@@ -12,7 +12,7 @@ import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 
-from insearch.media.digests import fingerprint
+from insearch.media.files.digests import fingerprint
 
 UNDER = "(path = ? OR (path >= ? AND path < ?))"
 SAMPLES = 16

@@ -27,7 +27,7 @@ from insearch.store.catalogue import (
 )
 from insearch.store.database import ASK_CHECK, require_sound
 from insearch.store.places import UNDER, Places, bounds_under
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 from insearch.store.thumbnails import Thumbnails
 
 REMOVED_PLACE = "(a removed file or folder)"
@@ -82,12 +82,12 @@ class Reader:
         """Where a path of the catalogue leads now."""
         return self.places.now(os.fsdecode(stored))
 
-    def shelves(self) -> list[str]:
-        """The names of the shelves that have segments: the channels', the thumbnails' and any others."""
+    def storage_names(self) -> list[str]:
+        """The names of the storages that have segments: the channels', the thumbnails' and any others."""
         return [name for (name,) in self.db.execute("SELECT DISTINCT channel FROM segments")]
 
-    def shelf(self, channel: str) -> Shelf:
-        return Shelf(self.db, self.folder, channel)
+    def storage(self, channel: str) -> SegmentStorage:
+        return SegmentStorage(self.db, self.folder, channel)
 
     def totals(self) -> dict[str, int]:
         """The numbers of files, shots and keyframes that can be found."""

@@ -72,7 +72,7 @@ def _copy_tables(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
 
 
 def _forget_features(db: sqlite3.Connection) -> None:
-    shelves = [thumbnails.SHELF, *read_settings(db)["channels"]]
-    db.executemany("DELETE FROM segments WHERE channel = ?", [(shelf,) for shelf in shelves])
+    storages = [thumbnails.STORAGE, *read_settings(db)["channels"]]
+    db.executemany("DELETE FROM segments WHERE channel = ?", [(storage,) for storage in storages])
     db.execute("DELETE FROM shots WHERE file NOT IN (SELECT id FROM files WHERE state != 'deleted')")
     db.execute("INSERT INTO damaged SELECT id FROM files WHERE state = 'live'")

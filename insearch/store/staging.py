@@ -55,16 +55,16 @@ class StagingArea:
     def close(self) -> None:
         shutil.rmtree(self.folder.parent, ignore_errors=True)
 
-    def lend(self, shelves: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Lease:
-        """Lend whole `shelves` and the `segments` with these ids, and reserve ids for this many new `keyframes`.
+    def lend(self, storages: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Lease:
+        """Lend whole `storages` and the `segments` with these ids, and reserve ids for this many new `keyframes`.
 
-        Only a lease with a whole shelf says which files are hidden.
+        Only a lease with a whole storage says which files are hidden.
         """
         db = self._writer.db
         wanted = f"id IN ({', '.join(map(str, segments))})"
-        wanted += f" OR channel IN ({', '.join('?' * len(shelves))})" if shelves else ""
-        rows = {"segments": db.execute(f"SELECT * FROM segments WHERE {wanted}", list(shelves)).fetchall()}
-        rows["files"] = db.execute("SELECT * FROM files WHERE state != 'live'").fetchall() if shelves else []
+        wanted += f" OR channel IN ({', '.join('?' * len(storages))})" if storages else ""
+        rows = {"segments": db.execute(f"SELECT * FROM segments WHERE {wanted}", list(storages)).fetchall()}
+        rows["files"] = db.execute("SELECT * FROM files WHERE state != 'live'").fetchall() if storages else []
         after = {"segments": _reserve(db, "segments", SEGMENT_IDS), "keyframes": _reserve(db, "keyframes", keyframes)}
         return Lease(self.folder / str(next(self._numbers)), self._schema, rows, after)
 

@@ -1,4 +1,4 @@
-"""The keyframes' small JPEGs, in segments of the shelf `pictures`. A keyframe's row names its segment and its place."""
+"""The keyframes' small JPEGs, in segments under the name `pictures`. A keyframe's row says where its own lies."""
 
 import itertools
 import sqlite3
@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from insearch.native.arrayfile import Pieces
-from insearch.store.shelf import Segment, Shelf
+from insearch.store.segments import Segment, SegmentStorage
 
-SHELF, KIND = "pictures", "thumbnails"
+STORAGE, KIND = "pictures", "thumbnails"
 SEGMENT_BYTES = 64 << 20
 ROW_BYTES = 1000
 """What a picture counts for besides its own bytes, since a rewrite changes its keyframe's row."""
@@ -24,11 +24,11 @@ def _size(segment: Segment) -> int:
 
 class Thumbnails:
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
-        self._db, self._shelf = db, Shelf(db, folder, SHELF)
+        self._db, self._storage = db, SegmentStorage(db, folder, STORAGE)
 
     def get(self, keyframe: int) -> bytes | None:
         for id, row in self._db.execute("SELECT thumbnails, thumbnail FROM keyframes WHERE id = ?", (keyframe,)):
-            if segment := self._shelf.segment(id):
+            if segment := self._storage.segment(id):
                 arrays = segment.load()
                 start, end = arrays["starts"][row : row + 2].tolist()
                 return arrays["jpeg"][start:end].tobytes()
@@ -39,7 +39,7 @@ class Thumbnails:
 
     def merge(self) -> None:
         """One merge, if one is due. A segment is left alone from a quarter of the greatest size."""
-        segments = sorted(map(self._sized, self._shelf.segments(KIND)), key=_size)
+        segments = sorted(map(self._sized, self._storage.segments(KIND)), key=_size)
         totals = zip(segments, itertools.accumulate(map(_size, segments)), itertools.count(1))
         due = [count for largest, total, count in totals if MERGE_FACTOR * _size(largest) <= total <= SEGMENT_BYTES]
         if due:
@@ -47,7 +47,7 @@ class Thumbnails:
 
     def reclaim(self, ids: Collection[int] | None, share: float) -> None:
         """Among these segments, or all, rewrite those in which more than `share` of the pictures have no keyframe."""
-        for segment in self._shelf.segments(KIND) if ids is None else filter(None, map(self._shelf.segment, ids)):
+        for segment in self._storage.segments(KIND) if ids is None else filter(None, map(self._storage.segment, ids)):
             (used,) = self._db.execute("SELECT count(*) FROM keyframes WHERE thumbnails = ?", (segment.id,)).fetchone()
             if used < (1 - share) * self._sized(segment).facts["rows"]:
                 self._rewrite([segment])
@@ -57,8 +57,8 @@ class Thumbnails:
         if "bytes" in segment.facts:
             return segment
         starts = segment.load()["starts"]
-        self._shelf.note(segment, rows=len(starts) - 1, bytes=int(starts[-1]))
-        return self._shelf.segment(segment.id) or segment
+        self._storage.note(segment, rows=len(starts) - 1, bytes=int(starts[-1]))
+        return self._storage.segment(segment.id) or segment
 
     def _rewrite(self, segments: Sequence[Segment]) -> None:
         query = "SELECT id, thumbnail FROM keyframes WHERE thumbnails = ? ORDER BY thumbnail"
@@ -75,9 +75,9 @@ class Thumbnails:
             new = self._write(np.concatenate(lengths), pieces())
             rows = [(new.id, row, id) for row, id in enumerate(ids.tolist())]
             self._db.executemany("UPDATE keyframes SET thumbnails = ?, thumbnail = ? WHERE id = ?", rows)
-        self._shelf.drop(segments)
+        self._storage.drop(segments)
 
     def _write(self, lengths: np.ndarray, pieces: Iterator[np.ndarray]) -> Segment:
         starts = np.append(0, lengths.cumsum()).astype(np.int64)
         jpeg = Pieces(np.dtype(np.uint8), (int(starts[-1]),), pieces)
-        return self._shelf.add(KIND, {"starts": starts, "jpeg": jpeg}, rows=len(lengths), bytes=jpeg.shape[0])
+        return self._storage.add(KIND, {"starts": starts, "jpeg": jpeg}, rows=len(lengths), bytes=jpeg.shape[0])

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.errors import Problem
-from insearch.media.cues import Cue
 from insearch.media.events import video_track_of
+from insearch.media.subtitles.cues import Cue
 from insearch.store.terms import terms_of
 
 SCHEMA: Sequence[str] = (

@@ -158,7 +158,7 @@ class Writer(Reader):
 
     def _sketches(self, file: int) -> bytes:
         """They are made from its thumbnails, since the file itself may be gone. Damaged thumbnails give none."""
-        from insearch.media.sketches import sketch
+        from insearch.media.files.sketches import sketch
 
         ids = [id for (id,) in self.db.execute("SELECT id FROM keyframes WHERE file = ? ORDER BY id", (file,))]
         chosen = ids[:: math.ceil(len(ids) / SKETCHED_KEYFRAMES) or 1]

@@ -16,7 +16,7 @@ import toy_faces
 from PIL import Image
 
 from insearch import Index, Search
-from insearch.drawing import write_video
+from insearch.media.drawing import write_video
 from insearch.store.catalogue import FORMAT
 
 OPTIONS = {"words.features.count": 200, "words.vocabulary.size": 24, "scene.tokens": 48, "scene.vocabulary.size": 8}

@@ -12,11 +12,11 @@ from insearch.channels.faces.examples import ExampleOptions, ExampleReader
 from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.channels.faces.matching import MatchingOptions, match
 from insearch.media.picture import Picture
-from insearch.models.face_alignment import align
-from insearch.models.face_detection import Faces
-from insearch.models.face_embedding import Views
-from insearch.models.face_finder import find_faces_in_each
-from insearch.models.face_models import FaceModels, load_face_models
+from insearch.models.faces.alignment import align
+from insearch.models.faces.detection import Faces
+from insearch.models.faces.embedding import Views
+from insearch.models.faces.finder import find_faces_in_each
+from insearch.models.faces.loading import FaceModels, load_face_models
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 

@@ -11,11 +11,11 @@ from PIL import Image
 from insearch.channels.base import Warn
 from insearch.channels.target import Target
 from insearch.errors import InputError, NoFeaturesError
-from insearch.models.face_alignment import SIDE, align
-from insearch.models.face_detection import Faces
-from insearch.models.face_embedding import Views
-from insearch.models.face_finder import find_faces
-from insearch.models.face_models import FaceModels
+from insearch.models.faces.alignment import SIDE, align
+from insearch.models.faces.detection import Faces
+from insearch.models.faces.embedding import Views
+from insearch.models.faces.finder import find_faces
+from insearch.models.faces.loading import FaceModels
 from insearch.native.checks import whole_number
 
 LEAST_SIDE = 8

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from insearch.models.face_embedding import Views
+from insearch.models.faces.embedding import Views
 from insearch.models.runtime import Runtime
 from insearch.native.dense import DenseSegment, DenseTable
 from insearch.native.device import CPU
 from insearch.retrieval.vectors import Vectors, VectorStore, unit
-from insearch.store.shelf import KEYFRAME, Shelf
+from insearch.store.segments import KEYFRAME, SegmentStorage
 
 SAMPLE = 1024
 SAME_PERSON = 0.45
@@ -63,7 +63,7 @@ class FaceStore(VectorStore):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime, cells=True)
 
-    def describe(self, storage: Shelf, rows: str = "faces") -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage, rows: str = "faces") -> dict[str, Any]:
         return super().describe(storage, rows)
 
 

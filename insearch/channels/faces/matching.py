@@ -10,7 +10,7 @@ from insearch.channels.faces.gallery import Gallery
 from insearch.channels.faces.odds import blend, log_ratios, prior_odds
 from insearch.channels.marks import NO_MARKS, Marks
 from insearch.errors import InputError
-from insearch.models.face_embedding import Views
+from insearch.models.faces.embedding import Views
 from insearch.native.checks import whole_number
 from insearch.retrieval.vectors import unit
 

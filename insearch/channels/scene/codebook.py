@@ -6,11 +6,11 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.native.arrayfile import Arrays
 from insearch.native.device import threads
 from insearch.native.signed import BITS
 from insearch.native.vocabulary import Vocabulary
-from insearch.progress import Progress
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
 from insearch.retrieval.vectors import unit
 

@@ -23,7 +23,7 @@ from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens
 from insearch.retrieval.greatest import distinct, greatest
 from insearch.retrieval.postings.reader import SMALL_COLLECTION
 from insearch.retrieval.vectors import unit
-from insearch.store.shelf import KEYFRAME
+from insearch.store.segments import KEYFRAME
 
 RADIUS = 46
 KERNEL = np.where(np.arange(BITS + 1) <= RADIUS, np.cos(np.arange(BITS + 1) * np.pi / BITS) ** 3, 0)

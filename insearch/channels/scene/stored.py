@@ -7,11 +7,11 @@ from insearch.channels.scene.views import View, stored_view
 from insearch.retrieval.base import StoreGroup
 from insearch.retrieval.postings.reader import Postings
 from insearch.retrieval.vectors import Vectors, unit
-from insearch.store.shelf import Shelf
+from insearch.store.segments import SegmentStorage
 
 
 class SceneStore(StoreGroup):
-    def read(self, storage: Shelf) -> "StoredScene":
+    def read(self, storage: SegmentStorage) -> "StoredScene":
         return StoredScene(*super().read(storage))
 
 

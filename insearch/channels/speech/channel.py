@@ -14,7 +14,7 @@ from insearch.retrieval.text import Cues, TextStore
 from insearch.store import transcripts
 
 if TYPE_CHECKING:
-    from insearch.models.whisper import Whisper
+    from insearch.models.whisper.transcription import Whisper
     from insearch.store.writer import Writer
 
 NO_TEXT = (
@@ -41,7 +41,7 @@ class SpeechChannel(Channel):
 
     @cached_property
     def _whisper(self) -> "Whisper":
-        from insearch.models.whisper import Whisper
+        from insearch.models.whisper.transcription import Whisper
 
         return Whisper(self._options.model, self._options.language, self._runtime.device)
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.errors import MediaError, Problem
-from insearch.media.cues import Transcript
-from insearch.media.files import OUTSIDE, lies_under
-from insearch.progress import Progress
+from insearch.media.files.finding import OUTSIDE, lies_under
+from insearch.media.subtitles.cues import Transcript
 from insearch.store import transcripts
 from insearch.store.transcripts import EMBEDDED, TRANSCRIBED, Video
 from insearch.store.writer import Writer
@@ -42,7 +42,7 @@ class TextUpdate:
 
     def read_subtitles(self, videos: dict[str, Video], progress: Progress) -> list[str]:
         """Read the subtitles that are new or changed. Returns the videos that are on disk; the rest keep their text."""
-        from insearch.media.subtitles_beside import find_subtitles
+        from insearch.media.subtitles.sidecars import find_subtitles
 
         folders: dict[str, set[str]] = {}
         for folder, _, name in (path.rpartition("/") for path in videos):
@@ -67,7 +67,7 @@ class TextUpdate:
         for source in video.sources.keys() - {EMBEDDED, TRANSCRIBED, *sidecars}:
             self._drop(video, source)
         if not _is_current(video, EMBEDDED, READERS):
-            from insearch.media.tracks import read_text_tracks
+            from insearch.media.video.tracks import read_text_tracks
 
             try:
                 self._put(path, video, EMBEDDED, READERS, read_text_tracks(path))
@@ -78,7 +78,7 @@ class TextUpdate:
             if not lies_under(file, self._only_under):
                 self.problems.add(Problem(file, OUTSIDE))
             elif not _is_current(video, source, stamp := _stamp(file)):
-                from insearch.media.subtitles import read_subtitles
+                from insearch.media.subtitles.reading import read_subtitles
 
                 self._put(path, video, source, stamp, read_subtitles(file, path))
         if _is_current(video, TRANSCRIBED, "") and _has_subtitles(video):  # a failure that no longer matters
@@ -86,7 +86,7 @@ class TextUpdate:
 
     def transcribe(self, videos: dict[str, Video], stamp: str, recognise: Recogniser, progress: Progress) -> None:
         """Make the text of those videos that have no subtitles, unless the model named by `stamp` has made it."""
-        from insearch.media.tracks import read_sound
+        from insearch.media.video.tracks import read_sound
 
         waiting = {}
         for path, video in videos.items():

@@ -4,10 +4,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.native.arrayfile import Arrays
 from insearch.native.signed import BITS, PROJECTION_RANGE, Signer
 from insearch.native.vocabulary import Vocabulary
-from insearch.progress import Progress
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
 
 WHITENING = 0.7

@@ -27,7 +27,7 @@ from insearch.native.geometry import UNITS, box_round, outline_of, project
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.reader import Postings
-from insearch.store.shelf import KEYFRAME
+from insearch.store.segments import KEYFRAME
 
 VERIFIED = 12
 USUALLY_VERIFIED = 0.5

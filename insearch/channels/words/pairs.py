@@ -8,7 +8,7 @@ from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions
 from insearch.channels.words.probes import probes_of
 from insearch.native.geometry import UNITS, box_round, outline_of, points_of, project
 from insearch.retrieval.postings.reader import Postings
-from insearch.store.shelf import KEYFRAME
+from insearch.store.segments import KEYFRAME
 
 
 def word_pairs(

@@ -1,1 +1,1 @@
-"""The still formats that Pillow doesn't read, or reads only in part. Each file wraps the library for one format."""
+"""Still pictures and animations: opening them by content, with a file for each format that Pillow does not read."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from insearch.concepts.base import average_precision
+from insearch.analysis.concepts.base import average_precision
 from insearch.papers import needed
 from insearch.papers.semantic.nine import SIZES
 

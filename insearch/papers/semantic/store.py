@@ -15,17 +15,17 @@ from typing import Any
 import cv2
 import numpy as np
 
+from insearch.common.progress import Progress, silent
 from insearch.errors import StoreError
 from insearch.models.runtime import Runtime
 from insearch.native.device import threads
 from insearch.papers.semantic.coding import Coder, some_descriptors
-from insearch.progress import Progress, silent
 from insearch.retrieval.base import Store
 from insearch.retrieval.postings.raw import Rows
 from insearch.retrieval.postings.store import GROWTH
 from insearch.retrieval.tiers import full_tiers
 from insearch.retrieval.vectors import Vectors, VectorStore
-from insearch.store.shelf import KEYFRAME, Segment, Shelf
+from insearch.store.segments import KEYFRAME, Segment, SegmentStorage
 
 SLICES = {"dss": 4, "doss": 4, "olbp": 1, "9f": 1}
 KINDS = {name: [f"{name}{part}" for part in range(count)] for name, count in SLICES.items()}
@@ -58,15 +58,15 @@ class SemanticStore(Store):
         self._runtime, self._freeze = runtime, freeze
         self._dense = {kind: VectorStore(runtime, kind) for kind in itertools.chain(*KINDS.values())}
 
-    def read(self, storage: Shelf) -> "SemanticReader":
+    def read(self, storage: SegmentStorage) -> "SemanticReader":
         return SemanticReader(storage, self._runtime)
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[np.ndarray]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[np.ndarray]) -> None:
         self._write(storage, Rows(documents, np.array(list(map(len, features))), [np.concatenate(features)]), None)
         if (codebook := self._codebook(storage)) and codebook.facts["pictures"] >= self._freeze:
             self._encode(storage, codebook, silent)
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         codebook = self._codebook(storage)
         trained = codebook.facts["pictures"] if codebook else 0
         if trained < self._freeze:
@@ -78,7 +78,7 @@ class SemanticStore(Store):
         for store in self._dense.values():
             store.train_and_merge(storage, progress, last=last)
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         """A codebook of few pictures is trained again, since a word of it may be a copy of one descriptor."""
         for segment in storage.segments("pictures"):
             if not storage.is_kept(segment.load()["documents"]).all():
@@ -89,23 +89,23 @@ class SemanticStore(Store):
             storage.drop([codebook])
             self.train_and_merge(storage, progress, last=True)
 
-    def retrain(self, storage: Shelf) -> set[int]:
+    def retrain(self, storage: SegmentStorage) -> set[int]:
         if codebook := self._codebook(storage):
             storage.note(codebook, pictures=0)
         return set()
 
-    def shared_segments(self, storage: Shelf) -> None:
+    def shared_segments(self, storage: SegmentStorage) -> None:
         """`add` merges stored pictures, so a cluster's workers take turns."""
 
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         codebook = self._codebook(storage)
         state = "untrained" if not codebook else "frozen" if codebook.facts["pictures"] >= self._freeze else "young"
         return {"vocabulary": state, **self._dense["olbp0"].describe(storage, "rows")}
 
-    def _codebook(self, storage: Shelf) -> Segment | None:
+    def _codebook(self, storage: SegmentStorage) -> Segment | None:
         return next(iter(storage.segments("coder")), None)
 
-    def _train(self, storage: Shelf, count: int, progress: Progress) -> Segment:
+    def _train(self, storage: SegmentStorage, count: int, progress: Progress) -> Segment:
         """The sample is chosen by content, so it is the same in whatever order the collection was read."""
         progress("training the vocabulary", 0)
         sample: list[np.ndarray] = []
@@ -118,7 +118,7 @@ class SemanticStore(Store):
             storage.drop(storage.segments(kind))
         return storage.add("coder", coder.arrays(), pictures=count)
 
-    def _encode(self, storage: Shelf, codebook: Segment, progress: Progress) -> None:
+    def _encode(self, storage: SegmentStorage, codebook: Segment, progress: Progress) -> None:
         """Encode the pictures that have no vectors under this codebook yet."""
         due = [one for one in storage.segments("pictures") if one.facts["codebook"] != codebook.id]
         coder, done = Coder.from_arrays(codebook.load(), self._runtime.device), 0
@@ -134,7 +134,9 @@ class SemanticStore(Store):
         for tier in full_tiers(storage.segments("pictures"), "rows", PICTURES_A_SEGMENT):
             self._rewrite(storage, tier)
 
-    def _add_vectors(self, storage: Shelf, documents: np.ndarray, coded: Sequence[dict[str, np.ndarray]]) -> None:
+    def _add_vectors(
+        self, storage: SegmentStorage, documents: np.ndarray, coded: Sequence[dict[str, np.ndarray]]
+    ) -> None:
         for name, kinds in KINDS.items():
             for part, kind in enumerate(kinds):
                 vectors = np.array([one[name].reshape(len(kinds), -1)[part] for one in coded], np.float32)
@@ -142,15 +144,15 @@ class SemanticStore(Store):
                     storage, documents, vectors, norms=np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
                 )
 
-    def _kept(self, storage: Shelf, segment: Segment) -> Rows:
+    def _kept(self, storage: SegmentStorage, segment: Segment) -> Rows:
         rows = _read(segment)
         return rows.where(storage.is_kept(rows.documents))
 
-    def _rewrite(self, storage: Shelf, segments: Sequence[Segment]) -> None:
+    def _rewrite(self, storage: SegmentStorage, segments: Sequence[Segment]) -> None:
         self._write(storage, Rows.join([self._kept(storage, one) for one in segments]), segments[0].facts["codebook"])
         storage.drop(segments)
 
-    def _write(self, storage: Shelf, rows: Rows, codebook: int | None) -> None:
+    def _write(self, storage: SegmentStorage, rows: Rows, codebook: int | None) -> None:
         if len(rows.documents):
             arrays = {"documents": rows.documents, "lengths": rows.lengths, "jpeg": rows.columns[0]}
             storage.add("pictures", arrays, rows=len(rows.documents), codebook=codebook)
@@ -159,7 +161,7 @@ class SemanticStore(Store):
 class SemanticReader:
     """Its rows are the keyframes that have vectors, in order of their ids."""
 
-    def __init__(self, storage: Shelf, runtime: Runtime) -> None:
+    def __init__(self, storage: SegmentStorage, runtime: Runtime) -> None:
         self.edition = str([segment.id for segment in storage.segments("coder")])
         tables = {name: [Vectors(storage, runtime, kind) for kind in kinds] for name, kinds in KINDS.items()}
         documents = tables["olbp"][0].documents[tables["olbp"][0].live]

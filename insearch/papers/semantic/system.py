@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from insearch.channels.evidence import Findings
-from insearch.concepts.base import (
+from insearch.analysis.concepts.base import (
     LEAST_CONFIDENCE,
     ConceptEvidence,
     Lesson,
@@ -14,6 +13,7 @@ from insearch.concepts.base import (
     average_precision,
     sample,
 )
+from insearch.channels.evidence import Findings
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import whole_number
@@ -32,7 +32,7 @@ from insearch.papers.semantic.coding import shrunk
 from insearch.papers.semantic.store import SemanticReader, on_all_cores
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.shots import shot_keys
-from insearch.store.shelf import FILE, KEYFRAME
+from insearch.store.segments import FILE, KEYFRAME
 
 STAND_INS = 200
 """The unlabelled keyframes that serve as counter-examples too, where those are fewer than the examples."""

@@ -4,9 +4,9 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.native.arrayfile import Arrays
 from insearch.native.vocabulary import Vocabulary
-from insearch.progress import Progress
 
 
 class Sizing(NamedTuple):

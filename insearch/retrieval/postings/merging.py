@@ -4,34 +4,36 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.native.arrayfile import Pieces
 from insearch.native.merging import merged
 from insearch.native.signed import MOST_DOCUMENTS
-from insearch.progress import Progress
 from insearch.retrieval.tiers import full_tiers
-from insearch.store.shelf import Segment, Shelf
+from insearch.store.segments import Segment, SegmentStorage
 
 MOST_FEATURES = 1 << 26
 """The most features in a segment, which is 1.7 GB. This bounds the time of one merge, and of erasing one file."""
 
 
-def postings_of(storage: Shelf, generation: int) -> list[Segment]:
+def postings_of(storage: SegmentStorage, generation: int) -> list[Segment]:
     return [one for one in storage.segments("postings") if one.facts["generation"] == generation]
 
 
-def add_postings(storage: Shelf, generation: int, arrays: Mapping[str, np.ndarray | Pieces], rows: np.ndarray) -> None:
+def add_postings(
+    storage: SegmentStorage, generation: int, arrays: Mapping[str, np.ndarray | Pieces], rows: np.ndarray
+) -> None:
     """Store the arrays of a `SignedIndex`, whose documents are `rows`."""
     facts = {"generation": generation, "features": arrays["positions"].shape[0], "documents": len(rows)}
     storage.add("postings", {**arrays, "documents": rows}, **facts)
 
 
-def merge_tiers(storage: Shelf, generation: int) -> None:
+def merge_tiers(storage: SegmentStorage, generation: int) -> None:
     while due := _due(storage, generation):
         for segments in due:
             _rewrite(storage, segments)
 
 
-def drop_dead(storage: Shelf, share: float, progress: Progress) -> None:
+def drop_dead(storage: SegmentStorage, share: float, progress: Progress) -> None:
     """Rewrite the segments in which more than this share of the documents is dead."""
     due = [one for one in storage.segments("postings") if storage.dead_share(one) > share]
     for done, segment in enumerate(due):
@@ -39,7 +41,7 @@ def drop_dead(storage: Shelf, share: float, progress: Progress) -> None:
         _rewrite(storage, [segment])
 
 
-def _due(storage: Shelf, generation: int) -> list[list[Segment]]:
+def _due(storage: SegmentStorage, generation: int) -> list[list[Segment]]:
     small = [one for one in postings_of(storage, generation) if one.facts.get("documents", 0) <= MOST_DOCUMENTS // 2]
     return [run for tier in full_tiers(small, "features", MOST_FEATURES) for run in _runs(tier) if len(run) > 1]
 
@@ -57,7 +59,7 @@ def _runs(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
     yield run
 
 
-def _rewrite(storage: Shelf, segments: Sequence[Segment]) -> None:
+def _rewrite(storage: SegmentStorage, segments: Sequence[Segment]) -> None:
     documents = [segment.load()["documents"].copy() for segment in segments]
     kept = list(map(storage.is_kept, documents))
     if len(rows := np.concatenate(documents)[np.concatenate(kept)]):

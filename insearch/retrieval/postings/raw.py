@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from insearch.retrieval.tiers import full_tiers
-from insearch.store.shelf import Segment, Shelf
+from insearch.store.segments import Segment, SegmentStorage
 
 MERGED_FEATURES = 50_000
 """Raw segments are merged up to about this many features. Small ones arise when photos are added one by one."""
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
 class RawDescriptors:
     """The segments of kind `raw`. Their columns are descriptors and positions."""
 
-    def __init__(self, storage: Shelf) -> None:
+    def __init__(self, storage: SegmentStorage) -> None:
         self._storage = storage
 
     def add(self, rows: Rows) -> None:

@@ -7,13 +7,13 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from insearch.hosts import Shards
 from insearch.models.runtime import Runtime
 from insearch.native.geometry import VERDICT
 from insearch.native.signed import Probes, SignedIndex
 from insearch.retrieval.postings.coder import Coder
 from insearch.retrieval.shards import FileFilter, PostingsShard, Ranked, best_of, joined, signed_index, stacked
-from insearch.store.shelf import FILE, Shelf
+from insearch.store.placement import Shards
+from insearch.store.segments import FILE, SegmentStorage
 
 SMALL_COLLECTION = 200_000
 """Scoring has a budget of postings per keyframe. A collection of fewer keyframes than this counts as this many."""
@@ -39,8 +39,8 @@ class PostingsSegment(NamedTuple):
 class Postings(Generic[C]):
     """Rows are ordered by generation. A query gives its probes by generation, since each has its own words."""
 
-    def __init__(self, storage: Shelf, coder: type[C], runtime: Runtime) -> None:
-        self._device, cache = runtime.device, runtime.hosts.cache
+    def __init__(self, storage: SegmentStorage, coder: type[C], runtime: Runtime) -> None:
+        self._device, cache = runtime.device, runtime.placement.cache
         self._codebook_files = {one.id: cache.open(one.path) for one in storage.segments("codebook")}
         parse = functools.partial(coder.from_arrays, device=runtime.device)
         self.codebooks = {id: file.parsed(parse) for id, file in self._codebook_files.items()}
@@ -51,7 +51,7 @@ class Postings(Generic[C]):
         for id, run in itertools.groupby(range(len(segments)), self._generation_of.__getitem__):
             own = [(self._placed[at], segments[at].facts["features"]) for at in run]
             placed, features = zip(*own, strict=True)
-            shards = runtime.hosts.spread(PostingsShard, placed, runtime.device)
+            shards = runtime.placement.spread(PostingsShard, placed, runtime.device)
             rows = sum(one.rows for one in placed)
             self.generations[id] = Generation(shards, placed[0].first_row, rows, sum(features))
         self.live = storage.is_live(self.documents)

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
+from insearch.common.progress import Progress, silent
 from insearch.errors import InputError
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.native.signed import MOST_DOCUMENTS, SignedIndex
-from insearch.progress import Progress, silent
 from insearch.retrieval.base import Store
 from insearch.retrieval.postings.coder import Coder
 from insearch.retrieval.postings.merging import add_postings, drop_dead, merge_tiers, postings_of
 from insearch.retrieval.postings.raw import RawDescriptors, Rows, Sample
 from insearch.retrieval.postings.reader import Postings
-from insearch.store.shelf import FILE, Segment, Shelf
+from insearch.store.segments import FILE, Segment, SegmentStorage
 
 GROWTH = 2
 """A young vocabulary is replaced once the collection has grown by this factor. Waiting longer costs over 0.02 mAP."""
@@ -67,10 +67,10 @@ class PostingsStore(Store):
     def __init__(self, runtime: Runtime, coder: type[Coder], options: VocabularyOptions, per_keyframe: int) -> None:
         self._runtime, self._coder, self._options, self._per_keyframe = runtime, coder, options, per_keyframe
 
-    def read(self, storage: Shelf) -> Any:
+    def read(self, storage: SegmentStorage) -> Any:
         return Postings(storage, self._coder, self._runtime)
 
-    def add(self, storage: Shelf, documents: np.ndarray, features: Sequence[Sample]) -> None:
+    def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Sample]) -> None:
         rows = Rows.of(documents, features)
         if not len((rows := rows.where(rows.lengths > 0)).documents):
             return
@@ -80,7 +80,7 @@ class PostingsStore(Store):
         _add_postings(storage, current, _encode(self._load(current), rows))
         merge_tiers(storage, current.id)
 
-    def train_and_merge(self, storage: Shelf, progress: Progress, *, last: bool) -> None:
+    def train_and_merge(self, storage: SegmentStorage, progress: Progress, *, last: bool) -> None:
         current = _current(storage)
         if current and _state(current) != "frozen" and (count := RawDescriptors(storage).count()):
             if count >= self._options.freeze:
@@ -96,7 +96,7 @@ class PostingsStore(Store):
         if last and (current := _current(storage)):
             merge_tiers(storage, current.id)  # a cluster's workers have each merged only their own segments
 
-    def erase(self, storage: Shelf, progress: Progress) -> None:
+    def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         RawDescriptors(storage).drop_dead(0)
         drop_dead(storage, 0, progress)
         storage.drop([one for one in storage.segments("codebook") if not postings_of(storage, one.id)])
@@ -105,34 +105,34 @@ class PostingsStore(Store):
             storage.note(current, state="draft")
             self.train_and_merge(storage, progress, last=True)
 
-    def describe(self, storage: Shelf) -> dict[str, Any]:
+    def describe(self, storage: SegmentStorage) -> dict[str, Any]:
         generations, postings = storage.segments("codebook"), storage.segments("postings")
         newest = generations[-1].facts if generations else {"words": 0, "state": "untrained"}
         features = sum(segment.facts["features"] for segment in postings)
         figures = {"words": newest["words"], "vocabulary": newest["state"], "generations": len(generations)}
         return figures | {"features": features, "segments": len(postings)}
 
-    def retrain(self, storage: Shelf) -> set[int]:
+    def retrain(self, storage: SegmentStorage) -> set[int]:
         """A frozen generation has no raw descriptors left, so its files must be read again."""
         if current := _current(storage):
             storage.note(current, state="retired" if _state(current) == "frozen" else "draft")
         return set().union(*(_live_files(storage, generation) for generation in _retired(storage)))
 
-    def shared_segments(self, storage: Shelf) -> list[Segment] | None:
+    def shared_segments(self, storage: SegmentStorage) -> list[Segment] | None:
         """The first `add` trains the draft, so it must run alone."""
         return [current] if (current := _current(storage)) else None
 
-    def training_size(self, storage: Shelf) -> int:
+    def training_size(self, storage: SegmentStorage) -> int:
         return 0 if _state(_current(storage)) == "frozen" else -(-self._options.freeze // self._per_keyframe)
 
-    def freeze(self, storage: Shelf, sample: int, progress: Progress) -> None:
+    def freeze(self, storage: SegmentStorage, sample: int, progress: Progress) -> None:
         if (current := _current(storage)) and RawDescriptors(storage).count():
             self._replace(storage, current, "frozen", progress, sample)
 
     def _load(self, generation: Segment) -> Coder:
         return self._coder.from_arrays(generation.load(), self._runtime.device)
 
-    def _train(self, storage: Shelf, state: str, progress: Progress, sampled: bool = False) -> Segment:
+    def _train(self, storage: SegmentStorage, state: str, progress: Progress, sampled: bool = False) -> Segment:
         """Add a generation that is trained on the raw descriptors."""
         raw, sizing, options = RawDescriptors(storage), self._coder.sizing, self._options
         count = raw.count()
@@ -149,7 +149,9 @@ class PostingsStore(Store):
         coder = self._coder.train(sample, min(words, len(sample)), options.iterations, self._runtime.device, progress)
         return storage.add("codebook", coder.arrays(), state=state, features=count, words=len(coder))
 
-    def _replace(self, storage: Shelf, old: Segment, state: str, progress: Progress, sample: int | None = None) -> None:
+    def _replace(
+        self, storage: SegmentStorage, old: Segment, state: str, progress: Progress, sample: int | None = None
+    ) -> None:
         """Train a generation in place of `old`, and encode all raw descriptors with it, except the file `sample`."""
         new = self._train(storage, state, progress, sample is not None)
         coder = self._load(new)
@@ -174,16 +176,16 @@ def _state(generation: Segment | None) -> str | None:
     return generation.facts["state"] if generation else None
 
 
-def _current(storage: Shelf) -> Segment | None:
+def _current(storage: SegmentStorage) -> Segment | None:
     """The generation that new keyframes are encoded with."""
     return next((one for one in storage.segments("codebook") if _state(one) != "retired"), None)
 
 
-def _retired(storage: Shelf) -> list[Segment]:
+def _retired(storage: SegmentStorage) -> list[Segment]:
     return [one for one in storage.segments("codebook") if _state(one) == "retired"]
 
 
-def _live_files(storage: Shelf, generation: Segment) -> set[int]:
+def _live_files(storage: SegmentStorage, generation: Segment) -> set[int]:
     files: set[int] = set()
     for segment in postings_of(storage, generation.id):
         documents = segment.load()["documents"]
@@ -191,7 +193,7 @@ def _live_files(storage: Shelf, generation: Segment) -> set[int]:
     return files
 
 
-def _add_postings(storage: Shelf, generation: Segment, rows: Rows) -> None:
+def _add_postings(storage: SegmentStorage, generation: Segment, rows: Rows) -> None:
     starts = np.concatenate([[0], rows.lengths]).cumsum()
     add_postings(storage, generation.id, SignedIndex(starts, *rows.columns, device="cpu").arrays(), rows.documents)
 

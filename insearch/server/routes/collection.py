@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse
 from insearch.collection import Shot
 from insearch.errors import InputError
 from insearch.media.picture import encode
-from insearch.media.preview import browser_type
+from insearch.media.video.preview import browser_type
 from insearch.server import limits, schemas
 from insearch.server.replies import reply
 from insearch.server.routes.pictures import JPEG, Side

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from insearch.concepts.library import Concept
+from insearch.analysis.concepts.library import Concept
 from insearch.search.feedback import check_marks
 from insearch.server import schemas
 from insearch.server.replies import reply

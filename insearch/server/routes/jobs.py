@@ -6,7 +6,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Response
 
 from insearch.errors import InputError, NotFoundError
-from insearch.media.files import entries_of, lies_under
+from insearch.media.files.finding import entries_of, lies_under
 from insearch.server import schemas
 from insearch.server.jobs import Job
 from insearch.server.replies import reply

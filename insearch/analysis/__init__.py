@@ -1,0 +1,1 @@
+"""What is derived from an index, as opposed to extracted from the media."""

@@ -1,0 +1,1 @@
+"""Files as such: finding media, knowing a file again, and reading text, tables and XML."""

@@ -1,0 +1,68 @@
+"""A still picture as shots: one for a photo, and one for each page of a TIFF or a PDF."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from PIL import ExifTags, Image
+
+from insearch.errors import MediaError
+from insearch.media.events import Damage, Event, Keyframe, Shot
+from insearch.media.images.base import LazyImage, check_pages
+from insearch.media.images.left_out import left_out
+from insearch.media.images.tiff import NOT_A_PAGE
+from insearch.media.options import MediaOptions
+from insearch.media.picture import FilePath, Picture, decode, describe, reading
+from insearch.media.shots.frame import PicturePixels, is_blank, thumbnail
+from insearch.media.video.decoder import open_media
+
+_PAGED = ("TIFF", "PDF")
+
+
+def read_page(path: FilePath, number: int, max_side: int | None) -> Picture:
+    """A photo, or one page of a file that has several."""
+    with reading(path), contextlib.closing(open_media(path, max_side)) as image:
+        if not isinstance(image, Image.Image) or number >= len(pages := _pages(image)):
+            raise MediaError(path, f"it has no page {number}")
+        if image.format in _PAGED:
+            image.seek(pages[number])
+        return decode(image, max_side)[0]
+
+
+def read_pages(image: Image.Image, options: MediaOptions) -> Iterator[Event]:
+    """Each page's keyframe and shot, and then whatever part of the file isn't indexed."""
+    pages = _pages(image)
+    for number, page in enumerate(pages):
+        try:
+            if image.format in _PAGED:
+                image.seek(page)
+            picture, whole = decode(image, options.max_side)
+        except Exception as error:
+            if not number:
+                raise
+            yield Damage(f"page {number} can't be read: {describe(error)}")
+            picture = None
+        if picture is not None and not is_blank(thumbnail(PicturePixels(picture))):
+            yield Keyframe(number, number, None, picture)
+        yield Shot(number, number, number, None, None, f"#{number}" if len(pages) > 1 else "")
+        if picture is not None and not whole:
+            yield Damage("the picture is cut short or damaged")
+    yield from map(Damage, left_out(image))
+
+
+def _pages(image: Image.Image) -> list[int]:
+    """The pages' indexes among the file's images. Some of a TIFF's images may be previews or masks."""
+    if isinstance(image, LazyImage):
+        return list(range(image.pages))
+    pages: list[int] = []
+    if image.format == "TIFF":
+        with contextlib.suppress(EOFError):
+            for index in itertools.count():
+                try:
+                    image.seek(index)
+                except (OSError, SyntaxError, TypeError, ValueError):
+                    return [*pages, index]  # reading it will report the damage
+                check_pages(index + 1)
+                if not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & NOT_A_PAGE:
+                    pages.append(index)
+    return pages or [0]

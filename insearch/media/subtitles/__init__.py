@@ -1,0 +1,1 @@
+"""Subtitles and closed captions, as timed cues."""

@@ -1,0 +1,129 @@
+"""Video for a browser: whether a file plays as it is, and stretches of any file as H.264 and AAC."""
+
+import contextlib
+import io
+import itertools
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from insearch.errors import InputError, MediaError
+from insearch.media.images.animation import Animation
+from insearch.media.picture import FilePath, reading
+from insearch.media.video.container import open_container, origin_of
+from insearch.media.video.decoder import Video, open_media
+from insearch.media.video.tracks import read_sound
+
+SIDE = 960
+LONGEST_CLIP = 60
+TICKS = 90_000
+LONGEST_FRAME = TICKS // 5
+"""A picture that is held for longer is repeated, since a browser takes a long frame at a clip's end for a gap."""
+SOUND_RATE = 32_000
+SOUND_BLOCK = 1024
+"""Four seconds are a whole number of AAC's blocks at this rate, so clips of that length join without a click."""
+
+_PLAYABLE = {
+    "mov": ("video/mp4", {"h264"}, {"aac", "mp3"}),
+    "matroska": ("video/webm", {"vp8", "vp9"}, {"opus", "vorbis"}),
+}
+
+
+def browser_type(path: FilePath) -> str | None:
+    """The media type under which browsers play the file itself, with our times and picture; None if they may not."""
+    with contextlib.suppress(MediaError), reading(path), open_container(path) as container:
+        media_type, pictures, sounds = _PLAYABLE.get(container.format.name.split(",")[0], (None, (), ()))
+        if len(container.streams.video) != 1 or abs(origin_of(container)) > 0.01:
+            return None
+        video = container.streams.video[0].codec_context
+        audio = [stream.codec_context.codec.canonical_name for stream in container.streams.audio]
+        if video.name in pictures and video.pix_fmt in ("yuv420p", "yuvj420p") and all(one in sounds for one in audio):
+            return None if next(container.decode(video=0)).interlaced_frame else media_type
+    return None
+
+
+def clip(path: FilePath, start: float, end: float, video_track: int = 0) -> bytes:
+    """A fragmented MP4 whose time 0 is `start`. It always has a sound track, so that any two can be joined."""
+    import av
+
+    if not 0 <= start < end <= start + LONGEST_CLIP or not math.isfinite(end):
+        raise InputError(f"a clip runs from 0 s or later for up to {LONGEST_CLIP} s, not from {start} s to {end} s")
+    with reading(path), contextlib.closing(open_media(path, SIDE, video_track=video_track)) as media:
+        if isinstance(media, Image.Image):
+            raise MediaError(path, "a still picture can't be played")
+        out = io.BytesIO()
+        with av.open(out, "w", "mp4", container_options={"movflags": "empty_moov+default_base_moof"}) as container:
+            settings = {"preset": "ultrafast", "tune": "zerolatency", "crf": "24", "g": "50", "threads": "1"}
+            video = container.add_stream("libx264", 25, settings, time_base=Fraction(1, TICKS))
+            audio = container.add_stream("aac", SOUND_RATE, {"aac_coder": "fast"}, layout="mono")
+            if not (ticks := _write_pictures(container, video, _pictures(media, start, end))):
+                raise MediaError(path, f"{start:g} s is past the end of the video")
+            seek = isinstance(media, Video) and media.can_seek()
+            _write_sound(container, audio, _sound(path, start, ticks / TICKS, seek))
+        return out.getvalue()
+
+
+def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Each with the ticks at which it appears and goes. The first is there from the start."""
+    reached = 0
+    for _, goes, pixels in media.frames_until_end(start) if isinstance(media, Video) else media.frames(start):
+        if (until := round((min(goes, end) - start) * TICKS)) > reached:
+            picture = pixels.picture().pixels
+            for appears in range(reached, until, LONGEST_FRAME):
+                yield appears, min(appears + LONGEST_FRAME, until), picture
+            reached = until
+        if goes >= end:
+            return
+
+
+def _write_pictures(container: Any, stream: Any, pictures: Iterator[tuple[int, int, np.ndarray]]) -> int:
+    """Returns the ticks that they last. The encoder has no delay, so each packet is the picture just given."""
+    import av
+    from av.video.reformatter import Colorspace, VideoReformatter
+
+    codec, scaler, goes = stream.codec_context, VideoReformatter(), 0
+    for appears, goes, pixels in pictures:
+        if not appears:
+            codec.height, codec.width = (max(side // 2 * 2, 2) for side in pixels.shape[:2])
+            codec.colorspace = 6  # BT.601, which the scaler uses
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+        frame = scaler.reformat(
+            frame, codec.width, codec.height, "yuv420p", dst_colorspace=Colorspace.ITU601, threads=1
+        )
+        frame.pts, frame.time_base = appears, Fraction(1, TICKS)
+        for packet in stream.encode(frame):
+            packet.duration = goes - appears
+            container.mux(packet)
+    return goes
+
+
+def _sound(path: FilePath, start: float, seconds: float, seek: bool) -> np.ndarray:
+    """The samples of the stretch, and of a block on each side. Where there is no sound to decode, they are silent."""
+    samples = np.zeros(round(seconds * SOUND_RATE) + 2 * SOUND_BLOCK, np.float32)
+    following = None
+    with contextlib.suppress(MediaError):
+        for time, piece in read_sound(str(path), SOUND_RATE, start - 1 if seek else 0):
+            at = round((time - start) * SOUND_RATE) + SOUND_BLOCK
+            if following is not None and abs(at - following) < SOUND_BLOCK:  # timestamps are rounded, samples aren't
+                at = following
+            if at >= len(samples):
+                break
+            following = at + len(piece)
+            if following > 0:
+                samples[max(at, 0) : following] = piece[max(-at, 0) : len(samples) - at]
+    return samples
+
+
+def _write_sound(container: Any, stream: Any, samples: np.ndarray) -> None:
+    """The blocks on each side prime the encoder and are left out, so that the track starts with the pictures."""
+    import av
+
+    frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+    frame.sample_rate, frame.time_base, frame.pts = SOUND_RATE, Fraction(1, SOUND_RATE), -SOUND_BLOCK
+    for packet in itertools.chain(stream.encode(frame), stream.encode()):
+        if 0 <= packet.pts < len(samples) - 2 * SOUND_BLOCK:
+            container.mux(packet)

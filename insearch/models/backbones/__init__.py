@@ -1,0 +1,1 @@
+"""The image networks that give a picture a vector and a grid of tokens."""

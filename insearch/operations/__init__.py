@@ -1,0 +1,1 @@
+"""The calls that work on a whole index: adding, removing, checking and describing."""
