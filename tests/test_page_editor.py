@@ -12,7 +12,7 @@ from sites import button, judge, visit
 from toy_faces import GREEN, RED
 
 from insearch import Decoded, Index
-from insearch.drawing import street
+from insearch.media.drawing import street
 
 LEFT_FACE, RIGHT_FACE = [36, 68, 92, 124], [132, 68, 188, 124]
 
