@@ -1,4 +1,4 @@
-"""The library's front door."""
+"""`Index`, through which a program indexes media and searches them."""
 
 import dataclasses
 import functools

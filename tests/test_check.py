@@ -152,7 +152,7 @@ def test_an_error_is_called_damage_only_if_a_checksum_fails(index, monkeypatch, 
         raise error
 
     monkeypatch.setattr(Reader, "shots", fail)
-    monkeypatch.setattr(type(index.saved), "_read", fail)
+    monkeypatch.setattr(type(index.saved), "_search", fail)
     for call, path in (
         (lambda: index.search(object=EMBLEM), newest(index, "words", "raw")),
         (index.saved.all, index.saved.file),

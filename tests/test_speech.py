@@ -161,7 +161,7 @@ def test_operators_are_only_text(library, text):
         (['"*" -'], "no letter"),
         (["a " * 501], "1000"),
         (["a"] * 65, "64"),
-        ([], "not 0"),
+        ([], "needs examples"),
         ([7], "7"),
     ],
 )

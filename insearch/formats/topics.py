@@ -20,6 +20,7 @@ Topic = dict[str, Any]
 """The arguments of a `Query`, without the empty ones. Each kind has a list."""
 
 MAX_BYTES = 16 << 20
+"""The largest topics file that is read."""
 
 
 def read_topics(path: Path, examples: Path | None = None) -> dict[str, Topic]:

@@ -9,7 +9,7 @@ from insearch.channels.base import Channel, Clause, coverage
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.people import without_people
 from insearch.errors import InputError, ModelError, NoFeaturesError
-from insearch.search.query import CONCEPT, EXAMPLES, KINDS, MOST_EXAMPLES
+from insearch.search.query import CONCEPT, EXAMPLES, KINDS
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,7 @@ class Preparer:
 
     def prepare(self, clauses: Mapping[str, Sequence[Any]]) -> PreparedQuery:
         if not clauses:
-            wanted = f"a concept, text, or 1 to {MOST_EXAMPLES} examples of an object, person or place"
-            raise InputError(f"a search takes {wanted}, not 0")
+            raise InputError(f"a search needs examples, names or words under one or more of {', '.join(KINDS)}")
         serving = {kind: self._serving(kind, len(clauses) > 1) for kind in clauses if kind != CONCEPT}
         features: dict[tuple[str, str], list[Any]] = {}
         for kind, names in serving.items():

@@ -67,7 +67,8 @@ def _field_of(kind: Kind) -> Any:
 
 
 if TYPE_CHECKING:  # a type checker can't follow what is made from the table of kinds
-    Clauses, ExampleKind = Body, str
+    Clauses = Body
+    ExampleKind = str
 else:
     Clauses = create_model("Clauses", __base__=Body, **{name: _field_of(kind) for name, kind in KINDS.items()})
     ExampleKind = Literal[EXAMPLE_KINDS]
