@@ -117,7 +117,10 @@ def store(writer: Writer, channels: Channels, batch: Sequence[tuple[Place, Extra
         return
     if new:
         documents = writer.add_keyframes(
-            [NewKeyframe(file, shot, one.frame, one.time, *one.size, one.thumbnail) for (_, file, shot), one in batch]
+            [
+                NewKeyframe(file, shot, one.frame, one.time, *one.size, one.thumbnail, one.corner)
+                for (_, file, shot), one in batch
+            ]
         )
     else:
         documents = np.array([place for place, _ in batch], np.int64)

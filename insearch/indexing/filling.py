@@ -9,7 +9,7 @@ from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Plac
 from insearch.indexing.pipeline import Ended, Event, Extracted
 from insearch.indexing.plan import Plan, Source
 from insearch.store.segments import KEYFRAME
-from insearch.store.writer import Writer
+from insearch.store.writer import KeyframeKey, Writer
 
 
 class Filler(CatalogueWriter):
@@ -20,8 +20,8 @@ class Filler(CatalogueWriter):
         self._executor, self._channels, self._progress = executor, channels, progress
         self._files: Mapping[str, int] = {}
         self._names: Sequence[str] = ()
-        self._waiting: dict[str, dict[tuple[int, int], list[Place]]] = {}
-        """Each file's keyframes, by video track and frame."""
+        self._waiting: dict[str, dict[KeyframeKey, list[Place]]] = {}
+        """Each file's keyframes, until they are filled. A file indexed before format 4 has no tiles to fill."""
         self._reached: dict[int, int | None] = {}
         self._fraction = self._step = 0.0
         self.filled: set[str] = set()
@@ -46,21 +46,20 @@ class Filler(CatalogueWriter):
         for some in self._executor.rounds(sources):
             self._waiting = {one.path: self._writer.keyframes_after(self._files[one.path], done) for one in some}
             self._step = len(some) / len(sources) / max(sum(map(len, self._waiting.values())), 1)
-            wanted = [
-                Source(one.path, one.name, one.size, keyframes=frozenset(self._waiting[one.path])) for one in some
-            ]
+            frames = {path: frozenset(key[:2] for key in keys) for path, keys in self._waiting.items()}
+            wanted = [Source(one.path, one.name, one.size, keyframes=frames[one.path]) for one in some]
             self._executor.read(wanted, channels, self)
             self._executor.train_and_merge(channels, last=False)
 
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
         self._fraction = min(self._fraction + self._step, 1)
         self._progress(f"adding {' and '.join(self._names)}", self._fraction)
-        return self._waiting[source.path][keyframe.video_track, keyframe.frame]
+        return self._waiting[source.path].get((keyframe.video_track, keyframe.frame, keyframe.corner), [])
 
     def note(self, source: Source, event: Event) -> None:
         file, waiting = self._files[source.path], self._waiting[source.path]
-        if isinstance(event, Extracted):
-            self._reached[file] = waiting.pop((event.video_track, event.frame))[-1][KEYFRAME]
+        if isinstance(event, Extracted) and (places := waiting.pop((event.video_track, event.frame, event.corner), [])):
+            self._reached[file] = places[-1][KEYFRAME]
         elif isinstance(event, Ended) and waiting:
             cause = event.failure or "some of its keyframes can't be decoded"
             self.problems.append(Problem(source.path, f"it still lacks {' and '.join(self._names)}: {cause}"))

@@ -23,9 +23,10 @@ from insearch.media.files.digests import fingerprint, stamp_of
 from insearch.media.files.finding import is_named_as_video
 from insearch.media.flow import Budget
 from insearch.media.options import MediaOptions
-from insearch.media.picture import Picture, as_picture
+from insearch.media.picture import Picture, as_picture, checked_pixels
 from insearch.media.shots.parts import Part
 from insearch.media.stream import Damage, Decoding, Keyframe, Shot, read_frames, read_keyframes, read_media
+from insearch.media.tiles import Corner, side_to_decode, with_tiles
 from insearch.media.video.timecode import read_timecode
 from insearch.native.device import CPU, threads
 
@@ -47,6 +48,7 @@ class Extracted:
     time: float | None
     size: tuple[int, int]
     video_track: int
+    corner: Corner | None
     thumbnail: bytes
     features: dict[str, Any]
 
@@ -84,7 +86,7 @@ Reader = Callable[[S, MediaOptions, Callable[[float], None], Decoding], Generato
 class _Pending(NamedTuple):
     """The fields of an `Extracted`, of which the last are still being made."""
 
-    head: tuple[int, int, float | None, tuple[int, int], int]
+    head: tuple[int, int, float | None, tuple[int, int], int, Corner | None]
     seen: Future[Extraction]
 
 
@@ -162,7 +164,7 @@ class Round(Generic[S]):
                     # Compared with the last keyframe that was extracted, so that slow changes add up.
                     if last is None or not repeats(last[0], event.picture):
                         last = event.picture, self._extractors.submit(event)
-                    head = event.shot, event.frame, event.time, event.picture.size, event.video_track
+                    head = event.shot, event.frame, event.time, event.picture.size, event.video_track, event.corner
                     put(_Pending(head, last[1]))
             put(Ended())
         except MediaError as error:
@@ -205,7 +207,10 @@ def events_of(
         yield Opened(fingerprint(source.path), stamp_of(source.path, source.size, source.mtime_ns), _timecode(source))
         yield from read_media(source.path, options, source.spans, progress, decoding, part)
     elif isinstance(source.decoded.frames, np.ndarray):
-        yield Keyframe(0, 0, None, as_picture(source.decoded.frames, options.max_side))
+        pixels = checked_pixels(source.decoded.frames)
+        picture = as_picture(pixels, side_to_decode((pixels.shape[1], pixels.shape[0]), options.max_side))
+        for tile, corner in with_tiles(picture, options.max_side):
+            yield Keyframe(0, 0, None, tile, corner=corner)
         yield Shot(0, 0, 0, None, None, "", None)
     else:
         yield from read_frames(source.decoded.frames, options, decoding)

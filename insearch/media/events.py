@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from insearch.media.picture import Picture
+from insearch.media.tiles import Corner
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Keyframe:
     picture: Picture
     video_track: int = 0
     """0 is a file's main video track. Each track counts its own frames."""
+    corner: Corner | None = None
+    """Set if `picture` is a tile of a large still picture. Tiles follow the keyframe of the whole picture."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from insearch.papers import needed, srcnn
 from insearch.papers.head import SAMPLE
 from insearch.papers.pku_faces import SRCNN
 from insearch.retrieval.vectors import Vectors
-from insearch.store.reader import ShotRecord, reading
+from insearch.store.reader import ShotRecord, in_pixels, reading
 from insearch.store.writer import writing
 
 log = logging.getLogger(__name__)
@@ -78,9 +78,9 @@ def _candidates(folder: Path) -> list[tuple[ShotRecord, np.ndarray]]:
         rows = rows[np.argsort(255 - table.column("clarities", rows), kind="stable")]
         records, boxes = reader.shots(table.documents[rows]), table.column("boxes", rows).astype(float)
     found = []
-    for record, box in zip(records, boxes, strict=True):
+    for record, box in zip(records, in_pixels(records, boxes), strict=True):
         size = (record.width, record.height)
-        low, high = (box * max(size)).reshape(2, 2).clip(0, size).astype(int)
+        low, high = box.reshape(2, 2).clip(0, size).astype(int)
         if (high - low).min() >= LEAST_SIDE:
             beyond = np.maximum(high - low - MOST_SIDE, 0) // 2
             found.append((record, np.concatenate([low + beyond, high - beyond])))

@@ -10,7 +10,7 @@ from insearch.channels.base import Channel
 from insearch.channels.evidence import Pairs
 from insearch.channels.target import Target
 from insearch.errors import NotFoundError
-from insearch.store.reader import Reader
+from insearch.store.reader import Reader, ShotRecord, in_pixels
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,20 @@ def compare(
     shot: str,
 ) -> list[Comparison]:
     """`features` are one example's, by kind and channel, and `bounds` is where its target lies."""
-    commit, keyframes = reader.settings()["commit"], _keyframes_of(reader, shot)
-    ids = np.array(list(keyframes))
+    if not (named := reader.shots_named([shot])):
+        raise NotFoundError(f"the index has no shot {shot}; it may have been removed")
+    commit, file, number = reader.settings()["commit"], named[-1].file, named[-1].number
+    keyframes = reader.db.execute("SELECT id FROM keyframes WHERE file = ? AND shot = ?", (file, number))
+    ids = np.array([id for (id,) in keyframes])
     found = {
         name: channels[name].compare(channels[name].store.open(reader.storage(name), commit), query, kind, ids)
         for (kind, name), query in features.items()
     }
-    return [_in_pixels(name, pairs, bounds, keyframes[pairs.keyframe]) for name, pairs in found.items() if pairs]
-
-
-def _keyframes_of(reader: Reader, shot: str) -> dict[int, tuple[float | None, int, int]]:
-    """The time, width and height of each, by its id."""
-    if not (found := reader.shots_named([shot])):
-        raise NotFoundError(f"the index has no shot {shot}; it may have been removed")
-    key = found[-1].file, found[-1].number
-    rows = reader.db.execute("SELECT id, time, width, height FROM keyframes WHERE file = ? AND shot = ?", key)
-    return {row[0]: row[1:] for row in rows}
+    return [
+        _comparison(name, pairs, bounds, reader.shots(np.array([(pairs.keyframe, file, number)]))[0])
+        for name, pairs in found.items()
+        if pairs
+    ]
 
 
 def bounds_of(target: Target, faces: np.ndarray) -> np.ndarray:
@@ -61,9 +59,9 @@ def bounds_of(target: Target, faces: np.ndarray) -> np.ndarray:
     return np.array(target.box or (0, 0, *target.whole.size), float)
 
 
-def _in_pixels(channel: str, pairs: Pairs, bounds: np.ndarray, keyframe: tuple[float | None, int, int]) -> Comparison:
-    time, size = keyframe[0], list(keyframe[1:])
-    points = np.hstack([bounds[:2] + pairs.example * (bounds[2:] - bounds[:2]), pairs.stored * max(size)])
-    box = (pairs.box * max(size)).clip(0, size * 2)
+def _comparison(channel: str, pairs: Pairs, bounds: np.ndarray, record: ShotRecord) -> Comparison:
+    size = [record.width, record.height]
+    points = np.hstack([bounds[:2] + pairs.example * (bounds[2:] - bounds[:2]), in_pixels([record], pairs.stored)])
+    box = in_pixels([record], pairs.box[None])[0].clip(0, size * 2)
     places = (values.astype(float).round(1).tolist() for values in (bounds, box, points))
-    return Comparison(channel, pairs.keyframe, time, size, *places)
+    return Comparison(channel, record.keyframe, record.time, size, *places)

@@ -12,8 +12,8 @@ from insearch.retrieval.shots import file_and_number
 from insearch.search.confidence import Verdicts, is_sure
 from insearch.search.fusion import Fused, Part, leading_parts
 from insearch.search.query import KINDS, WORDS
-from insearch.store.reader import Reader
-from insearch.store.segments import FILE, KEYFRAME
+from insearch.store.reader import Reader, in_pixels
+from insearch.store.segments import FILE
 
 GEOMETRY_LEAD = 3.0
 """Where no channel is sure, a box that geometry has fitted is preferred by this many log odds."""
@@ -97,7 +97,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     sure = _confident(told, fused, chosen)
     records = reader.shots(documents)
     sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)
-    pixels = np.rint(np.nan_to_num(boxes * sizes.max(axis=1, keepdims=True)).clip(0, np.tile(sizes, 2))).astype(int)
+    pixels = np.rint(np.nan_to_num(in_pixels(records, boxes)).clip(0, np.tile(sizes, 2))).astype(int)
     columns = zip(
         [record.time if time != time else time for record, time in zip(records, times.tolist(), strict=True)],
         [box if box[0] < box[2] and box[1] < box[3] else None for box in pixels.tolist()],
@@ -105,7 +105,7 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         fused.scores[chosen].tolist(),
         (np.logical_and.reduce(list(sure.values())) | fused.right[chosen]).tolist(),
         _details(told, fused, chosen, sure),
-        documents[:, KEYFRAME].tolist(),
+        [record.keyframe for record in records],
         [video_track_of(record.shot) for record in records],
         strict=True,
     )

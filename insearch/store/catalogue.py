@@ -101,6 +101,8 @@ _ADDITIONS = {
     ),
     4: (
         "ALTER TABLE files ADD timecode TEXT",
+        "ALTER TABLE keyframes ADD tile_left INTEGER",
+        "ALTER TABLE keyframes ADD tile_top INTEGER",
         *removed.FORMAT_4,
         *links.SCHEMA,
     ),

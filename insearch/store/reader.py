@@ -56,7 +56,7 @@ class NamedShot(NamedTuple):
 
 
 class ShotRecord(NamedTuple):
-    """A shot, and one of its keyframes."""
+    """A shot, and one of its keyframes. If that is a tile, `width`, `height` and `keyframe` are the whole picture's."""
 
     shot: str
     file: str
@@ -65,6 +65,20 @@ class ShotRecord(NamedTuple):
     time: float | None
     width: int
     height: int
+    keyframe: int
+    left: int
+    top: int
+    side: int
+    """With `left` and `top`, where the keyframe or tile lies in the picture: its corner and its longer side."""
+
+
+def in_pixels(records: Sequence[ShotRecord], fractions: np.ndarray) -> np.ndarray:
+    """Points or boxes in pixels of the displayed pictures, from fractions of their keyframes' longer sides.
+
+    `fractions` has a row of x, y pairs for each record, or any number of rows for a single record.
+    """
+    places = np.array([(record.left, record.top, record.side) for record in records], float).reshape(-1, 3)
+    return fractions * places[:, 2:] + np.tile(places[:, :2], fractions.shape[1] // 2)
 
 
 class Reader:
@@ -195,15 +209,20 @@ class Reader:
 
     def shots(self, documents: np.ndarray) -> list[ShotRecord]:
         """The shot of each document. A blank shot has no keyframe, and takes its size from another of its file."""
+        left, top = ("k.tile_left", "k.tile_top") if format_of(self.db) >= 4 else ("NULL", "NULL")
         rows = self.db.execute(
-            """SELECT s.name, f.path, s.start, s.end, k.time, coalesce(k.width, other.width, 0),
-                      coalesce(k.height, other.height, 0)
+            f"""SELECT s.name, f.path, s.start, s.end, k.time, coalesce(whole.width, k.width, 0),
+                      coalesce(whole.height, k.height, 0),
+                      CASE WHEN {left} IS NULL THEN coalesce(k.id, -1) ELSE whole.id END,
+                      coalesce({left}, 0), coalesce({top}, 0), coalesce(max(k.width, k.height), 0)
                FROM json_each(?) wanted
                CROSS JOIN shots s ON s.file = json_extract(value, '$[1]') AND s.number = json_extract(value, '$[2]')
                CROSS JOIN files f ON f.id = s.file
                LEFT JOIN keyframes k ON k.id = json_extract(value, '$[0]')
-               LEFT JOIN keyframes other
-               ON other.id = CASE WHEN k.id IS NULL THEN (SELECT id FROM keyframes WHERE file = s.file) END""",
+               LEFT JOIN keyframes whole ON whole.id = CASE
+                   WHEN k.id IS NULL THEN (SELECT id FROM keyframes WHERE file = s.file)
+                   WHEN {left} IS NOT NULL THEN (SELECT min(id) FROM keyframes WHERE file = s.file AND shot = s.number)
+               END""",
             (json.dumps(documents.tolist()),),
         )
         return [ShotRecord(row[0], self.path(row[1]), *row[2:]) for row in rows]

@@ -51,6 +51,12 @@ class NewKeyframe(NamedTuple):
     width: int
     height: int
     thumbnail: bytes
+    corner: tuple[int, int] | None = None
+    """A tile's left and top in the whole picture, which is its shot's first keyframe. Its size is the tile's own."""
+
+
+KeyframeKey = tuple[int, int, tuple[int, int] | None]
+"""What tells a file's keyframes apart: the video track, the frame, and a tile's corner."""
 
 
 class Gap(NamedTuple):
@@ -137,8 +143,9 @@ class Writer(Reader):
     def add_keyframes(self, keyframes: Sequence[NewKeyframe]) -> np.ndarray:
         """Record keyframes and their thumbnails. Returns their `documents` array."""
         segment = self._thumbnails.add([keyframe.thumbnail for keyframe in keyframes])
-        insert = "INSERT INTO keyframes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
-        ids = [self.db.execute(insert, (*new[:-1], segment.id, row)).lastrowid for row, new in enumerate(keyframes)]
+        insert = "INSERT INTO keyframes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        rows = [(*new[:-2], segment.id, row, *(new.corner or (None, None))) for row, new in enumerate(keyframes)]
+        ids = [self.db.execute(insert, row).lastrowid for row in rows]
         return np.array([(id, new.file, new.shot) for id, new in zip(ids, keyframes, strict=True)], np.int64)
 
     def finish_file(self, file: int, path: str, lacking: Sequence[str]) -> None:
@@ -160,7 +167,8 @@ class Writer(Reader):
         """They are made from its thumbnails, since the file itself may be gone. Damaged thumbnails give none."""
         from insearch.media.files.sketches import sketch
 
-        ids = [id for (id,) in self.db.execute("SELECT id FROM keyframes WHERE file = ? ORDER BY id", (file,))]
+        query = "SELECT id FROM keyframes WHERE file = ? AND tile_left IS NULL ORDER BY id"
+        ids = [id for (id,) in self.db.execute(query, (file,))]
         chosen = ids[:: math.ceil(len(ids) / SKETCHED_KEYFRAMES) or 1]
         with contextlib.suppress(OSError, UnreadableError):
             return b"".join(map(sketch, filter(None, map(self._thumbnails.get, chosen))))
@@ -217,13 +225,14 @@ class Writer(Reader):
         rows = self.db.execute("SELECT channel, file, done, path FROM lacking JOIN files ON id = file ORDER BY file")
         return [Gap(channel, file, done, os.fsdecode(path)) for channel, file, done, path in rows]
 
-    def keyframes_after(self, file: int, keyframe: int) -> dict[tuple[int, int], list[tuple[int, int, int]]]:
-        """By video track and frame, the rows for `documents` of a file's keyframes whose id is above `keyframe`."""
-        query = """SELECT s.name, frame, id, k.file, shot FROM keyframes k
+    def keyframes_after(self, file: int, keyframe: int) -> dict[KeyframeKey, list[tuple[int, int, int]]]:
+        """The rows for `documents` of a file's keyframes whose id is above `keyframe`."""
+        query = """SELECT s.name, frame, tile_left, tile_top, id, shot FROM keyframes k
                    JOIN shots s ON s.file = k.file AND number = shot WHERE k.file = ? AND id > ? ORDER BY id"""
-        found: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
-        for row in self.db.execute(query, (file, keyframe)):
-            found.setdefault((video_track_of(row[0]), row[1]), []).append(row[2:])
+        found: dict[KeyframeKey, list[tuple[int, int, int]]] = {}
+        for name, frame, left, top, id, shot in self.db.execute(query, (file, keyframe)):
+            corner = None if left is None else (left, top)
+            found.setdefault((video_track_of(name), frame, corner), []).append((id, file, shot))
         return found
 
     def note_covered(self, channel: str, paths: Iterable[str]) -> None:

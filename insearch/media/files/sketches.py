@@ -59,7 +59,7 @@ def _pictures(path: str) -> Generator[tuple[np.ndarray, int], None, None]:
     """Every page or frame that isn't blank, with the bits by which it may differ from a sketch."""
     with reading(path), contextlib.closing(open_media(path, _READ_SIDE)) as media:
         if isinstance(media, Image.Image):
-            pages = read_pages(media, MediaOptions(max_side=_READ_SIDE))
+            pages = read_pages(media, MediaOptions(max_side=_READ_SIDE), tiled=False)
             yield from ((page.picture.pixels, PHOTO_BITS) for page in pages if isinstance(page, Keyframe))
         else:
             for _, _, frame in media.frames():

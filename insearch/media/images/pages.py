@@ -14,6 +14,7 @@ from insearch.media.images.tiff import NOT_A_PAGE
 from insearch.media.options import MediaOptions
 from insearch.media.picture import FilePath, Picture, decode, describe, reading
 from insearch.media.shots.frame import PicturePixels, is_blank, thumbnail
+from insearch.media.tiles import side_to_decode, with_tiles
 from insearch.media.video.decoder import open_media
 
 _PAGED = ("TIFF", "PDF")
@@ -29,25 +30,36 @@ def read_page(path: FilePath, number: int, max_side: int | None) -> Picture:
         return decode(image, max_side)[0]
 
 
-def read_pages(image: Image.Image, options: MediaOptions) -> Iterator[Event]:
-    """Each page's keyframe and shot, and then whatever part of the file isn't indexed."""
+def read_pages(image: Image.Image, options: MediaOptions, tiled: bool = True) -> Iterator[Event]:
+    """Each page's keyframes and shot, and then whatever part of the file isn't indexed."""
     pages = _pages(image)
     for number, page in enumerate(pages):
         try:
             if image.format in _PAGED:
                 image.seek(page)
-            picture, whole = decode(image, options.max_side)
+            side = side_to_decode(image.size, options.max_side) if tiled else options.max_side
+            picture, whole = decode(image, side)
         except Exception as error:
             if not number:
                 raise
             yield Damage(f"page {number} can't be read: {describe(error)}")
             picture = None
-        if picture is not None and not is_blank(thumbnail(PicturePixels(picture))):
-            yield Keyframe(number, number, None, picture)
+        if picture is not None:
+            keyframes = keyframes_of(picture, number, options.max_side)
+            yield from itertools.islice(keyframes, None if tiled else 1)
         yield Shot(number, number, number, None, None, f"#{number}" if len(pages) > 1 else "")
         if picture is not None and not whole:
             yield Damage("the picture is cut short or damaged")
     yield from map(Damage, left_out(image))
+
+
+def keyframes_of(picture: Picture, number: int, max_side: int) -> Iterator[Keyframe]:
+    """The keyframe of a page, and then those of its tiles. A blank page has none, and a blank tile is left out."""
+    for part, corner in with_tiles(picture, max_side):
+        if not is_blank(thumbnail(PicturePixels(part))):
+            yield Keyframe(number, number, None, part, corner=corner)
+        elif corner is None:
+            return
 
 
 def _pages(image: Image.Image) -> list[int]:
