@@ -314,6 +314,8 @@ def test_the_command_prints_its_address_and_stops_on_ctrl_c(archive, tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             page, port = re.fullmatch(rf"(http://127.0.0.1:(\d+)/)#token={TOKEN}\n", process.stdout.readline()).groups()
+            held = http.client.HTTPConnection("127.0.0.1", int(port))  # a request that is still open at the end
+            held.request("POST", "/api/pictures", headers={"Content-Length": "9", "Authorization": f"Bearer {TOKEN}"})
             with httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60, trust_env=False) as client:
                 assert ok(client.get(f"{page}api/info"))["files"] == 5
             with pytest.raises(InputError, match="already in use"):
@@ -321,6 +323,7 @@ def test_the_command_prints_its_address_and_stops_on_ctrl_c(archive, tmp_path):
         finally:
             process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0 and "Traceback" not in process.stderr.read()
+        held.close()
 
 
 def test_the_manuals_examples_run(archive, tmp_path, monkeypatch):

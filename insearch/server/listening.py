@@ -1,5 +1,6 @@
 """Runs the app under uvicorn."""
 
+import asyncio
 import contextlib
 import logging
 import socket
@@ -47,8 +48,14 @@ def serve(
         config = uvicorn.Config(
             app, log_level="warning", ws="none", server_header=False, timeout_keep_alive=75, timeout_graceful_shutdown=3
         )
+        logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         ready(page if token is None else f"{page}#token={quote(token, safe='')}")
         uvicorn.Server(config).run([listener])
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """A browser holds a video's request open, so stopping cancels it. That is no fault, and needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _listen(host: str, port: int) -> socket.socket:
