@@ -87,7 +87,8 @@ class DefaultFusion(Fusion):
             part: 1 if witnesses is None or part in proofs else _trust(strengths[part], witnesses) for part in parts
         }
         total = np.sum([trust[part] * strengths[part] for part in parts], axis=0)
-        odds, labels = odds_of_strengths(_from_usual(total) if kind == "place" else total), _labels(candidates)
+        total = _from_usual(total) if kind == "place" else total
+        odds, labels = odds_of_strengths(total), _labels(candidates)
         graph = self._graph(candidates, total, trust, labels)
         odds = odds if graph is None else odds + graph
         neighbours = np.zeros(len(odds))
