@@ -4,7 +4,6 @@ An option's key is the path to a field of a frozen dataclass: `media.max_side`, 
 """
 
 import dataclasses
-import functools
 import importlib
 import math
 import os
@@ -47,8 +46,18 @@ class Preset:
         """One of its own channels, or one from another package, which only the default fusion can take."""
         if name in self.channels:
             return self.channels[name]
-        _check_known("channel", [name], {**self.channels, **_plugins()} if self is DEFAULT else self.channels)
-        return _plugin(name)
+        from insearch.plugins import load_channel, registered
+
+        _check_known("channel", [name], {**self.channels, **registered()} if self is DEFAULT else self.channels)
+        return load_channel(name)
+
+    def provides(self, name: str) -> bool:
+        """Looking through the installed packages takes time, so it is done only for a name that isn't built in."""
+        if name in self.channels:
+            return True
+        from insearch.plugins import registered
+
+        return name in registered()
 
 
 DEFAULT = Preset(
@@ -62,20 +71,6 @@ DEFAULT = Preset(
     DefaultFusion,
     optional=["embedding"],
 )
-
-
-@functools.cache
-def _plugins() -> Mapping[str, Any]:
-    """Looking through the installed packages takes time, so it waits until an unknown channel is named."""
-    from insearch.plugins import registered
-
-    return registered()
-
-
-def _plugin(name: str) -> type[Channel]:
-    from insearch.plugins import load_channel
-
-    return load_channel(_plugins()[name])
 
 
 def preset_named(name: str) -> Preset:
@@ -103,11 +98,22 @@ class Configuration:
         return cls(preset, [], {}).changed(preset, names, options)
 
     @classmethod
-    def stored(cls, settings: Mapping[str, Any]) -> Self:
-        stored = cls(settings["preset"], settings["channels"], settings["options"])
-        if absent := [name for name in stored.channels if name not in stored.parts.channels and name not in _plugins()]:
-            raise InputError(f"the index has the channel {absent[0]!r}; install the package that provides it")
-        return stored
+    def stored(cls, settings: Mapping[str, Any], needed: Sequence[str] | None = None) -> Self:
+        """An index's settings. A channel whose package isn't installed is left out, unless it is `needed`.
+
+        By default all are needed, as they are by a writer, which has to keep every channel's store up to date.
+        """
+        parts = preset_named(settings["preset"])
+        absent = [name for name in settings["channels"] if not parts.provides(name)]
+        for name in absent:
+            if needed is None or name in needed:
+                raise InputError(
+                    f"the index has the channel {name!r}, which no installed package provides",
+                    advice="install that package; until then, a search can name the other channels with --channels",
+                )
+        channels = [name for name in settings["channels"] if name not in absent]
+        options = {key: value for key, value in settings["options"].items() if key.partition(".")[0] not in absent}
+        return cls(settings["preset"], channels, options)
 
     @property
     def parts(self) -> Preset:
@@ -141,7 +147,9 @@ class Configuration:
         needs = f"{purpose} needs the {channel} channel"
         if channel in self.channels:
             return InputError(f"{needs}, which the chosen channels leave out")
-        if channel not in self.parts.channels:
+        if self.parts is DEFAULT:
+            self.parts.channel(channel)  # raises if there is no such channel
+        elif channel not in self.parts.channels:
             advice = "index into another folder with preset default"
             return InputError(f"{needs}, which preset {self.preset} doesn't have", advice=advice)
         advice = f"add it with: insearch index MEDIA --index DIR --channels {channel}"

@@ -89,7 +89,7 @@ class Index:
         if create:
             create_folder(folder, lambda: dataclasses.asdict(Configuration.new(preset, channels, options)))
         with reading(folder) as reader:
-            configuration = Configuration.stored(reader.settings()).changed(preset, channels, options)
+            configuration = Configuration.stored(reader.settings(), channels).changed(preset, channels, options)
         names = [name for name in configuration.channels if channels is None or name in channels]
         return cls(folder, configuration, names, device, shared)
 

@@ -33,6 +33,8 @@ class FrameBatch(NamedTuple):
     """Keyframes that are extracted together, on the `device` "cpu" or "cuda". They may come from several files.
 
     Each has its `picture`, the number of its `shot` and `frame`, and its `time` in seconds, or None in a photo.
+    A keyframe that repeats the last one is left out and takes its features, and a cluster's worker counts shots from
+    the start of its part of a video. So features shouldn't hold these numbers: the store records them for each row.
     """
 
     keyframes: Sequence["Keyframe"]

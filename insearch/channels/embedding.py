@@ -6,20 +6,21 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence, Findings, odds_by_contrast
-from insearch.errors import NoFeaturesError
+from insearch.errors import InputError, NoFeaturesError
 from insearch.models.backbone import Backbone, load_backbone
+from insearch.models.backbones.pixels import NORMALISATIONS
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.retrieval.vectors import Vectors, VectorStore, unit
 
 NEAR_COPY = 0.9
 """The cosine that a confident hit needs. A frame's vector tells a near copy from a look-alike, and little else."""
-STANDING_OUT = 1.0
-"""The log odds that a confident hit needs too, since some networks give all pictures a high cosine."""
+STANDING_OUT = -1.0
+"""The log odds that a confident hit needs too, since some networks give all pictures a high cosine. This is about five
+standard deviations above the collection's median."""
 
 
 @dataclass(frozen=True)
@@ -30,17 +31,23 @@ class EmbeddingOptions:
     """The side in pixels of the square that a picture is squeezed into, unless the network fixes it."""
     cells: int = 0
     """The last feature map is averaged over `cells` by `cells` parts, laid end to end. 0 takes the network's vector."""
+    normalisation: str = "imagenet"
+    """How an ONNX file wants its pixels: `imagenet`, `clip`, `0.5` (from -1 to 1) or `none` (from 0 to 1)."""
 
     def __post_init__(self) -> None:
         whole_number("a network's side", self.side, 32, 1024)
         whole_number("a network's cells", self.cells, 0, 8)
+        if self.normalisation not in NORMALISATIONS:
+            raise InputError(f"normalisation must be one of {', '.join(NORMALISATIONS)}, not {self.normalisation!r}")
+        if self.normalisation != "imagenet" and not self.model.lower().endswith(".onnx"):
+            raise InputError(f"normalisation can be set only for an ONNX file, and {self.model} has its own")
 
 
 class EmbeddingChannel(Channel):
     """A keyframe's similarity is its mean cosine to the examples."""
 
     Options: ClassVar[Any] = EmbeddingOptions
-    pinned = ("model", "side", "cells")
+    pinned = ("model", "side", "cells", "normalisation")
     kinds: ClassVar[tuple[str, ...]] = ("object", "place")
 
     def __init__(self, options: EmbeddingOptions, runtime: Runtime) -> None:
@@ -48,7 +55,8 @@ class EmbeddingChannel(Channel):
 
     @cached_property
     def _backbone(self) -> Backbone:
-        return load_backbone(self._options.model, self._runtime, needs_tokens=self._options.cells > 0)
+        options, normalisation = self._options, NORMALISATIONS[self._options.normalisation]
+        return load_backbone(options.model, self._runtime, needs_tokens=options.cells > 0, normalisation=normalisation)
 
     def load(self) -> dict[str, str]:
         return {"backbone": self._backbone.identity}
@@ -73,10 +81,7 @@ class EmbeddingChannel(Channel):
 
     def embed(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         """A unit vector for each uint8 RGB picture."""
-        stride, cells = self._backbone.stride, self._options.cells
-        size = (max(round(self._options.side / stride), 1) * stride,) * 2
-        squares = [np.asarray(Image.fromarray(one).resize(size, Image.Resampling.BILINEAR)) for one in pictures]
-        embedded = self._backbone.embed(squares)
+        embedded, cells = self._backbone.embed_whole(pictures, self._options.side), self._options.cells
         return unit(np.array([_pooled(grid, cells) if cells else vector for vector, grid in embedded]))
 
     def cosines(self, stored: Vectors, query: list[Any], scope: Scope) -> np.ndarray:

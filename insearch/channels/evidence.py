@@ -8,8 +8,9 @@ import numpy as np
 
 SLOPE = 3.0
 """A row's strength is its odds to the power 1 / SLOPE. Strengths are what fusion adds up over the channels."""
-EVEN_DEVIATIONS = 4.0
-"""A similarity this many robust standard deviations above the collection's median has even odds."""
+CHANCE_DEVIATIONS, EVEN_DEVIATIONS = 3.0, 6.0
+"""In robust standard deviations above the collection's median: how far a similarity gets by chance, and where its odds
+are even. With lower values, a weak channel's noise spoilt the other channels' ranking on the labelled sets."""
 
 
 class Findings(NamedTuple):
@@ -79,4 +80,5 @@ def odds_by_contrast(similarities: np.ndarray) -> np.ndarray:
     sample = similarities[:: len(similarities) // 4096 + 1] if len(similarities) else np.zeros(1)
     usual = np.median(sample)
     deviation = 1.4826 * np.median(np.abs(sample - usual)) or sample.std() or 1
-    return odds_of_strengths(np.logaddexp(0, (similarities - usual) / deviation).clip(1e-9) / EVEN_DEVIATIONS)
+    excess = np.logaddexp(0, (similarities - usual) / deviation - CHANCE_DEVIATIONS).clip(1e-9)
+    return odds_of_strengths(excess / np.logaddexp(0, EVEN_DEVIATIONS - CHANCE_DEVIATIONS))

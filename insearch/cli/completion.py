@@ -23,8 +23,11 @@ def one_of(names: Sequence[str]) -> Completer:
 
 
 def channels(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    from importlib.metadata import entry_points
+
     *chosen, last = typed.split(",")
-    names = [name for name in CHANNELS if name.startswith(last) and name not in chosen]
+    known = dict.fromkeys([*CHANNELS, *sorted(entry_points(group="insearch.channels").names)])
+    names = [name for name in known if name.startswith(last) and name not in chosen]
     return [CompletionItem(",".join([*chosen, name])) for name in names]
 
 

@@ -8,6 +8,7 @@ from insearch.errors import ModelError
 from insearch.models.backbones.base import Backbone
 from insearch.models.backbones.dinov2 import SMALL, Dinov2
 from insearch.models.backbones.onnx_backbone import OnnxBackbone, exported
+from insearch.models.backbones.pixels import IMAGENET, Normalisation
 from insearch.models.files import ModelFile, digest, fetch, graph_digest, places_of
 from insearch.models.runtime import Runtime
 
@@ -16,16 +17,19 @@ __all__ = ["DEFAULT", "Backbone", "load_backbone"]
 DEFAULT = SMALL.repository
 
 
-def load_backbone(name: str, runtime: Runtime, *, needs_tokens: bool = True) -> Backbone:
+def load_backbone(
+    name: str, runtime: Runtime, *, needs_tokens: bool = True, normalisation: Normalisation = IMAGENET
+) -> Backbone:
     """`name` is a DINOv2 on the hub or in a folder, an ONNX file, or `timm/NAME`.
 
     Unless it `needs_tokens`, an ONNX file may give only a pooled vector, which then stands as a grid of one token.
+    `normalisation` is that of an ONNX file. The other models know their own.
     """
     if name == DEFAULT:
         return Dinov2(fetch(SMALL), runtime)
     if name.lower().endswith(".onnx"):
         path = _own_file(name)
-        return OnnxBackbone(path, f"onnx:{graph_digest(path)[:16]}", runtime, needs_tokens)
+        return OnnxBackbone(path, f"onnx:{graph_digest(path)[:16]}", runtime, needs_tokens, normalisation)
     if name.endswith(".safetensors"):
         return Dinov2(_own_file(name), runtime)
     if re.fullmatch(r"timm/\w[\w.-]*", name):

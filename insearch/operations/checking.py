@@ -189,13 +189,13 @@ def _repair(found: _Inspection, device: str, progress: Progress) -> None:
         salvage(folder)
         found = _Inspection(folder, progress)
     with writing(folder) as writer:
+        channels = ChannelSet.stored(writer, device)  # refuses before anything is discarded, if one isn't installed
         writer.discard(found.lost, found.files)
         writer.commit()
         if found.is_damaged(found.catalogue):
             writer.digest.delete()  # only now, so that a kill can't leave the damage forgotten
         again = [path for path, file in writer.damaged().items() if file.size is not None and os.path.lexists(path)]
         finish_erasing(writer, device, progress)
-        channels = ChannelSet.stored(writer, device)
     if again:
         from insearch.operations.adding import Request, add
 

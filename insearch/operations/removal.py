@@ -7,6 +7,7 @@ from pathlib import Path
 
 from insearch.channel_set import ChannelSet
 from insearch.common.progress import Progress
+from insearch.config import Configuration
 from insearch.errors import InputError, StoreError
 from insearch.saved.searches import SavedSearches
 from insearch.store import links, removed
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def remove(folder: Path, paths: Iterable[str], device: str, progress: Progress) -> list[str]:
     with writing(folder) as writer:
+        Configuration.stored(writer.settings())  # refuses before anything is hidden, if a channel can't be erased
         files: set[int] = set()
         troubled: set[str] = set()
         is_resuming = writer.count_unerased() > 0  # as when a command that was killed is given again

@@ -1,5 +1,6 @@
 """From a prepared query to hits, within one commit."""
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from insearch.search.preparing import PreparedQuery
 from insearch.search.query import CONCEPT, EXAMPLE_KINDS, Query
 from insearch.search.ranking import Hits, best_hits
 from insearch.store.reader import Reader
+from insearch.store.segments import FILE
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,24 @@ class Searcher:
             calls[kind, name] = functools.partial(channels[name].search, stored, features, self._scope(kind))
         parallel = [part for part in calls if part[0] in EXAMPLE_KINDS]
         answers = dict(zip(parallel, side_by_side([calls[part] for part in parallel]), strict=True))
-        return answers | {part: call() for part, call in calls.items() if part not in answers}
+        answers |= {part: call() for part, call in calls.items() if part not in answers}
+        for kind, name in answers:
+            if not type(channels[name]).__module__.startswith("insearch."):
+                answers[kind, name] = self._vetted(name, answers[kind, name])
+        return answers
+
+    def _vetted(self, name: str, evidence: Evidence) -> Evidence:
+        """Another package's evidence, without the rows that may not be found, whether or not it has left them out.
+
+        This is one more pass over every row, which the built-in channels are spared.
+        """
+        documents, odds = evidence.documents, np.asarray(evidence.odds, float)
+        if odds.shape != (len(documents),) or not (odds < np.inf).all():
+            raise InputError(f"the {name} channel must give odds for each of its rows, and none may be NaN or infinity")
+        allowed = self._reader.storage(name).is_live(documents)
+        if self._files is not None:
+            allowed &= np.isin(documents[:, FILE], self._files)
+        return dataclasses.replace(evidence, odds=np.where(allowed, odds, -np.inf))
 
     def _open(self, name: str, channel: Channel) -> Any:
         return channel.store.open(self._reader.storage(name), self._commit)

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image
 
 from insearch.errors import InputError
 from insearch.models.runner import Network
@@ -37,9 +38,18 @@ class Backbone(abc.ABC):
                 raise InputError(f"a picture of {width}x{height} has more than {MOST_TOKENS} tokens; shrink it")
         return self._embed(pictures)
 
+    def embed_whole(self, pictures: Sequence[np.ndarray], side: int) -> list[Embedding]:
+        """For pictures of any size. Each is squeezed into a square of about `side`, unless the network fixes a size."""
+        side = max(round(side / self.stride), 1) * self.stride
+        return self.embed(squeezed(pictures, side, side))
+
     def grid(self, picture: np.ndarray) -> tuple[int, int]:
         """The rows and columns of a picture's tokens."""
         return picture.shape[0] // self.stride, picture.shape[1] // self.stride
 
     @abc.abstractmethod
     def _embed(self, pictures: Sequence[np.ndarray]) -> list[Embedding]: ...
+
+
+def squeezed(pictures: Sequence[np.ndarray], height: int, width: int) -> list[np.ndarray]:
+    return [np.asarray(Image.fromarray(one).resize((width, height), Image.Resampling.BILINEAR)) for one in pictures]

@@ -11,39 +11,45 @@ import numpy as np
 from insearch.common.extras import install
 from insearch.errors import ModelError
 from insearch.models import cache
-from insearch.models.backbones.base import Backbone, Embedding
-from insearch.models.backbones.pixels import IMAGENET, resize_grid
+from insearch.models.backbones.base import Backbone, Embedding, squeezed
+from insearch.models.backbones.pixels import IMAGENET, Normalisation, resize_grid
 from insearch.models.files import one_line
 from insearch.models.runner import SAMPLE_SIDE, Network
 from insearch.models.runtime import Runtime
 
 MOST_LEADING_TOKENS = 9
 """How many tokens may come before the grid's: a class token and up to eight registers."""
-POOLED_STRIDE = 16
-"""A network with only a pooled output gets pictures whose sides are multiples of this."""
 PLAIN_RESNET = re.compile(r"resnet(18|34|50|101|152)\.(a1|a2|a3|tv|tv2)_in1k")
 """timm's names for the original design, trained with ImageNet's normalisation."""
 
 
 class OnnxBackbone(Backbone):
-    """It takes (n, 3, h, w) with ImageNet's normalisation, and gives a feature map (n, d, h, w) or tokens (n, t, d).
+    """It takes normalised RGB (n, 3, h, w), and gives a feature map (n, d, h, w) or tokens (n, t, d).
 
     The vector is an output (n, d) if there is one, or else the class token, or else the mean of the tokens.
+    Unless it `needs_tokens`, it may give only pooled outputs, (n, d) or (n, d, 1, 1), of which the first is used.
     """
 
-    def __init__(self, path: Path, identity: str, runtime: Runtime, needs_tokens: bool = True) -> None:
+    def __init__(
+        self,
+        path: Path,
+        identity: str,
+        runtime: Runtime,
+        needs_tokens: bool = True,
+        normalisation: Normalisation = IMAGENET,
+    ) -> None:
         self.identity, self.network = identity, Network(path, runtime, free_axes=(), smallest=16)
         inputs = self.network.inputs
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].shape[1] not in (3, None):
             found = " and ".join(str(value.shape).replace("None", "?") for value in inputs)
             raise ModelError(f"{path} must take one input of shape (n, 3, height, width), not {found}")
-        self._fixed = inputs[0].shape[2:]
+        self._fixed, self._normalisation = inputs[0].shape[2:], normalisation
         height, width = (size or SAMPLE_SIDE for size in self._fixed)
         outputs = self.network(np.zeros((1, 3, height, width), np.float32))
         shapes = [output.shape[1:] for output in outputs]
-        self._is_pooled = not needs_tokens and all(math.prod(shape[1:]) == 1 for shape in shapes)
+        self._is_pooled = not needs_tokens and all(shape and math.prod(shape[1:]) == 1 for shape in shapes)
         if self._is_pooled:
-            self._output, self.dimensions, self.stride = 0, shapes[0][0], POOLED_STRIDE
+            self._output, self.dimensions, self.stride = 0, shapes[0][0], 1
         else:
             self._study(path, shapes, height, width)
 
@@ -73,9 +79,14 @@ class OnnxBackbone(Backbone):
             )
         self._vector = shapes.index((self.dimensions,)) if (self.dimensions,) in shapes else None
 
+    def embed_whole(self, pictures: Sequence[np.ndarray], side: int) -> list[Embedding]:
+        if not (self._is_pooled or all(self._fixed)):
+            return super().embed_whole(pictures, side)
+        return self._embed(squeezed(pictures, *(size or side for size in self._fixed)))
+
     def _embed(self, pictures: Sequence[np.ndarray]) -> list[Embedding]:
         fitted = [self._fit(picture) for picture in pictures]
-        results = self.network.each([(IMAGENET.planes(picture[None]),) for picture in fitted])
+        results = self.network.each([(self._normalisation.planes(picture[None]),) for picture in fitted])
         return [self._embedding(*parts) for parts in zip(results, fitted, pictures, strict=True)]
 
     def _fit(self, picture: np.ndarray) -> np.ndarray:

@@ -20,6 +20,16 @@ class Normalisation(NamedTuple):
 
 
 IMAGENET = Normalisation(np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32))
+NORMALISATIONS = {
+    "imagenet": IMAGENET,
+    "clip": Normalisation(
+        np.array([0.48145466, 0.4578275, 0.40821073], np.float32),
+        np.array([0.26862954, 0.26130258, 0.27577711], np.float32),
+    ),
+    "0.5": Normalisation(np.full(3, 0.5, np.float32), np.full(3, 0.5, np.float32)),
+    "none": Normalisation(np.zeros(3, np.float32), np.ones(3, np.float32)),
+}
+"""By the names that users give them. `0.5` maps pixels to -1..1, as SigLIP wants, and `none` leaves them at 0..1."""
 
 
 def resize_grid(grid: np.ndarray, rows: int, columns: int, cubic: bool = False) -> np.ndarray:
