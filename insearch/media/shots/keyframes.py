@@ -16,7 +16,7 @@ import cv2
 import numpy as np
 
 from insearch.media.options import MediaOptions
-from insearch.media.shots.boundaries import novelty
+from insearch.media.shots import novelty
 from insearch.media.shots.frame import Frame, Sample, is_blank, kernels
 
 _JUMP = 4.0  # grey levels of mean difference from which a step may be a cut or a flash
