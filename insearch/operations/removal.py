@@ -23,16 +23,17 @@ def remove(folder: Path, paths: Iterable[str], device: str, progress: Progress) 
         Configuration.stored(writer.settings())  # refuses before anything is hidden, if a channel can't be erased
         files: set[int] = set()
         troubled: set[str] = set()
-        is_resuming = writer.count_unerased() > 0  # as when a command that was killed is given again
         for path in paths:
             found, problems = _select(writer, path)
             files.update(found)
             troubled.update(problems)
-            if not (found or problems or is_resuming):
+            if found or problems:
+                continue
+            cause = f"no indexed file lies within {path}"
+            if not writer.count_unerased():
                 advice = "it was taken as a path; give the full path of the file that has it for a name"
-                raise InputError(f"no indexed file lies within {path}", advice=advice * bool(writer.files_named(path)))
-            if not (found or problems):
-                log.warning("no indexed file lies within %s; an earlier removal is being finished", path)
+                raise InputError(cause, advice=advice if writer.files_named(path) else "")
+            log.warning("%s; an earlier removal is being finished", cause)  # as when a killed command is given again
         erased = sorted(troubled.union(map(writer.remove_file, files)))
         writer.note_unerased(len(erased))
         writer.commit()

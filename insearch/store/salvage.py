@@ -23,8 +23,9 @@ from insearch.store.lock import holding, sign
 from insearch.store.reader import Reader
 
 _FROM_MEDIA = ("keyframes", "lacking", "damaged", "transcripts", "cue")
-"""How the names begin of the tables that are left empty. Shots are kept, since marks and labels name them."""
+"""Prefixes of the tables that reading the media fills again. Shots are kept, since marks and labels name them."""
 _KEPT_ROWS = {"tallies": f"name = '{UNERASED}'"}
+"""The condition for the rows that are copied, where it isn't all. Triggers make the other tallies afresh."""
 
 
 def is_legible(db: sqlite3.Connection) -> bool:
