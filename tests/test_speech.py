@@ -14,8 +14,8 @@ from insearch.channels.base import FileBatch, Scope
 from insearch.channels.speech.channel import SpeechChannel, SpeechOptions
 from insearch.errors import MediaError, ModelError
 from insearch.media.files.digests import fingerprint
+from insearch.media.subtitles import reading as subtitles
 from insearch.media.subtitles.cues import Cue, Transcript
-from insearch.media.subtitles.reading import reading as subtitles
 from insearch.media.video import tracks
 from insearch.models.runtime import Runtime
 from insearch.store import transcripts
