@@ -175,6 +175,16 @@ def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     assert page.wait_for_function("() => window.began !== undefined") and page.evaluate("began") >= 1
 
 
+def test_the_evidence_of_another_packages_channel_is_shown(page):
+    script = """async () => {
+        const {explain} = await import("./page/why.js");
+        const hit = {score: 0.5, evidence: {object: {colours: {score: 0.126, bins: 3, confident: true}}}};
+        const [, [section]] = explain(hit, {}, {marks: new Map(), query: {examples: []}});
+        return [...section.querySelectorAll("dt, dd")].map((one) => one.textContent);
+    }"""
+    assert page.evaluate(script) == ["colours", "score 0.13, bins 3"]
+
+
 def test_empty_and_failed_states_say_what_to_do(archive, browser, page, tmp_path):
     page.set_viewport_size({"width": 380, "height": 700})
     for words, shown in (("kettle", scenes.ODD_WORDS), ("zebra", "Nothing was found")):

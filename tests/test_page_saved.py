@@ -107,10 +107,10 @@ def test_marks_made_while_the_server_is_away_outlast_their_tab(archive, site):
     page = site.tab()
     until(lambda: page.wait_for_timeout(20) or marks_of(site.index, id) == (["2.jpg"], ["5.jpg"]))
     open_saved(page, "Emblem")
-    page.route("**/marks", lambda route: route.abort())
+    page.route("**/api/saved/*", lambda route: route.fulfill(status=404, body="A proxy has lost its server"))
     judge(page, "film.mp4#25", "right")
     expect(page.locator("#query")).to_contain_text("Not saved yet: 1 mark")
-    page.unroute("**/marks")
+    page.unroute("**/api/saved/*")
     expect_saved(page)
     assert marks_of(site.index, id) == (["2.jpg", "film.mp4#25"], ["5.jpg"])
 

@@ -13,7 +13,7 @@ async function sendOnce(method, address, body, { headers, signal } = {}) {
   });
   if (response.ok) return response;
   const { detail } = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(detail ?? `the server failed with status ${response.status}`), { status: response.status });
+  throw Object.assign(new Error(detail ?? `the server failed with status ${response.status}`), { status: response.status, detail });
 }
 
 /** A request that lacks the token waits until the user has given it, so no work is lost when the token changes. */
@@ -61,9 +61,9 @@ const json = async (sending) => ((await sending).status === 204 ? null : (await 
 export const get = (path, query, signal) => json(send("GET", url(path, query), undefined, { signal }));
 export const call = (method, path, body, signal) => json(send(method, url(path), body, { signal }));
 
-/** For `catch`: null if the server doesn't have the thing. Any other error is thrown again. */
+/** For `catch`: null if the server says that it lacks the thing. Any other error, even a proxy's 404, is thrown again. */
 export function unlessMissing(error) {
-  if (error.status !== 404) throw error;
+  if (error.status !== 404 || !error.detail) throw error;
   return null;
 }
 

@@ -2,10 +2,14 @@
 
 import { call, get, unlessMissing } from "./api.js";
 
+const SOURCES = "insearch sources";
+/** How many characters of masks and moments a tab keeps. Browsers give it about five million, and its search needs room too. */
+const MOST_STORED = 2e6;
+
 /** The files that were uploaded since the page was loaded, by picture id. */
 const files = new Map();
 
-/** Each of these three resolves to {id, size}. */
+/** Resolves to {id, size}, as `takeFrame` and `uploadMask` do. */
 export async function uploadFile(file) {
   const picture = await call("POST", "pictures", file);
   files.set(picture.id, file);
@@ -25,10 +29,6 @@ async function make(source) {
   sessionStorage.setItem(SOURCES, JSON.stringify(sources));
   return picture;
 }
-
-const SOURCES = "insearch sources";
-/** Characters. Browsers give a tab about five million, and the search in hand needs room too. */
-const MOST_STORED = 2e6;
 
 async function isOnServer(id) {
   if (await get(`pictures/${id}/size`).catch(unlessMissing)) return true;

@@ -33,7 +33,8 @@ async function request(method, path, body, headers) {
   const query = queryOf(saved);
   const known = [state.search.saved?.query, state.search.query].flatMap((one) => one?.examples ?? []);
   for (const example of query.examples) {
-    example.size = (known.find((one) => one.picture === example.picture) ?? (await get(`pictures/${example.picture}/size`))).size;
+    const picture = known.find((one) => one.picture === example.picture) ?? (await get(`pictures/${example.picture}/size`).catch(unlessMissing));
+    example.size = picture?.size ?? [0, 0]; // the search will report a picture that is missing
   }
   const marks = [...saved.right.map((shot) => [shot, true]), ...saved.wrong.map((shot) => [shot, false])];
   return { id: saved.id, name: saved.name, etag: response.headers.get("ETag"), query, marks };
@@ -179,7 +180,7 @@ export async function saveAs() {
     answer = await ask("The saved search has changed", text, { copy: "Save mine as a copy", load: "Load the saved version" });
     if (answer === "load") return takeSavedQuery("Loaded the saved version"), false;
   }
-  if (answer) toast("saved");
+  if (answer) toast("the search is saved");
   return Boolean(answer);
 }
 
