@@ -55,7 +55,8 @@ def test_marks_stay_with_their_subject_and_every_change_can_be_undone(archive, s
     assert searched(page, lambda: page.get_by_label("Spoken words").press("Escape"))["text"] == []
     assert marks_in(search_picture(page, archive.media / "2.jpg")) == made  # another view of the same thing
 
-    sent = searched(page, page.get_by_label("Remove Object 1").dblclick)
+    sent = searched(page, page.get_by_label("Remove Object 1").click)
+    page.get_by_label("Remove Object 1").dispatch_event("click", {"detail": 2})  # Firefox's driver counts no clicks
     assert len(sent["object"]) == page.locator(".example").count() == 1 and marks_in(sent) == ([], [])
     sent = searched(page, lambda: page.keyboard.press("Control+z"))
     assert sent["object"][0] == first and marks_in(sent) == made

@@ -29,8 +29,8 @@ export function setUpQuery() {
   words.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clearWords("Cleared the words")));
   const drop = h("button.drop", { type: "button", onclick: pickPictures }, icon("add"), "Add a picture", h("small", {}, "or drop or paste one"));
   const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.concepts, spoken, parts.others, parts.within, go, parts.undo);
-  // The first click of a double click may move another button under the pointer.
-  form.addEventListener("click", (event) => event.detail > 1 && event.target.closest("button") && event.stopPropagation(), true);
+  // The first click of a double click on a bin moves the next example's bin, or another button, under the pointer.
+  form.addEventListener("click", (event) => event.detail > 1 && !parts.undo.contains(event.target) && event.stopPropagation(), true);
   fill($("query"), form);
   for (const name of ["search", "results", "info"]) on(name, show);
   on("pictures", () => ((resent += 1), show()));
