@@ -6,8 +6,8 @@ import av
 import footage
 import pytest
 
+from insearch.media.subtitles import reading as subtitles
 from insearch.media.subtitles.reading import read_subtitles
-from insearch.media.subtitles.reading import reading as subtitles
 from insearch.media.subtitles.sidecars import find_subtitles
 from insearch.media.video.tracks import read_text_tracks
 
