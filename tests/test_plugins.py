@@ -79,6 +79,12 @@ def tinted(number, tint):
     return Image.fromarray((np.asarray(street(number, (200, 150))) * tint).astype(np.uint8))
 
 
+def colour_blind(path):
+    """A backbone that weighs red, green and blue alike."""
+    graph = "g (float[n,3,h,w] x) => (float[n,40,r,c] y) { y = Conv<strides=[8,8]>(x, k) }"
+    return networks.save(path, graph, k=networks.noise(40, 1, 8, 8).repeat(3, axis=1))
+
+
 RED, GREEN, BLUE, GREY = (1, 0.2, 0.2), (0.2, 1, 0.2), (0.2, 0.2, 1), (1, 1, 1)
 
 
@@ -92,7 +98,7 @@ def built(site, tmp_path_factory):
             tinted(number + ord(folder) * 10, tint).save(root / "media" / folder / f"{number}.png")
     write_video(root / "media" / "film.mp4", scenes.film([20, 21], frames=15))
     tinted(2 + ord("a") * 10, RED).save(root / "red.png")
-    options = {"words.features.count": 100, "scene.model": networks.backbone(root / "toy.onnx"), "scene.tokens": 64}
+    options = {"words.features.count": 100, "scene.model": colour_blind(root / "toy.onnx"), "scene.tokens": 64}
     Index.open(root / "index", create=True, channels=["words", "scene"], options=options).add(root / "media")
     with on_path(site):
         report = scenes.insearch_json("index", root / "media", "--index", root / "index", "--channels", "colour")
