@@ -33,7 +33,8 @@ def test_index_search_and_info_give_json(collection, tmp_path):
     assert [set(one) for one in report["skipped"]] == [{"file", "reason"}]
     hits = insearch_json("search", "--index", tmp_path / "i", "--object", collection.example, "--top", 5)["hits"]
     assert hits == [hit.to_json() for hit in Index.open(tmp_path / "i").search(object=collection.example, top=5)]
-    assert list(hits[0]) == ["shot", "file", "start", "end", "time", "box", "size", "score", "confident", "evidence"]
+    fields = ["shot", "file", "start", "end", "time", "box", "size", "score", "confident", "evidence", "video_track"]
+    assert list(hits[0]) == fields
     assert insearch_json("info", "--index", tmp_path / "i")["skipped"] == report["skipped"]
     assert "14 files, 16 shots, 15 keyframes" in insearch("info", "--index", tmp_path / "i").stdout
 

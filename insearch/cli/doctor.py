@@ -93,7 +93,8 @@ def _kernels(device: Device, description: str) -> list[Finding]:
 
 
 def _version(module: str) -> str:
-    return str(importlib.import_module(module).__version__)
+    """Importing it is the check. pypdfium2 tells its version only through its distribution, of the same name."""
+    return str(getattr(importlib.import_module(module), "__version__", None) or importlib.metadata.version(module))
 
 
 def _one_wheel(providers: Iterable[str]) -> str:
