@@ -90,7 +90,8 @@ def watched(browser, address, **options):
     faults = []
 
     def watch(page):
-        page.on("pageerror", lambda error: faults.append(error))
+        # A reload cuts off the requests in flight, which the page that is going takes for a server that is away.
+        page.on("pageerror", lambda error: "the server doesn't answer" in error.message or faults.append(error))
         page.on("dialog", lambda alert: alert.accept() if alert.type == "beforeunload" else fail(alert))
         page.on("console", lambda said: re.search("Security.Policy", said.text) and faults.append(said.text))
         page.on("request", lambda sent: sent.url.startswith((address, "blob:", "data:")) or faults.append(sent.url))
@@ -104,7 +105,8 @@ def watched(browser, address, **options):
         context.on("page", watch)
         context.add_init_script(RECORD_SEARCHES)
         yield context.new_page()
-        assert faults == [] and not any(page.locator("img[src=x]").count() for page in context.pages)
+        assert not faults, faults
+        assert not any(page.locator("img[src=x]").count() for page in context.pages)
 
 
 def give(page, path, how):
