@@ -119,7 +119,7 @@ def test_the_keys_act_on_the_hit_that_is_highlighted_and_in_view(archive, page):
 
 def test_the_viewer_judges_only_its_hit_and_back_closes_it(page):
     search_words(page, "kettle")
-    page.route("**/api/playback?*", lambda route: route.abort())
+    page.route("**/api/playback?*", lambda route: route.fulfill(status=404, json={"detail": "it is offline"}))
     page.keyboard.press("Enter")
     expect(page.locator(".viewer")).to_contain_text("Only the thumbnail")
     page.unroute("**/api/playback?*")

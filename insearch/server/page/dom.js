@@ -88,7 +88,7 @@ export const failure = (title, error, retry) =>
 export const placeholders = (number) => h(".grid", { "aria-busy": "true" }, Array.from({ length: number }, () => h(".placeholder")));
 
 export function sentence(text) {
-  return (/^[a-z]+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text).replace(/(?<![.?!])$/, ".");
+  return (/^[a-z']+ /.test(text) ? text[0].toUpperCase() + text.slice(1) : text).replace(/(?<![.?!])$/, ".");
 }
 
 export const count = (number, noun, plural = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : plural}`;
