@@ -1,1 +1,1 @@
-"""Fuzzers for the readers of indexes and text files. docs/limits.md says how to run them."""
+"""Fuzzers for the readers of indexes and text files."""

@@ -1,24 +1,21 @@
 import re
-import shlex
+import runpy
 import shutil
-from pathlib import Path
 
 import click
 import numpy as np
 import pytest
 import scenes
 from PIL import Image
+from worked_examples import DOCS, ROOT, commands_of, follow, python_examples
 
 import insearch
 from insearch.cli.commands import app
+from insearch.cli.demo import run_demo
+from insearch.common.progress import silent
 from insearch.media.drawing import street
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def python_examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/search.md"])
@@ -26,14 +23,8 @@ def test_the_search_examples_run(collection, tmp_path, monkeypatch, capsys, page
     for name in ("media", "example.png"):
         (tmp_path / name).symlink_to(collection.root / name)
     monkeypatch.chdir(tmp_path)
-    exec(python_examples(page)[0], {})
+    exec(python_examples(ROOT / page)[0], {})
     assert re.search(r"media/\S+ .* \[\d+, \d+, \d+, \d+\] True", capsys.readouterr().out)
-
-
-def test_the_signed_index_example_holds():
-    (example,) = python_examples("docs/signed-index.md")
-    assert "assert" in example
-    exec(example, {})
 
 
 def anchors_of(page):
@@ -66,30 +57,21 @@ def test_the_feedback_example_runs(collection, tmp_path, monkeypatch):
     for name, target in (("archive", "index"), ("example.png", "example.png")):
         (tmp_path / name).symlink_to(collection.root / target)
     monkeypatch.chdir(tmp_path)
-    exec(python_examples("docs/fusion.md")[0], names := {})
+    exec(python_examples(DOCS / "ranking.md")[0], names := {})
     assert names["hits"][0].score > 0.5 > names["hits"][1].score
-
-
-def test_the_manual_gives_the_default_of_each_option_of_words_scene_and_fusion(collection):
-    rows = dict(re.findall(r"^\| `(\w+\.[\w.]+)` \| (\S+) \|", (ROOT / "docs/scene.md").read_text(), re.MULTILINE))
-    rows |= dict(re.findall(r"`(fusion\.\w+)` ([\w.']+)", (ROOT / "docs/fusion.md").read_text()))
-    options = collection.index.info()["options"]
-    wanted = {key: options[key] for key in options if re.match(r"(words|scene|fusion)\.(?!features)", key)}
-    assert {key: eval(text, {"true": True}) for key, text in rows.items()} == wanted
 
 
 def test_the_embedding_example_runs(collection, tmp_path, monkeypatch):
     for name, target in (("archive", "index"), ("example.png", "example.png")):
         (tmp_path / name).symlink_to(collection.root / target)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("logging.basicConfig", lambda **_: None)
-    exec(python_examples("docs/embedding.md")[0], names := {})
+    exec(python_examples(DOCS / "embedding.md")[0], names := {})
     assert names["found"]["hits"][0]["box"]
 
 
 def run_examples(page, **names):
     names = {"insearch": insearch, **names}
-    for example in python_examples(f"docs/{page}.md"):
+    for example in python_examples(DOCS / f"{page}.md"):
         exec(example.replace("words=1_000_000", "words=50"), names)
     return names
 
@@ -98,12 +80,20 @@ def test_the_kernels_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     random = np.random.default_rng(0)
     vectors, counts = random.integers(256, size=(200, 128), dtype=np.uint8), random.integers(3, size=(20, 30))
-    assert run_examples("graph", vectors=vectors, scores=random.random(200))["scores"].shape == (200,)
-    assert run_examples("vocabulary", descriptors=vectors)["words"].shape == (200, 3)
-    parts = [insearch.InvertedIndex(half) for half in np.split(counts, 2)]
-    found = run_examples("inverted-index", counts=counts, queries=counts[7:8], parts=parts)
+    found = run_examples(
+        "reference/kernels",
+        np=np,
+        photo=np.asarray(street(0)),
+        frame=np.asarray(street(1).convert("L")),
+        descriptors=vectors,
+        counts=counts,
+        queries=counts[7:8],
+        parts=[insearch.InvertedIndex(half) for half in np.split(counts, 2)],
+        vectors=vectors,
+        relevance=random.random(200),
+    )
+    assert found["spread"].shape == (200,) and found["vocabulary"].assign(vectors, k=3)[0].shape == (200, 3)
     assert found["documents"][0, 0] == found["parts"][0].search(counts[7:8], 1)[0][0, 0] == 7
-    found = run_examples("features", photo=np.asarray(street(0)), frame=np.asarray(street(1).convert("L")))
     assert found["first"].descriptors.shape == (len(found["first"].frames), 128)
 
 
@@ -112,18 +102,12 @@ def test_the_examples_of_media_and_upkeep_run(collection, tmp_path, monkeypatch,
         (tmp_path / name).symlink_to(collection.root / target)
     monkeypatch.chdir(tmp_path)
     assert run_examples("upkeep")["checked"].ok
-    run_examples("media")
+    run_examples("reference/media")
     assert capsys.readouterr().out.count("(300, 400, 3)") == 3
 
 
 def test_the_backbone_example_runs(dinov2):
-    assert run_examples("models")["tokens"].shape == (17, 23, 384)
-
-
-def commands_of(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    lines = re.findall(r"^ *insearch .*", "".join(blocks).replace("\\\n", ""), re.MULTILINE)
-    return [shlex.split(line, comments=True)[1:] for line in lines]
+    assert run_examples("install")["tokens"].shape == (17, 23, 384)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
@@ -144,3 +128,52 @@ def test_the_readmes_commands_index_and_find(collection, tmp_path):
     for arguments in ([*index, "--channels", "words"], search):
         done = scenes.insearch(*arguments, cwd=tmp_path, check=True)
     assert re.search(r"2\.jpg", done.stdout) and "film.mp4" in (tmp_path / "hits.html").read_text()
+
+
+def test_the_generated_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "tools" / "reference.py"))["pages"]()
+    stale = [page.name for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
+    assert stale == [], "run python tools/reference.py"
+
+
+def test_the_manual_shows_every_public_name_and_the_readme_links_every_page():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [name for name in insearch.__all__ if not re.search(rf"[`.]{name}\b", manual)] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+
+
+@pytest.fixture(scope="module")
+def demo_folder(tmp_path_factory, dinov2):
+    folder = tmp_path_factory.mktemp("demo")
+    run_demo(folder, "cpu", silent)
+    return folder
+
+
+@pytest.fixture
+def in_demo(demo_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, tmp_path / "insearch-demo"))
+    return tmp_path / "insearch-demo"
+
+
+WITH_EMBLEM = {"film.mp4#40", "film.mp4#160", "film.mp4#240", "film.mp4#320"}
+
+
+def test_the_archivists_example(in_demo):
+    follow("archivist")
+    assert "Confident hits: 4" in (in_demo / "hits.html").read_text()
+
+
+def test_the_investigators_example(in_demo):
+    _, names = follow("investigator")
+    assert {hit.shot for hit in names["hits"] if hit.confident} == WITH_EMBLEM
+    assert "film.mp4#320" in (in_demo / "sightings.csv").read_text()
+
+
+def test_the_researchers_example(in_demo):
+    (*_, words, scene), _ = follow("researcher")
+    assert words == "mAP 1.0000\n" and float(scene.split()[1]) > 0.5
+
+
+def test_the_engineers_example(in_demo):
+    _, names = follow("engineer")
+    assert names["best"].confident and len(names["match"].points) >= 10 and (in_demo / "matches.png").exists()

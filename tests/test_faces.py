@@ -1,8 +1,6 @@
 """The faces channel from end to end, with a toy pack."""
 
-import json
 import re
-from pathlib import Path
 
 import footage
 import numpy as np
@@ -151,9 +149,3 @@ def test_a_face_is_tracked_out_of_its_box_and_not_across_a_cut(channel, tmp_path
         people(channel, Example(path, start=0.05))
     with pytest.raises(MediaError, match=r"clip.mp4: 9 s is past the end"):
         people(channel, Example(path, start=1, end=9))
-
-
-def test_the_manual_gives_the_default_of_each_option():
-    manual = (Path(__file__).parents[1] / "docs" / "faces.md").read_text()
-    rows = re.findall(r"^\| `faces\.(\w+)` \| (\S+) \|", manual, re.MULTILINE)
-    assert {key: json.loads(text) for key, text in rows} == vars(FacesOptions())

@@ -1,4 +1,4 @@
-"""What is past a limit of docs/limits.md is refused, in a process that has little memory and time to spare."""
+"""What is past a limit of docs/reference/limits.md is refused, in a process with little memory and time to spare."""
 
 import io
 import json

@@ -31,7 +31,14 @@ SHARED_OPTIONS = ("--index", "--channels", "--cluster", "--device", "--threads",
 """Several commands take these, so they are described once."""
 
 API = {
-    "The index": ["insearch:Index", "insearch:check", "insearch:set_threads", "insearch:Decoded", "insearch:Report"],
+    "The index": [
+        "insearch:Index",
+        "insearch:set_threads",
+        "insearch:Decoded",
+        "insearch:Report",
+        "insearch:check",
+        "insearch.operations.checking:Checked",
+    ],
     "Queries and hits": ["insearch:Query", "insearch:Example", "insearch:Hit"],
     "`index.collection`": ["insearch.collection:Collection"],
     "`index.saved`": ["insearch.saved.searches:SavedSearches", "insearch:Search"],
@@ -51,6 +58,17 @@ API = {
     ],
 }
 """The names on the Python page, by section. The errors follow them, and kernels.md has the kernel classes."""
+INTERNAL = {
+    "Query": ["clauses"],
+    "Example": ["read"],
+    "Collection": ["media", "timecode"],
+    "SavedSearches": ["erase", "damaged_pictures", "drop_pictures"],
+    "Concepts": ["evidence", "forget", "refresh"],
+    "read_media": ["spans", "progress", "decoding", "part"],
+    "read_frames": ["decoding"],
+    "load_backbone": ["needs_tokens"],
+}
+"""The members and parameters that only the package itself uses. Such a function keeps only its summary."""
 
 
 def one_line(text: str | None) -> str:
@@ -114,10 +132,8 @@ def options_of(section: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
     for name, value in vars(section).items():
         if dataclasses.is_dataclass(value):
             yield from options_of(value, f"{prefix}.{name}")
-        elif name not in field_docs(type(section)):
-            raise ValueError(f"the option {prefix}.{name} needs a docstring in {type(section).__name__}")
         else:
-            yield f"{prefix}.{name}", value, field_docs(type(section))[name]
+            yield f"{prefix}.{name}", value, field_docs(type(section)).get(name, f"See `{type(section).__module__}`.")
 
 
 def as_typed(value: Any) -> str:
@@ -130,48 +146,46 @@ def as_typed(value: Any) -> str:
 def options_page() -> Iterator[str]:
     yield "# Options"
     yield (
-        "Set an option with `--set KEY=VALUE`, or with `options={KEY: VALUE}` in Python. An index keeps the options that"
+        "Set an option with `--set KEY=VALUE`, or with `options={KEY: VALUE}` in Python. An index keeps those that"
         " are given to `index`, and those given to a search hold for that search. A key marked † shapes what is stored,"
-        " so it is fixed when the index is made. `insearch info` lists an index's values."
+        " so it is fixed when the index is made. `insearch info` lists an index's values. Under the papers'"
+        " presets, options that are the same as in `default` aren't repeated."
     )
-    first_keys: dict[str, str] = {}
-    in_default = set()
+    in_default: set[tuple[str, str]] = set()
+    explained_at: dict[str, str] = {}
     for preset in ("default", *PAPERS):
         yield f"## Preset `{preset}`"
-        if preset != "default":
-            yield "Options that are the same as in `default` aren't repeated."
         configuration = Configuration.new(preset, list(preset_named(preset).channels), {})
         for name, section in configuration.sections().items():
             lines = []
             for key, default, meaning in options_of(section, name):
                 setting = f"`{key}={as_typed(default)}`" + "†" * configuration.pins(key)
-                if (setting, meaning) in in_default:
-                    continue
                 if preset == "default":
                     in_default.add((setting, meaning))
-                # An option that several channels share is explained at its first appearance.
-                is_new = meaning not in first_keys
-                first = first_keys.setdefault(meaning, f"`{key}`")
-                lines.append(f"- {setting}: {meaning}" if is_new else f"- {setting}: As {'above' if first == f'`{key}`' else first}.")
-            if lines and preset == "default":
+                elif (setting, meaning) in in_default:
+                    continue
+                lines.append(f"- {setting}: {explained_at.get(meaning, meaning)}")
+                explained_at.setdefault(meaning, f"See `{key}` above.")
+            if preset == "default":
                 yield f"### {name}"
-            if lines:
-                yield "\n".join(lines)
+            yield "\n".join(lines)
 
 
 def signature_of(function: Any) -> str:
     """The parameters with their defaults, but without their types, which the package's annotations give."""
-    parameters = [one for one in inspect.signature(function).parameters.values() if one.name not in ("self", "cls")]
+    hidden = ["self", "cls", *INTERNAL.get(function.__name__, ())]
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name not in hidden]
     plain = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
-    return re.sub(r"<function (\w+) at \w+>", r"\1", str(plain))
+    return re.sub(r"<function \w+ at \w+>|\d{10,}", "...", str(plain))  # a default that means "none" or "no limit"
 
 
 def members_of(cls: type) -> Iterator[str]:
     """A line for each described field and each public method or property."""
-    yield from (f"- `{name}`: {text}" for name, text in field_docs(cls).items() if not name.startswith("_"))
+    yield from (f"- `{name}`: {text}" for name, text in field_docs(cls).items() if name in cls.__annotations__)
     for name, member in vars(cls).items():
         is_method = inspect.isroutine(member) and not isinstance(member, functools.cached_property)
-        if not name.startswith("_") and (is_method or isinstance(member, property)):
+        is_public = not name.startswith("_") and name not in INTERNAL.get(cls.__name__, ())
+        if is_public and (is_method or isinstance(member, property)):
             call = name + signature_of(getattr(cls, name)) if is_method else name
             text = one_line(getattr(cls, name).__doc__)
             yield f"- `{call}`: {text}" if text else f"- `{call}`"
@@ -185,7 +199,7 @@ def own_doc(cls: type) -> str:
 def python_page() -> Iterator[str]:
     yield "# Python"
     yield (
-        "A `progress` argument is called with a stage's name and the fraction that is done. [Embedding](../embedding.md)"
+        "A `progress` argument is called with a stage's name and the fraction done. [Embedding](../embedding.md)"
         " covers threads and logging, and [the kernel classes](kernels.md) have a page of their own."
     )
     for title, paths in API.items():
@@ -193,11 +207,12 @@ def python_page() -> Iterator[str]:
         for path in paths:
             name, thing = path.replace(":", "."), pkgutil.resolve_name(path)
             if not inspect.isclass(thing):
-                yield f"**`{name}{signature_of(thing)}`** {one_line(thing.__doc__)}".strip()
+                text = thing.__doc__.split("\n\n")[0] if thing.__name__ in INTERNAL else thing.__doc__
+                yield f"**`{name}{signature_of(thing)}`** {one_line(text)}"
                 continue
-            names = [one.name for one in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else None
-            names = getattr(thing, "_fields", names)
-            yield (f"**`{name}({', '.join(names)})`** " if names else f"**`{thing.__name__}`** ") + own_doc(thing)
+            is_record = dataclasses.is_dataclass(thing) or issubclass(thing, tuple)
+            names = ", ".join(inspect.signature(thing).parameters)
+            yield (f"**`{name}({names})`** " if is_record else f"**`{thing.__name__}`** ") + own_doc(thing)
             yield "\n".join(members_of(thing))
     yield "## Errors"
     errors = [getattr(insearch, name) for name in insearch.__all__ if name.endswith("Error")]

@@ -1,5 +1,4 @@
-// Local features: a Hessian or Harris-Laplace detector with affine shapes, and RootSIFT. docs/features.md has the
-// method.
+// Local features: a Hessian or Harris-Laplace detector with affine shapes, and RootSIFT.
 //
 // host/extract.cpp is the policy: batches, and the choice among keypoints. It drives a ScaleSpace, which the CPU
 // (scale_space.cpp) and CUDA (kernels/features.cu) each implement with the arithmetic of pyramid.h, keypoint.h and

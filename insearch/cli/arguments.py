@@ -46,7 +46,7 @@ threads_option = click.option(
     metavar="N",
     callback=_use_threads,
     expose_value=False,
-    help="Default: every core.",
+    help="The most cores to use. Default: all.",
 )
 cluster_option = click.option(
     "--cluster", metavar="ADDRESS", help="HOST:PORT or auto for a Ray cluster, or local for a process on each GPU."

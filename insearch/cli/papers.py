@@ -12,7 +12,7 @@ from insearch.cli.console import progress_bars, show, show_json
 @click.command()
 @index_option
 @option("--faces", default=200, metavar="N", help="The most faces to learn from. Default: 200.")
-@option("--steps", default=2000, metavar="N", help="Of training. Default: 2000.")
+@option("--steps", default=2000, metavar="N", help="The steps of training. Default: 2000.")
 @threads_option
 @json_option
 def srcnn(folder: Path, faces: int, steps: int, json: bool) -> None:

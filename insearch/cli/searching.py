@@ -97,7 +97,7 @@ def search(
 
 @click.command()
 @index_option
-@option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
+@option("--host", default="127.0.0.1", show_default=True, help="Where to listen. Only loopback needs no token.")
 @option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", show_default=True, help="0: a free one.")
 @option("--add-from", multiple=True, type=PATH, metavar="DIR", help="A folder whose media may be added; repeat it.")
 @option("--token", envvar="INSEARCH_TOKEN", show_envvar=True, help="The secret that every caller must give.")

@@ -39,6 +39,7 @@ class Report:
     missing: dict[str, str] = field(default_factory=dict)
     """The channels that couldn't run, each with the reason."""
     skipped: list[Problem] = field(default_factory=list)
+    """The files that couldn't be read, each as `file` and `reason`. `warnings` has those that were read in part."""
     warnings: list[Problem] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

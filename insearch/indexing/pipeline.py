@@ -1,4 +1,4 @@
-"""Reading and extraction on all cores, behind bounded queues. docs/pipeline.md has the layout.
+"""Reading and extraction on all cores, behind bounded queues.
 
 Reader threads each stream a file and hand its keyframes to the extractors, so that one long video keeps the cores as
 busy as many photos do. The events come out in each file's own order, and both queues' bounds keep memory flat.

@@ -1,4 +1,4 @@
-"""Named arrays in one immutable, memory-mapped file. docs/format.md gives the layout."""
+"""Named arrays in one immutable, memory-mapped file. docs/reference/format.md gives the layout."""
 
 import contextlib
 import errno

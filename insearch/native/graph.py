@@ -1,4 +1,4 @@
-"""The kNN graph, and the propagation of scores over it. docs/graph.md is the manual."""
+"""The kNN graph, and the propagation of scores over it. docs/reference/kernels.md is the manual."""
 
 import numbers
 from collections.abc import Callable

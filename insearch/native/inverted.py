@@ -1,4 +1,4 @@
-"""Tf-idf cosine search over compressed postings. docs/inverted-index.md is the manual."""
+"""Tf-idf cosine search over compressed postings. docs/reference/kernels.md is the manual."""
 
 import itertools
 import os

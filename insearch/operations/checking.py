@@ -37,6 +37,7 @@ class Checked:
     reindex: list[str] = field(default_factory=list)
     """The media that must be read again to make up for that, or for an earlier repair."""
     repaired: list[Problem] = field(default_factory=list)
+    """The damage that a repair has just dealt with."""
     warnings: list[str] = field(default_factory=list)
     """What isn't damage, such as an erasure that was cut short."""
     segments: int = 0

@@ -1,4 +1,4 @@
-"""The published systems, as presets. docs/papers.md maps each section of each paper to its code."""
+"""The published systems, as presets. docs/reference/papers.md says how to run them."""
 
 import importlib
 import importlib.util

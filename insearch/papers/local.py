@@ -17,7 +17,7 @@ PAIRS = tuple(f"{detector}-{descriptor}" for detector in AFFINE for descriptor i
 @dataclass(frozen=True)
 class LocalOptions:
     pairs: str = ",".join(PAIRS)
-    """Of a detector and a descriptor, with commas between them."""
+    """Pairs of a detector and a descriptor, with commas between them."""
     max_side: int = 768
     """Pixels: a picture's longer side is shrunk to this."""
     count: int = 1000
@@ -25,7 +25,9 @@ class LocalOptions:
     upright: bool = True
     """Take "down" from the picture. Otherwise a turned object is matched too, and all others less surely."""
     magnification: float = 3.0
+    """The width of each of the descriptor's 4 x 4 cells, in multiples of the detection scale."""
     enlarge_below: int = 100_000
+    """A picture with fewer pixels is searched at twice its resolution, for features half as large."""
 
     def __post_init__(self) -> None:
         if not set(self.names) <= set(PAIRS) or len(set(self.names)) < len(self.names):

@@ -35,6 +35,7 @@ class Fusion(fusion.Fusion):
     walk: float = 0.8
     """In run 4, the chance that the walker takes another step."""
     neighbours: int = 5
+    """In run 4, the number of nearest shots that each shot is joined to."""
     graph: str = "words"
     """The channel that says which shots are neighbours: `words` or `cnn`."""
 

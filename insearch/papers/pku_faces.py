@@ -43,11 +43,13 @@ MOST_PER_SIM = 2
 @dataclass(frozen=True)
 class PersonOptions(ExampleOptions):
     model: str = ""
+    """The folder or name of an insightface pack, to use in place of YuNet and SFace."""
     min_side: int = 12
+    """The smallest face that is stored, in pixels of the keyframe."""
     super_resolution: str = SRCNN
     """How the face of an example is enlarged: `srcnn`, `bicubic` or `none`."""
     outlier_margin: float = 0.05
-    """The paper's theta."""
+    """The paper's theta, for leaving out examples that are unlike the others."""
     fine_tune: int = 100
     """The number of best shots whose faces the head is trained on; 0 for no head."""
     svm: int = 200

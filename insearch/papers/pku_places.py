@@ -31,6 +31,7 @@ LIKELY = 0.05
 @dataclass(frozen=True)
 class PlaceOptions(EmbeddingOptions):
     fine_tune: bool = True
+    """Train a linear layer on the examples of each place."""
     copies: int = 4
     """The number of scaled, blurred and noisy copies of each example to fine-tune on."""
 

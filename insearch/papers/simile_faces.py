@@ -57,7 +57,9 @@ class SimileOptions:
     model: str = ""
     """An insightface pack, whose detector then takes YuNet's place."""
     classifiers: int = 1000
+    """The number of simile classifiers that describe a face."""
     min_side: int = 24
+    """The smallest face that is stored, in pixels of the keyframe."""
 
     def __post_init__(self) -> None:
         if self.detector not in DETECTORS:

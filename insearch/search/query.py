@@ -52,8 +52,9 @@ class Query:
     within: str | os.PathLike[str] | None = None
     """Limits the search to one indexed file or folder."""
     right: Sequence[str] = ()
+    """The ids of the shots that a user has marked as showing the target."""
     wrong: Sequence[str] = ()
-    """The ids of the shots that a user has marked as showing the target, and as not showing it."""
+    """The ids of those marked as not showing it."""
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments of `Index.search` that run this query."""

@@ -1,1 +1,1 @@
-"""An index on disk: a SQLite catalogue over immutable segment files. docs/format.md describes the folder."""
+"""An index on disk: a SQLite catalogue over immutable segment files. docs/reference/format.md describes the folder."""

@@ -51,7 +51,7 @@ class SemanticOptions:
     features: str = "dss,olbp,9f"
     """The classifiers that are fused, of `dss`, `doss`, `olbp` and `9f`."""
     weights: str = "liblinear"
-    """Of the late fusion: learned by `liblinear`, or each classifier's own `map`."""
+    """How the classifiers are weighted: as `liblinear` learns, or by each one's own `map`."""
     candidates: int = 300
     """The best shots, in which a concept's detector looks; 0 for none."""
     detection: float = 4.0
