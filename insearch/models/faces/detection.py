@@ -55,6 +55,11 @@ class Faces(NamedTuple):
         boxes = (self.boxes.reshape(-1, 2, 2) * scale + shift).reshape(-1, 4)
         return Faces(boxes, self.landmarks * scale + shift, self.scores)
 
+    def mirrored(self, width: int) -> "Faces":
+        """As they are in the mirror image of a picture of this width, where left and right change places."""
+        boxes, landmarks, scores = self.moved(np.array([-1, 1]), np.array([width - 1, 0]))
+        return Faces(boxes[:, [2, 1, 0, 3]], landmarks[:, [1, 0, 2, 4, 3]], scores)
+
     def distinct(self) -> "Faces":
         """One detection of each face, best first: greedy non-maximum suppression."""
         return Sightings(np.zeros(len(self.scores), int), self).distinct().faces
@@ -79,6 +84,14 @@ class Sightings(NamedTuple):
     def ordered(self) -> "Sightings":
         """By picture, and then best first."""
         return self.take(np.lexsort((-self.faces.scores, self.pictures)))
+
+    def ranks(self) -> np.ndarray:
+        """Each detection's place among those of its picture, from 0. The sightings must be ordered."""
+        return np.arange(len(self.pictures)) - np.searchsorted(self.pictures, self.pictures)
+
+    def first(self, count: int) -> "Sightings":
+        """At most so many of each picture. The sightings must be ordered."""
+        return self.take(self.ranks() < count)
 
     def split(self, count: int) -> list[Faces]:
         """The faces of each of `count` pictures. The sightings must be ordered."""
@@ -158,8 +171,7 @@ class Detector(abc.ABC):
         seen = self._decode(self._levels(batch), batch.shape[2:], least_score)
         sides = seen.faces.sides
         seen = seen.take(np.isfinite(sides + seen.faces.landmarks.sum(axis=(1, 2))) & (sides >= 1)).ordered()
-        ranks = np.arange(len(seen.pictures)) - np.searchsorted(seen.pictures, seen.pictures)
-        return seen.take(ranks < MOST_CANDIDATES)
+        return seen.first(MOST_CANDIDATES)
 
     def _decode(self, levels: Iterator[Level], shape: Sequence[int], least_score: float) -> Sightings:
         parts = []

@@ -1,28 +1,49 @@
-"""Finding every face in a picture, whatever its size, with landmarks good enough to recognise it by.
+"""Finding every face in a picture, whatever its size and way up, with landmarks good enough to recognise it by.
 
-Two passes propose: one over the picture as it is, and one over a small, padded copy, for faces that fill it. Each
-proposal then gets a second look, upright and at the size that detectors do best at. That costs a fiftieth of
-embedding it, throws out what isn't a face, and lets the first passes accept faint ones.
+1. Two passes propose faces: one over the picture, and one over a small, padded copy, for faces that fill it.
+2. Each proposal is cut out upright and detected again. That look costs a fiftieth of an embedding and throws out what
+   isn't a face, so the first passes may accept very faint proposals.
+3. What remains gets a close look, as it is and mirrored. The mean of the two gives its landmarks and its score.
+4. A face on its side or upside down still makes a faint proposal. Doubtful proposals are therefore looked at in the
+   three other ways up. Where one is plainly a face, the whole picture is turned that way and searched again.
 """
 
 import collections
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from insearch.models.faces.alignment import as_complex, as_points, cut_out, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
 
+SMALL_PICTURE, ENLARGEMENT = 400, 1.5
+"""A picture with no longer side than this, in pixels, is enlarged for the first pass, which then sees smaller faces."""
 OVERVIEW_SIDE, OVERVIEW_MARGIN = 128, 32
 """The longer side of the small copy and the padding round it, in pixels."""
 LEAST_IN_OVERVIEW = 24
 """Faces with a smaller side in the small copy, in pixels, are left to the pass at full size."""
-LOOK_SIDE, LOOK_FACE = 96, 56
-"""The sides of a second look's cut-out and of the face in it, in pixels."""
-LOOK_BATCH = 16
+FAINTEST, MOST_FAINTEST = 0.05, 8
+"""A picture may have this many proposals with a score between this one and the detector's `faint`."""
+MOST_TURNED = 4
+"""The most proposals of a picture that are looked at in the other ways up."""
+TURN_MARGIN = 0.02
+"""A face is taken to be turned if it scores this much higher that way than upright."""
 LEANING = np.radians(8)
 OVERTURN = 1.6
-"""YuNet's landmarks understate a face's tilt, so one past LEANING gets a third look, turned by this multiple of it."""
+"""YuNet's landmarks understate a face's tilt, so past LEANING it is looked at again, turned by this multiple of it."""
+LOOK_BATCH = 16
+
+
+class Look(NamedTuple):
+    """The sides of a cut-out and of the face in it, in pixels, and whether it is mirrored."""
+
+    side: int
+    face: int
+    mirrored: bool = False
+
+
+QUICK, GLANCE, CLOSE = Look(64, 40), Look(96, 56), Look(160, 96)
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces:
@@ -32,61 +53,115 @@ def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces
 
 def find_faces_in_each(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> list[Faces]:
     """The pictures share each pass of the network, and the arithmetic between them."""
-    sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)
-    proposals = Sightings.join([_detect(detector, pictures), _overviews(detector, pictures, sizes)]).distinct()
-    seen = _looks(detector, pictures, proposals.take(proposals.faces.sides >= min_side), 1)
-    leaning = np.abs(_angles(seen.faces)) > LEANING
-    seen = Sightings.join([seen.take(~leaning), _looks(detector, pictures, seen.take(leaning), OVERTURN)])
-    centres = seen.faces.centres
-    inside = ((centres >= 0) & (centres < sizes[seen.pictures])).all(axis=1)
-    return seen.take(inside & (seen.faces.scores >= detector.likely)).distinct().split(len(pictures))
+    proposals = _proposals(detector, pictures, min_side)
+    upright, scores = _examined(detector, pictures, proposals)
+    found = upright.split(len(pictures))
+    for number, quarters in _ways_up(detector, pictures, proposals, scores):
+        turned = [np.ascontiguousarray(np.rot90(pictures[number], quarters))]
+        faces = _examined(detector, turned, _proposals(detector, turned, min_side))[0].faces
+        found[number] = Faces.join([found[number], _turned_back(faces, pictures[number], quarters)]).distinct()
+    return found
 
 
-def _detect(detector: Detector, pictures: Sequence[np.ndarray]) -> Sightings:
-    """A pass for each shape."""
-    groups, found = collections.defaultdict(list), []
+def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> Sightings:
+    """Ordered, and each place once."""
+    sides = np.array([max(pixels.shape[:2]) for pixels in pictures])
+    enlargements, shrinkages = np.where(sides <= SMALL_PICTURE, ENLARGEMENT, 1), OVERVIEW_SIDE / sides
+    large = _pass(detector, pictures, shrinkages, OVERVIEW_MARGIN)
+    large = large.take(large.faces.sides * shrinkages[large.pictures] >= LEAST_IN_OVERVIEW)
+    seen = Sightings.join([_pass(detector, pictures, enlargements, 0), large])
+    seen = seen.take(seen.faces.sides >= min_side).distinct()
+    faintest = seen.faces.scores < detector.faint
+    return Sightings.join([seen.take(~faintest), seen.take(faintest).first(MOST_FAINTEST)]).ordered()
+
+
+def _pass(detector: Detector, pictures: Sequence[np.ndarray], factors: np.ndarray, margin: int) -> Sightings:
+    """What the detector sees in the pictures when they are resized and padded, in their own pixels."""
+    import cv2
+
+    by_shape, found = collections.defaultdict(list), []
     for number, pixels in enumerate(pictures):
-        groups[pixels.shape].append(number)
-    for group in groups.values():
-        places, faces = detector.sightings([pictures[number] for number in group], detector.faint)
-        found.append(Sightings(np.array(group)[places], faces))
+        by_shape[pixels.shape[1::-1]].append(number)
+    for size, numbers in by_shape.items():
+        factor, batch = factors[numbers[0]], [pictures[number] for number in numbers]
+        resized = [max(round(side * factor), 1) for side in size]
+        if factor != 1:
+            method = cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR
+            batch = [cv2.resize(pixels, resized, interpolation=method) for pixels in batch]
+        if margin:
+            batch = [cv2.copyMakeBorder(one, margin, margin, margin, margin, cv2.BORDER_CONSTANT) for one in batch]
+        (places, faces), scales = detector.sightings(batch, FAINTEST), np.divide(size, resized)
+        found.append(Sightings(np.array(numbers)[places], faces.moved(scales, -margin * scales)))
     return Sightings.join(found)
 
 
-def _overviews(detector: Detector, pictures: Sequence[np.ndarray], sizes: np.ndarray) -> Sightings:
-    import cv2
-
-    small = np.maximum(np.rint(sizes * OVERVIEW_SIDE / sizes.max(axis=1, keepdims=True)), 1).astype(int)
-    margin, padded = OVERVIEW_MARGIN, []
-    for pixels, size in zip(pictures, small.tolist(), strict=True):
-        resized = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        padded.append(cv2.copyMakeBorder(resized, margin, margin, margin, margin, cv2.BORDER_CONSTANT))
-    seen = _detect(detector, padded)
-    places, faces = seen.take(seen.faces.sides >= LEAST_IN_OVERVIEW)
-    scales = (sizes / small)[places, None]
-    return Sightings(places, faces.moved(scales, -margin * scales))
-
-
-def _angles(faces: Faces) -> np.ndarray:
-    return np.angle(similarity(faces.landmarks)[0])
-
-
-def _looks(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, turn: float) -> Sightings:
-    """What the detector sees in a cut-out of each proposal, which is turned back by `turn` times its lean."""
-    batches = (proposals.take(slice(at, at + LOOK_BATCH)) for at in range(0, len(proposals.pictures), LOOK_BATCH))
-    return Sightings.join([_look(detector, pictures, batch, turn) for batch in batches])
+def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> tuple[Sightings, np.ndarray]:
+    """The faces among the proposals, ordered, and every proposal's score when it is taken to be roughly upright."""
+    seen = _look(detector, pictures, proposals, _angles(proposals), GLANCE)
+    rows = np.flatnonzero((seen.faces.scores > 0) & (np.abs(_angles(seen)) > LEANING))
+    again = _look(detector, pictures, seen.take(rows), OVERTURN * _angles(seen.take(rows)), GLANCE)
+    better = again.faces.scores > seen.faces.scores[rows] - TURN_MARGIN
+    for column, values in zip(seen.faces, again.faces, strict=True):
+        column[rows[better]] = values[better]
+    scores = seen.faces.scores
+    seen = seen.take(
+        scores >= np.where(proposals.faces.scores < detector.faint, detector.plain, detector.faint)
+    ).distinct()
+    looks = (_look(detector, pictures, seen, _angles(seen), one) for one in (CLOSE, CLOSE._replace(mirrored=True)))
+    _, landmarks, close = (np.mean(pair, axis=0) for pair in zip(*(one.faces for one in looks), strict=True))
+    faces = Faces(seen.faces.boxes, landmarks, np.maximum(close, seen.faces.scores))
+    sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)[seen.pictures]
+    inside = ((faces.centres >= 0) & (faces.centres < sizes)).all(axis=1)
+    return Sightings(seen.pictures, faces).take(inside & (faces.scores >= detector.likely)).ordered(), scores
 
 
-def _look(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, turn: float) -> Sightings:
-    scales = np.exp(1j * turn * _angles(proposals.faces)) * proposals.faces.sides / LOOK_FACE
-    shifts = as_complex(proposals.faces.centres) - scales * LOOK_SIDE / 2 * (1 + 1j)
-    ways = zip(proposals.pictures, scales.tolist(), shifts.tolist(), strict=True)
-    seen = detector.sightings([cut_out(pictures[at], a, b, LOOK_SIDE) for at, a, b in ways], detector.faint)
-    central = np.linalg.norm(seen.faces.centres - LOOK_SIDE / 2, axis=1) < LOOK_FACE / 2
-    cuts, faces = seen.take(central & (seen.faces.sides > LOOK_FACE / 2)).consensus()
-    scales, shifts = scales[cuts], shifts[cuts]
-    centres = as_points(as_complex(faces.centres) * scales + shifts)
-    halves = (faces.boxes[:, 2:] - faces.boxes[:, :2]) * abs(scales)[:, None] / 2
-    landmarks = as_points(as_complex(faces.landmarks) * scales[:, None] + shifts[:, None])
-    boxes = np.hstack([centres - halves, centres + halves])
-    return Sightings(proposals.pictures[cuts], Faces(boxes, landmarks, faces.scores))
+def _ways_up(
+    detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, upright: np.ndarray
+) -> list[tuple[int, int]]:
+    """The pictures that show a turned face, each with the anticlockwise quarter turns that set it upright."""
+    doubtful = np.flatnonzero((proposals.ranks() < MOST_TURNED) & (upright < detector.plain + 2 * TURN_MARGIN))
+    rows, quarters = doubtful.repeat(3), np.tile([1, 2, 3], len(doubtful))
+    seen = _look(detector, pictures, proposals.take(rows), quarters * np.pi / 2, QUICK)
+    turned = seen.faces.scores >= np.maximum(detector.plain - TURN_MARGIN, upright[rows] + TURN_MARGIN)
+    return sorted(set(zip(seen.pictures[turned].tolist(), quarters[turned].tolist(), strict=True)))
+
+
+def _turned_back(faces: Faces, pixels: np.ndarray, quarters: int) -> Faces:
+    """Faces that were found in `np.rot90(pixels, quarters)`, where they lie in `pixels`."""
+    (height, width, _), turn = pixels.shape, 1j**quarters
+    origin = (0, width - 1, complex(width - 1, height - 1), (height - 1) * 1j)[quarters]
+    corners = as_points(as_complex(faces.boxes.reshape(-1, 2, 2)) * turn + origin)
+    landmarks = as_points(as_complex(faces.landmarks) * turn + origin)
+    return Faces(np.sort(corners, axis=1).reshape(-1, 4), landmarks, faces.scores)
+
+
+def _angles(seen: Sightings) -> np.ndarray:
+    return np.angle(similarity(seen.faces.landmarks)[0])
+
+
+def _look(
+    detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, angles: np.ndarray, look: Look
+) -> Sightings:
+    """Each proposal as the detector sees it in a cut-out that undoes its angle. One not seen there has a score of 0."""
+    scales = np.exp(1j * angles) * proposals.faces.sides / look.face
+    shifts = as_complex(proposals.faces.centres) - scales * look.side / 2 * (1 + 1j)
+    boxes, landmarks, scores = proposals.faces.boxes.copy(), proposals.faces.landmarks.copy(), np.zeros(len(scales))
+    for start in range(0, len(scales), LOOK_BATCH):
+        batch = range(start, min(start + LOOK_BATCH, len(scales)))
+        cuts = [cut_out(pictures[proposals.pictures[at]], scales[at], shifts[at], look.side) for at in batch]
+        places, faces = _central(detector, cuts, look)
+        rows = start + places
+        centres = as_points(as_complex(faces.centres) * scales[rows] + shifts[rows])
+        halves = (faces.boxes[:, 2:] - faces.boxes[:, :2]) * abs(scales[rows, None]) / 2
+        boxes[rows], scores[rows] = np.hstack([centres - halves, centres + halves]), faces.scores
+        landmarks[rows] = as_points(as_complex(faces.landmarks) * scales[rows, None] + shifts[rows, None])
+    return Sightings(proposals.pictures, Faces(boxes, landmarks, scores))
+
+
+def _central(detector: Detector, cuts: Sequence[np.ndarray], look: Look) -> Sightings:
+    """The face in the middle of each cut-out that has one."""
+    seen = detector.sightings([cut[:, ::-1] for cut in cuts] if look.mirrored else cuts, detector.faint)
+    if look.mirrored:
+        seen = Sightings(seen.pictures, seen.faces.mirrored(look.side))
+    central = np.linalg.norm(seen.faces.centres - look.side / 2, axis=1) < look.face / 2
+    return seen.take(central & (seen.faces.sides > look.face / 2)).consensus()
