@@ -148,6 +148,8 @@ class Detector(abc.ABC):
 
     strides: tuple[int, ...] = (8, 16, 32)
     bgr = False
+    enlargement = 1.0
+    """The factor by which a small picture is enlarged, so that faces of about 20 pixels aren't missed."""
     faint: float
     """The least score of a proposal, which the face finder then looks at again, upright and enlarged."""
     likely: float
@@ -196,7 +198,7 @@ class Detector(abc.ABC):
 
 
 class YuNet(Detector):
-    bgr = True
+    bgr, enlargement = True, 1.5
     faint, likely, plain = 0.3, 0.75, 0.87
 
     def _levels(self, batch: np.ndarray) -> Iterator[Level]:

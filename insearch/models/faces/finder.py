@@ -17,7 +17,7 @@ import numpy as np
 from insearch.models.faces.alignment import as_complex, as_points, cut_out, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
 
-SMALL_PICTURE, ENLARGEMENT = 400, 1.5
+SMALL_PICTURE = 400
 """A picture with no longer side than this, in pixels, is enlarged for the first pass, which then sees smaller faces."""
 OVERVIEW_SIDE, OVERVIEW_MARGIN = 128, 32
 """The longer side of the small copy and the padding round it, in pixels."""
@@ -66,7 +66,7 @@ def find_faces_in_each(detector: Detector, pictures: Sequence[np.ndarray], min_s
 def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> Sightings:
     """Ordered, and each place once."""
     sides = np.array([max(pixels.shape[:2]) for pixels in pictures])
-    enlargements, shrinkages = np.where(sides <= SMALL_PICTURE, ENLARGEMENT, 1), OVERVIEW_SIDE / sides
+    enlargements, shrinkages = np.where(sides <= SMALL_PICTURE, detector.enlargement, 1), OVERVIEW_SIDE / sides
     large = _pass(detector, pictures, shrinkages, OVERVIEW_MARGIN)
     large = large.take(large.faces.sides * shrinkages[large.pictures] >= LEAST_IN_OVERVIEW)
     seen = Sightings.join([_pass(detector, pictures, enlargements, 0), large])
