@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Every GPU test, the kernels under compute-sanitizer, and the benchmarks, within ten minutes. It needs no network,
 # PyAV, faiss or TensorRT. It fails without a GPU, and at the end if a step failed or ran out of time.
+# faiss-gpu replaces faiss as a peer where it is installed. It needs CUDA 12, so give it an environment of its own.
 # usage: bench/gpu.sh [OPTIONS OF insearch.bench]
 set -uo pipefail
 cd "$(dirname "$0")/.." || exit

@@ -133,7 +133,11 @@ def options_of(section: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
         if dataclasses.is_dataclass(value):
             yield from options_of(value, f"{prefix}.{name}")
         else:
-            yield f"{prefix}.{name}", value, field_docs(type(section)).get(name, f"See `{type(section).__module__}`.")
+            yield (
+                f"{prefix}.{name}",
+                value,
+                field_docs(type(section)).get(name, "It is described with the next option."),
+            )
 
 
 def as_typed(value: Any) -> str:
@@ -152,20 +156,25 @@ def options_page() -> Iterator[str]:
         " presets, options that are the same as in `default` aren't repeated."
     )
     in_default: set[tuple[str, str]] = set()
-    explained_at: dict[str, str] = {}
+    explained: set[tuple[str, str]] = set()
     for preset in ("default", *PAPERS):
         yield f"## Preset `{preset}`"
         configuration = Configuration.new(preset, list(preset_named(preset).channels), {})
         for name, section in configuration.sections().items():
-            lines = []
+            lines, repeated = [], []
             for key, default, meaning in options_of(section, name):
                 setting = f"`{key}={as_typed(default)}`" + "†" * configuration.pins(key)
                 if preset == "default":
                     in_default.add((setting, meaning))
                 elif (setting, meaning) in in_default:
                     continue
-                lines.append(f"- {setting}: {explained_at.get(meaning, meaning)}")
-                explained_at.setdefault(meaning, f"See `{key}` above.")
+                if (key.split(".")[-1], meaning) in explained:
+                    repeated.append(setting)
+                else:
+                    lines.append(f"- {setting}: {meaning}")
+                    explained.add((key.split(".")[-1], meaning))
+            if repeated:
+                lines.append(f"- Like their namesakes above: {', '.join(repeated)}.")
             if preset == "default":
                 yield f"### {name}"
             yield "\n".join(lines)

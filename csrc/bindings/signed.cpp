@@ -11,7 +11,7 @@ const Signature* as_signatures(const Array<uint64_t>& array, int64_t count) {
   return reinterpret_cast<const Signature*>(array.data());
 }
 
-// The segment points into the arrays of `arrays`, which insearch/native/signed.py describes.
+// The segment points into the arrays of `arrays`, which signed/signed.h describes.
 SignedSegment segment_of(const py::dict& arrays) {
   const auto named = [&](const char* name, auto type) {
     using Wanted = Array<decltype(type)>;

@@ -1,5 +1,9 @@
 // The kNN graph of the 2018 paper (equations 7 and 8): W_ij is the cosine of vectors i and j, if it is positive and
 // either is among the other's k nearest. Of equally near vectors, those that come first count as nearer.
+//
+// Propagation finds its limit by conjugate gradients, to within 1e-7 of the length of the scores. A node without edges
+// keeps its score. Building takes about 5 kB a vector at 384 dimensions and k = 50, the finished graph 1 kB, and a GPU
+// up to 1 GB more. Thousands of vectors whose cosines all lie within 0.001 take the CPU six times as long.
 #pragma once
 
 #include <memory>

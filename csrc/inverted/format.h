@@ -7,6 +7,15 @@
 //   dense   one a document: its count, which may be 0
 // A sparse run stores count - 1, so that ones take no bits. Counts that aren't small integers are float32 less the
 // sign.
+//
+// A run is dense where at least a fifth of the tile holds the word. The stored arrays (format 1) are:
+//     header         int64    the format, documents, words, documents in a tile, the statistics' CRC-32 or -1
+//     words          uint32   the words that occur, ascending
+//     frequencies    uint32   the number of documents that hold each of them
+//     offsets        uint64   where each one's list starts in `lists`, and where the last ends
+//     lists          uint8    the lists, then 64 zeros
+//     inverse_norms  float32  1 / length of each weighted document, or 0
+// The norms may be left out. They are made anew in one pass if the index is opened with other statistics.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,11 @@
 // Tf-idf cosine scoring over compressed postings. format.h gives their layout.
 //   score(q, d) = sum over words of (q_w idf_w)(d_w idf_w) / (|q idf| |d idf|),  idf_w = ln(N / df_w)
+//
+// The CPU adds up one tile at a time, in the core's own cache. Threads share a batch by queries and a single query by
+// tiles. The GPU keeps a tile's sums in shared memory and returns only the k best, so it is at its best with thousands
+// of queries in a call. It adds in fixed point, so its scores may differ from the CPU's by 1e-9 for each matching word.
+// Building takes twice the size of the index at its peak, and 8 bytes for each posting of 65,536 documents. A search
+// checks the lists that it reads, and never reads outside them.
 #pragma once
 
 #include <memory>

@@ -8,6 +8,19 @@
 // where the root damps repeated patterns. With one aggregated posting for each word of a document, this is ASMK.
 // Postings are flat arrays ordered by word, then document. The scan reads signatures alone, 16 sequential bytes a
 // posting, and looks at the document only for the few that match.
+//
+// The stored arrays, for W words, P postings and D documents:
+//     words              uint32 (W + 1)  the words that occur, rising, then a sentinel
+//     word_starts        uint32 (W + 2)  where each word's postings begin
+//     frequencies        uint32 (W + 1)  the number of documents that hold each word
+//     posting_documents  uint16 (P)      each posting's document
+//     signatures         uint64 (P, 2)
+//     feature_starts     uint32 (D + 1)  where each document's features begin in the next two
+//     feature_postings   uint32 (P)      each feature's posting
+//     positions          uint32 (P)
+// The channels pack a position from the low bit: x and y (10 bits each, in 1/1024 of the longer side), the scale (6
+// bits, 2^((s - 8) / 7) of those units) and the orientation (6 bits). In `scene`, the top 12 bits are the distance
+// between tokens, in quarter units.
 #pragma once
 
 #include <cmath>

@@ -13,6 +13,23 @@
 // order, so every device gives the same answer.
 //
 // Codes lie in tiles of kTile nodes, as [code_dims / 4][kTile][4] bytes: what vpmaddubsw, vpdpbusd and mma read.
+//
+// A code keeps the components that hold 90% of the words' variance, from 64 to 256 of them. Two trees divide the codes
+// into leaves of 64, and up to 256 words are always searched exactly. A new forest tests itself, and widens its search
+// if its words are harder to tell apart than SIFT's, so data without structure is slower to search.
+//
+// The stored arrays (format 1), for W words of D dimensions, codes of C components and T trees:
+//     format       int32 (1)                    1
+//     centroids    uint8 or float32 (W, D)      the words; all the rest can be grown again from them
+//     mean, scale  float32 (D), (1)             in fixed point, x is v = round((x - mean) * scale), within +-8191
+//     projection   int16 (ceil(D/2), C, 2)      P[2i + j, c] lies at [i, c, j]; the code is (v P + 2^14) >> 15,
+//                                               clipped to +-63 and shortened to a length of at most 180
+//     fanouts      int32 (levels)               the children of the root, then of each node of the next level
+//     widths       int32 (levels)               the nodes of each level that a search keeps at an effort of 1
+//     codes        int8 (tiles, C/4, 32, 4)     component 4i + j of node 32t + n lies at [t, i, n, j]; the first
+//                                               level is padded to whole tiles
+//     biases       uint16 (tiles, 32)           bias(c) above, modulo 2^16
+//     words        int32 (T, nodes)             the word of each node of the last level; a few appear twice
 #pragma once
 
 #include <cmath>

@@ -1,4 +1,11 @@
 // The parts of training that run on the CPU whichever device searches: growing a forest, and moving the centroids.
+//
+// The first centroids are a seeded sample. Each iteration grows new trees, searches them at a low effort, and moves
+// each centroid to the mean of its descriptors. A descriptor keeps its word unless the new one is nearer, so a poor
+// search can't raise the objective. An empty word moves to a descriptor that lies far from its own. The centroids of
+// uint8 descriptors are rounded to uint8 when that costs under 0.2% of the objective. Training holds 8 bytes a
+// descriptor and about 1 kB a 128-D word. A seed gives the same words on any device, and between machines as far as
+// their LAPACK agrees on the principal components.
 #pragma once
 
 #include <vector>

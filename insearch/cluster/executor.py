@@ -1,4 +1,8 @@
-"""A cluster as the indexer's executor: what it samples, and how files become jobs."""
+"""A cluster as the indexer's executor: what it samples, and how files become jobs.
+
+A small collection trains its vocabularies once, at the end. A large one trains them at the start, on frames at even
+steps through the whole collection, which are so extracted twice. Neither depends on the number of workers.
+"""
 
 import collections
 import contextlib

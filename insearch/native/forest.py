@@ -76,7 +76,7 @@ def _shape(size: int) -> tuple[int, list[int], list[int]]:
 
 
 def grow(centroids: np.ndarray, encoder: Encoder, seed: int) -> dict[str, np.ndarray]:
-    """The arrays of a forest over `centroids`, which this module's docstring describes."""
+    """The arrays of a forest over `centroids`, which csrc/vocabulary/forest.h describes."""
     trees, fanouts, widths = _shape(len(centroids))
     tiles = sum(math.ceil(nodes / TILE) for nodes in np.cumprod(fanouts))
     codes = aligned((tiles, encoder.projection.shape[1] // 4, TILE, 4), np.int8)

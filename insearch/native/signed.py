@@ -108,7 +108,7 @@ class SignedIndex:
         return index
 
     def arrays(self) -> Arrays:
-        """The whole index, for `save_arrays`. This module's docstring describes each array."""
+        """The whole index, for `save_arrays`. csrc/signed/signed.h describes each array."""
         return self._arrays
 
     def __len__(self) -> int:

@@ -113,7 +113,7 @@ class Vocabulary:
             self._forest.search(chunk, effort, words[rows], distances[rows])
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All that `from_arrays` needs. `forest.py` describes them."""
+        """All that `from_arrays` needs. csrc/vocabulary/forest.h describes them."""
         return {**self._forest.arrays, "format": np.array([FORMAT], np.int32)}
 
     @classmethod

@@ -1,4 +1,21 @@
-"""Bai et al., "Orange Labs Beijing (FTRDBJ) at TRECVID 2013: Instance Search", and its four runs."""
+"""Bai et al., "Orange Labs Beijing (FTRDBJ) at TRECVID 2013: Instance Search", and its four runs.
+
+The paper's sections, and where this differs or had to choose:
+- 2.1 (`local.py`): the paper gives only the length of its colour SIFT. Ours has 128 luma and 64 opponent bins.
+- 2.2 (`bag_store.py`): there is a word for 8 features, up to a million, so that a small collection works. The sample
+  has up to 8.4 million descriptors and not 75 million, and our forest replaces FLANN's.
+- 2.3 (`bag_scores.py`): the factors are those of Lucene 4's DefaultSimilarity, without its rounding of norms.
+- 2.4 (`bags.py`): the target's weight of 3 counts as three clauses, in the coordination factor too.
+- 3 (`viola_jones.py`, `similes.py`): YuNet stands in for the unpublished DPM, and finds the faces of examples. The
+  paper lists neither its components nor its classifiers. Ours are linear least-squares SVMs, 36 for each reference
+  person (it has 128 people), chosen by their leave-one-out outputs.
+- 3.2 (`simile_faces.py`): the SVM's positives are the examples, however many, and its negatives are reference faces.
+- 4 (`LastMaps`): ResNet-18's maps of 6x6x512 stand in for AlexNet's 6x6x256.
+- 5.2 (`Fusion`): the paper gives no rule for faces with SIFT. Each score is taken as a share of its best.
+- 5.3 (`random_walk`): the paper leaves the walk to another. Ours is over the best 1,000 shots.
+A keyframe scores the mean over the examples, a shot its best keyframe, and several kinds are multiplied. Up to ten
+shots that are marked right are searched with, and together count as much as the examples.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

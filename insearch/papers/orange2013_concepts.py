@@ -1,4 +1,17 @@
-"""The preset `orange2013-concepts`: Orange Labs' semantic indexing system of TRECVID 2013."""
+"""The preset `orange2013-concepts`: Orange Labs' semantic indexing system of TRECVID 2013.
+
+The paper's sections, with their code in `semantic/`, and where this differs or had to choose:
+- 2.1: candidates for keyframes are the sharpest frames, and not the I-frames, which depend on the encoder.
+- 2.2 (`descriptors.py`): the paper gives no grid; ours has patches of 24 pixels at steps of 6. Its super-vector has the
+  first centroid in every block, which we read as the block's own. OLBP's sums are rooted and normalised.
+- 2.2 (`nine.py`): the paper doesn't name its nine features. Ours have 2,847 dimensions against its 8,916.
+- 2.2, 4.1 (`classifiers.py`): the composite kernel isn't given, and ours is the mean of a Gaussian for each feature.
+  Late fusion is fitted to five-fold cross-validation by shot. The detector re-ranks 300 shots and not 10,000, which the
+  paper found too many. Unlabelled keyframes stand in where counter-examples are few.
+- 2.3: the paper doesn't define a concept's confidence. Ours is its cross-validated average precision.
+- 3, 4.2 (`dpm.py`, `dpm_training.py`): gradients are grey, and boxes aren't mirrored, since lettering isn't. The
+  threshold has the best F-score on the training pictures. A frame every half second stands for the I-frames.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,14 @@
-"""The catalogue's schema, and how its folder is made and opened."""
+"""The catalogue's schema, and how its folder is made and opened.
+
+- `settings` has JSON values: the preset, channels and options, the digests of the `models`, a token for the last
+  `commit`, the index's folder at that time (`home`), and a `checksum` of the others.
+- `roots` has each indexed folder, with the prefix of the names under it.
+- `files` has each version of a file. `fingerprint` covers its first and last 64 KiB, and `digest` 8 MiB spread over it.
+- `shots`, `keyframes` and `segments` have a row for each of those, and `problems` for each skipped or half-read file.
+- `lacking` has the files that lack a channel, with their last keyframe that has it.
+- `damaged` has the files that lost a segment in a repair, and `tallies` the counts that no search should have to make.
+`links.py`, `removed.py` and `transcripts.py` have the other tables.
+"""
 
 import contextlib
 import fcntl

@@ -1,4 +1,9 @@
-"""A search for one person among the stored faces: section 2.2 of Peng et al., TRECVID 2018, in closed form."""
+"""A search for one person among the stored faces: section 2.2 of Peng et al., TRECVID 2018, in closed form.
+
+The examples are averaged by clarity, without outliers. The surest hits then join them, and a linear classifier
+separates the person from the strangers who score highest, in place of the paper's fine-tuning and SVM. Both steps run
+once, and part of the evidence stays with the examples alone, so the search doesn't drift.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""One generation of the `scene` channel: the whitening of tokens, and a vocabulary of the whitened ones."""
+"""One generation of the `scene` channel: the whitening of tokens, and a vocabulary of the whitened ones.
+
+A signature is the signs of (unit token - `token_mean`) @ `token_projection`. It doesn't depend on the token's word, so
+the size of the vocabulary decides only which keyframes are shortlisted.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

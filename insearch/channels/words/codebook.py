@@ -1,4 +1,7 @@
-"""One generation of `words`: a vocabulary, and the projection that turns a descriptor's residual into a signature."""
+"""One generation of `words`: a vocabulary, and the projection that turns a descriptor's residual into a signature.
+
+Bit b of a signature is set where `signature_projection[b]` . (descriptor - its word's `signature_origins`) > 0.
+"""
 
 from typing import ClassVar, Self
 
