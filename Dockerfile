@@ -17,7 +17,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3 ca-cert
     && rm -rf /var/lib/apt/lists/* \
     && install -d -m 1777 /cache /data
 COPY --from=build /opt/insearch /opt/insearch
-# `video` is for decoding on the card. The models and what is made from them go to /cache.
+# `video` is for decoding on the GPU. The models and what is made from them go to /cache.
 ENV PATH=/opt/insearch/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility,video XDG_CACHE_HOME=/cache
 USER 1000:1000
 WORKDIR /data

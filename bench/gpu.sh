@@ -32,7 +32,7 @@ timeout 30 python -c 'from insearch.native.device import gpu; print(gpu().descri
 
 # Nothing here is timed, so it all runs at once.
 pytest=(python -m pytest -q -p no:cacheprovider --require-gpu)
-kernels=(tests/test_{features,vocabulary,vocabulary_training,inverted,signed,dense,graph,card_arrays,card_memory}.py)
+kernels=(tests/test_{features,vocabulary,vocabulary_training,inverted,signed,dense,graph,gpu_arrays,gpu_memory}.py)
 step kernels 100 "${pytest[@]}" -k cuda "${kernels[@]}" &
 for tool in memcheck racecheck; do
   if command -v compute-sanitizer >/dev/null; then

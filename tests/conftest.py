@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-import cards
+import gpus
 import pytest
 import scenes
 from PIL import Image
@@ -23,15 +23,15 @@ def pytest_addoption(parser):
 
 @pytest.fixture(params=[*CPU.module.simd_levels(), "shim", "cuda"])
 def device(request):
-    """Every back end of this machine: each SIMD level, the CUDA sources under the shim, and a card."""
+    """Every back end of this machine: each SIMD level, the CUDA sources under the shim, and a GPU."""
     if request.param in ("shim", "cuda"):
         try:
-            card = gpu(f"_{request.param}")
+            found = gpu(f"_{request.param}")
         except DeviceError as error:
             if request.param == "cuda" and request.config.getoption("--require-gpu"):
                 raise
             pytest.skip(str(error))
-        yield card
+        yield found
     else:
         CPU.module.set_simd(request.param)
         yield CPU
@@ -45,8 +45,8 @@ def shim():
         device = gpu("_shim")
     except DeviceError as error:
         pytest.skip(str(error))
-    with cards.watching(device) as card:
-        yield card
+    with gpus.watching(device) as watched:
+        yield watched
 
 
 @pytest.fixture(scope="session", autouse=True)

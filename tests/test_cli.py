@@ -123,7 +123,7 @@ def test_cuda_without_a_gpu_is_an_error(collection, monkeypatch):
 
 
 def test_a_gpu_that_fails_its_check_is_not_used(monkeypatch, caplog):
-    def check(card):
+    def check(gpu):
         raise DeviceError("it miscounts")
 
     monkeypatch.setattr(device, "gpu", lambda: device.Device("cuda", "faulty", device.CPU.module))

@@ -279,7 +279,7 @@ def test_what_a_cluster_cannot_do_is_refused(alone, link, tmp_path, monkeypatch)
 
 
 def test_each_gpu_gets_a_worker_and_its_share_of_the_cores():
-    nodes = [Node("a", "head", 0, 0), Node("b", "plain", 8, 0), Node("c", "cards", 16, 2)]
+    nodes = [Node("a", "head", 0, 0), Node("b", "plain", 8, 0), Node("c", "gpus", 16, 2)]
     assert [(slot.node.id, *slot[1:]) for slot in slots(nodes, "auto")] == [("c", 8, 0), ("c", 8, 1)]
     assert [(slot.node.id, *slot[1:]) for slot in slots(nodes, "cpu")] == [("b", 8, None), ("c", 16, None)]
 
@@ -288,7 +288,7 @@ def test_the_command_uses_all_gpus_without_ray(alone, link, tmp_path, monkeypatc
     monkeypatch.setattr("insearch.cluster.has_ray", lambda: False)
     monkeypatch.setattr("insearch.cluster.count_gpus", lambda: 2)
     monkeypatch.setattr("insearch.indexing.batches.count_gpus", lambda: 0)
-    link.present = [Node("a", "cards", 2, 2)]
+    link.present = [Node("a", "gpus", 2, 2)]
     command = ["index", str(alone.media / "1.jpg"), str(alone.media / "2.jpg"), "--channels", "words", "--index"]
     assert CliRunner().invoke(app, [*command, str(tmp_path)]).exit_code == 0
     assert len({actor for actor, job in link.jobs() if type(job) is Job}) == 2

@@ -320,7 +320,7 @@ def test_the_self_check_passes_a_sound_device_only(device):
 
     module = SimpleNamespace(FeatureOptions=device.module.FeatureOptions, extract_features=spoiled)
     with pytest.raises(DeviceError, match="other features"):
-        self_check(Device("cuda", "a faulty card", module))
+        self_check(Device("cuda", "a faulty GPU", module))
 
 
 def test_opencv_is_not_imported():

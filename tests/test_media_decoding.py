@@ -14,7 +14,7 @@ from insearch.media.shots.table import Span
 from insearch.media.stream import Decoding, Keyframe, read_media
 from insearch.media.video.decoder import Video
 
-ON_CARD = Decoding(staged=True, on_gpu=True)
+ON_GPU = Decoding(staged=True, on_gpu=True)
 
 
 def edit():
@@ -42,8 +42,8 @@ def any_size(monkeypatch, caplog):
 
 
 @pytest.fixture
-def card(monkeypatch, any_size):
-    """A stand-in that hands over frames in a card's layout. Each goes through the list's one function first."""
+def gpu(monkeypatch, any_size):
+    """A stand-in that hands over frames in a GPU's layout. Each goes through the list's one function first."""
     faults, decoded = [lambda video, number, frame: frame], Video._decoded
 
     def frames(self):
@@ -68,24 +68,24 @@ def test_closing_a_staged_reading_ends_its_threads(video):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("insearch-ahead")]
 
 
-def test_a_real_card_or_the_lack_of_one_changes_nothing(video, any_size, caplog, request):
-    assert events(video, ON_CARD) == events(video)
+def test_a_real_gpu_or_the_lack_of_one_changes_nothing(video, any_size, caplog, request):
+    assert events(video, ON_GPU) == events(video)
     assert not (request.config.getoption("--require-gpu") and caplog.records), caplog.text
 
 
 @pytest.mark.parametrize("layout", ["yuv420p", "yuv420p10le"])
-def test_a_card_that_agrees_decodes_it_all(tmp_path, card, caplog, layout):
+def test_a_gpu_that_agrees_decodes_it_all(tmp_path, gpu, caplog, layout):
     path = footage.write(tmp_path / "a.mp4", edit()[:70], setup=lambda s: setattr(s.codec_context, "pix_fmt", layout))
     seen = []
-    card[0] = lambda video, number, frame: seen.append(number) or frame
-    assert events(path, ON_CARD) == events(path) and len(seen) == 70 and not caplog.records
+    gpu[0] = lambda video, number, frame: seen.append(number) or frame
+    assert events(path, ON_GPU) == events(path) and len(seen) == 70 and not caplog.records
 
 
-def test_the_gpu_decodes_every_track_and_untagged_hd_as_the_cpu_does(tmp_path, card, caplog):
+def test_the_gpu_decodes_every_track_and_untagged_hd_as_the_cpu_does(tmp_path, gpu, caplog):
     tracks = ([footage.scene(seed, 1280, 32)] * 14 for seed in (0, 1))
     path, seen = footage.write_tracks(tmp_path / "a.mp4", *tracks), []
-    card[0] = lambda video, number, frame: seen.append(video.track) or frame
-    assert events(path, ON_CARD) == events(path) and seen == [0] * 14 + [1] * 14 and not caplog.records
+    gpu[0] = lambda video, number, frame: seen.append(video.track) or frame
+    assert events(path, ON_GPU) == events(path) and seen == [0] * 14 + [1] * 14 and not caplog.records
 
 
 def inverted(frame):
@@ -112,16 +112,16 @@ def conceals(video, number, frame):
 @pytest.mark.parametrize(
     ("fault", "reason"), [(differs, "differently"), (breaks, "can't decode it"), (conceals, "can't decode all of it")]
 )
-def test_the_cpu_takes_over_where_a_card_fails(video, card, caplog, fault, reason):
-    card[0] = fault
-    assert events(video, ON_CARD) == events(video)
+def test_the_cpu_takes_over_where_a_gpu_fails(video, gpu, caplog, fault, reason):
+    gpu[0] = fault
+    assert events(video, ON_GPU) == events(video)
     assert "edit.mp4 is decoded by the CPU" in caplog.text and reason in caplog.text
 
 
-def test_a_codec_that_leaves_rounding_open_stays_on_the_cpu(tmp_path, card, caplog):
+def test_a_codec_that_leaves_rounding_open_stays_on_the_cpu(tmp_path, gpu, caplog):
     path = footage.write(tmp_path / "a.avi", footage.stills(20, 20), "mpeg4")
-    card[0] = differs
-    assert events(path, ON_CARD) == events(path) and "may not decode mpeg4 exactly" in caplog.text
+    gpu[0] = differs
+    assert events(path, ON_GPU) == events(path) and "may not decode mpeg4 exactly" in caplog.text
 
 
 def test_a_stage_runs_only_so_far_ahead_and_passes_on_its_error():

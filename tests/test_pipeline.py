@@ -1,4 +1,4 @@
-"""Batches, a card's memory, repeated keyframes and the bounds of the queues."""
+"""Batches, a GPU's memory, repeated keyframes and the bounds of the queues."""
 
 import itertools
 import threading
@@ -28,12 +28,12 @@ from insearch.media.shots.table import Span
 from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions
 
-CARD = Pace(batch=4, at_once=12, on_gpu=True)
+GPU = Pace(batch=4, at_once=12, on_gpu=True)
 WAIT = 20
 
 
 class Means:
-    """A channel on a card that holds `room` pictures, whichever threads bring them."""
+    """A channel on a GPU that holds `room` pictures, whichever threads bring them."""
 
     def __init__(self, room=1000):
         self.room, self.batches, self.on_gpu = room, [], []
@@ -64,8 +64,8 @@ def extracted(sources, channel, pace):
     return [(source.name, event) for source, event in events if isinstance(event, Extracted)]
 
 
-def held_up(channel, count, pace=CARD):
-    """The results for pictures that all arrive while the card is busy."""
+def held_up(channel, count, pace=GPU):
+    """The results for pictures that all arrive while the GPU is busy."""
     channel.go.clear()
     extractors = Extractors({"mean": channel}, pace, Stopwatch())
     futures = [extractors.submit(Keyframe(0, k, None, as_picture(np.full((8, 8), k, np.uint8)))) for k in range(count)]
@@ -77,10 +77,10 @@ def held_up(channel, count, pace=CARD):
         extractors.join()
 
 
-def test_a_busy_card_gets_batches_and_the_cpu_one_picture_a_call(use_threads):
+def test_a_busy_gpu_gets_batches_and_the_cpu_one_picture_a_call(use_threads):
     use_threads(2)
-    card, cpu = Means(), Means()
-    assert held_up(card, 24) == list(range(24)) and max(card.batches) == 4
+    gpu, cpu = Means(), Means()
+    assert held_up(gpu, 24) == list(range(24)) and max(gpu.batches) == 4
     assert held_up(cpu, 6, Pace.of("cpu", 1024)) == list(range(6)) and cpu.batches == [1] * 6
 
 
@@ -97,7 +97,7 @@ def test_batches_are_sized_from_the_free_memory(shim):
     assert sizes == [1, 10, 21, 96]
 
 
-def test_the_extractor_gives_the_same_on_a_nearly_full_card(shim, use_threads):
+def test_the_extractor_gives_the_same_on_a_nearly_full_gpu(shim, use_threads):
     use_threads(1)
 
     class Local:
@@ -114,7 +114,7 @@ def test_the_extractor_gives_the_same_on_a_nearly_full_card(shim, use_threads):
         extracted(sources, Local(), Pace(4, 4, True))
 
 
-def test_another_fault_of_the_card_is_not_tried_again():
+def test_another_fault_of_the_gpu_is_not_tried_again():
     class Faulty(Means):
         def extract(self, frames):
             self.batches += frames.keyframes
@@ -122,11 +122,11 @@ def test_another_fault_of_the_card_is_not_tried_again():
 
     channel = Faulty()
     with pytest.raises(DeviceError, match=r"^CUDA: an illegal"):
-        extracted(arrays(1), channel, CARD)
+        extracted(arrays(1), channel, GPU)
     assert len(channel.batches) == 1
 
 
-def test_a_full_card_ends_the_run_and_keeps_what_was_committed(tmp_path, monkeypatch, use_threads):
+def test_a_full_gpu_ends_the_run_and_keeps_what_was_committed(tmp_path, monkeypatch, use_threads):
     use_threads(1)
     scenes.photos(tmp_path / "media", range(8))
     index = Index.open(tmp_path / "index", create=True, channels=["words"])
@@ -199,7 +199,7 @@ def test_a_repeated_keyframe_takes_the_features_and_keeps_its_time(tmp_path):
     footage.write(tmp_path / "still.mp4", map(np.asarray, [still] * 30 + [changed] * 20), crf="0")
     spans = [Span(f"shot{k}", 10 * k, 10 * k + 9) for k in range(5)]
     channel = Means()
-    found = [new for _, new in extracted([Source(str(tmp_path / "still.mp4"), "", spans=spans)], channel, CARD)]
+    found = [new for _, new in extracted([Source(str(tmp_path / "still.mp4"), "", spans=spans)], channel, GPU)]
     assert [int(new.time / 0.4 + 1e-6) for new in found] == [new.shot for new in found] == list(range(5))
     assert [new.features == found[0].features for new in found] == [True, True, True, False, False]
     assert sum(channel.batches) == 2
@@ -208,7 +208,7 @@ def test_a_repeated_keyframe_takes_the_features_and_keeps_its_time(tmp_path):
 def test_a_slow_change_adds_up(tmp_path):
     pages = [Image.fromarray(footage.scene(0) // 2 + level) for level in range(7)]
     pages[0].save(tmp_path / "pages.tif", save_all=True, append_images=pages[1:])
-    found = extracted([Source(str(tmp_path / "pages.tif"), "")], Means(), CARD)
+    found = extracted([Source(str(tmp_path / "pages.tif"), "")], Means(), GPU)
     means = np.array([new.features["mean"] for _, new in found])
     assert (means - means[0]).round().tolist() == [0, 0, 0, 3, 3, 3, 6]
 

@@ -30,7 +30,7 @@ from insearch.store.writer import writing
 
 
 class Dealt(ShardPlacement):
-    """ShardPlacement that deal the segments out like cards, answer last first, and share no memory with the caller."""
+    """A placement that deals the segments out in turn, answers last first, and shares no memory with the caller."""
 
     def __init__(self, count):
         super().__init__()

@@ -247,7 +247,7 @@ def test_bad_centroids(centroids):
         Vocabulary(centroids, device=CPU)
 
 
-def test_the_self_check_passes_a_sound_card_and_stops_a_broken_one(device):
+def test_the_self_check_passes_a_sound_gpu_and_stops_a_broken_one(device):
     class Broken:
         class Forest(CPU.module.Forest):
             def search(self, descriptors, beams, words, distances):
@@ -256,7 +256,7 @@ def test_the_self_check_passes_a_sound_card_and_stops_a_broken_one(device):
 
     self_check(device)
     with pytest.raises(DeviceError, match=r"nearest words .* differ"):
-        self_check(Device("cuda", "a broken card", Broken))
+        self_check(Device("cuda", "a broken GPU", Broken))
 
 
 def test_recall_on_real_descriptors(shared_data):

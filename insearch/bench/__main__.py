@@ -81,12 +81,11 @@ def _announced(row: Row) -> Row:
 def _hardware(device: Device) -> dict[str, Any]:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", info.read_text() if info.exists() else "")
-    card = None if device is CPU else device.description
     return {
         "cpu": model[1] if model else platform.machine(),
         "simd": CPU.description,
         "threads": threads(),
-        "gpu": card,
+        "gpu": None if device is CPU else device.description,
     }
 
 

@@ -1,7 +1,7 @@
 """A verified query of the `words` channel in 1.5M keyframes, from the example's features to each keyframe's score.
 
 One segment has real features: warped views of the example, among other pictures. The others are one segment of random
-words and signatures over and over, so that the host holds little; a card holds a copy of each.
+words and signatures over and over, so that the host holds little; a GPU holds a copy of each.
 Real lists are less even, and match more often by chance. Ranking the shots and reading the catalogue aren't timed.
 """
 
@@ -113,7 +113,7 @@ def _measure(settings: Settings, folder: Path) -> Iterator[Row]:
     (query,) = probes_of(corpus, [views[0].target], options.probes)
     segments = len(storage.segments("postings"))
     place = f"{len(corpus):,} keyframes in {segments} segments"
-    note = f"{corpus.resident} of them on the card"
+    note = f"{corpus.resident} of them on the GPU"
     yield Row(f"opening {place}", "insearch", time.perf_counter() - start, note=note)
     yield Row("extracting the example", "insearch", timed(lambda: channel.prepare(clause)))
     note = f"{len(query.pairing[0][1]):,} probes"

@@ -72,9 +72,9 @@ class GpuVideo:
             self._fault = "it is too small or too short to gain from the GPU"
         else:
             try:
-                self._active = card = self._opened.enter_context(contextlib.closing(self._cpu.on_gpu()))
-                yield from itertools.takewhile(lambda _: not card.errors, card.frames())
-                if card.damage():  # which each decoder conceals in its own way
+                self._active = gpu = self._opened.enter_context(contextlib.closing(self._cpu.on_gpu()))
+                yield from itertools.takewhile(lambda _: not gpu.errors, gpu.frames())
+                if gpu.damage():  # which each decoder conceals in its own way
                     self._fault = "the GPU can't decode all of it"
             except Exception as error:
                 self._fault = f"the GPU can't decode it ({describe(error)})"

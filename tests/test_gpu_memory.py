@@ -1,4 +1,4 @@
-"""What stays on the card, what is streamed, and what happens when its memory runs out."""
+"""What stays on the GPU, what is streamed, and what happens when its memory runs out."""
 
 import gc
 
@@ -87,7 +87,7 @@ def test_vectors_stay_as_far_as_they_fit(shim, room, resident):
 
 def test_with_no_share_everything_is_streamed(device):
     if device is CPU:
-        pytest.skip("it needs a card")
+        pytest.skip("it needs a GPU")
     random, probes = np.random.default_rng(0), some_probes(30)
     part, queries = (random.integers(-127, 128, (90, 40), np.int8), random.random(90, np.float32)), np.ones((2, 40))
     groups = [SignedGroup(signed_segments(one)) for one in (CPU, device)]

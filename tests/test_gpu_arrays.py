@@ -4,7 +4,7 @@ import contextlib
 import sys
 from types import SimpleNamespace
 
-import cards
+import gpus
 import numpy as np
 import pytest
 import scipy.sparse
@@ -25,11 +25,11 @@ FEW = FeatureOptions(count=12, enlarge_below=0)
 
 @pytest.fixture
 def cupy(shim, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", fake := cards.FakeCupy(shim))
+    monkeypatch.setitem(sys.modules, "cupy", fake := gpus.FakeCupy(shim))
     return fake
 
 
-def real_card(request):
+def real_gpu(request):
     try:
         return gpu()
     except DeviceError as error:
@@ -45,7 +45,7 @@ def torch_library(place):
         pytest.skip("torch sees no GPU")
 
     def put(values):
-        """On a card, the values arrive late in a stream of the caller's own."""
+        """On a GPU, the values arrive late in a stream of the caller's own."""
         source = torch.from_numpy(values.copy()).to(place)
         tensor = torch.zeros_like(source)
         if place == "cuda":
@@ -81,14 +81,14 @@ def caller(request, monkeypatch):
     """A library with `put` and `get` for its arrays, and the device that they are given to."""
     name, place = request.param.split("-")
     device = {"cpu": lambda: CPU, "shim": lambda: request.getfixturevalue("shim").device}.get(place)
-    device = device() if device else real_card(request)
-    if request.param == "torch-shim":  # tensors on the CPU, which claim to be on the card
+    device = device() if device else real_gpu(request)
+    if request.param == "torch-shim":  # tensors on the CPU, which claim to be on the GPU
         tensor = pytest.importorskip("torch").Tensor
         export = tensor.__dlpack__
-        monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: cards.on_gpu(export(self)))
+        monkeypatch.setattr(tensor, "__dlpack__", lambda self, stream: gpus.on_gpu(export(self)))
         monkeypatch.setattr(Torch, "gpu", property(lambda _: 0, lambda *_: None))
     if name == "fake":
-        library = contextlib.nullcontext((request.getfixturevalue("cupy").asarray, cards.FakeArray.get))
+        library = contextlib.nullcontext((request.getfixturevalue("cupy").asarray, gpus.FakeArray.get))
     else:
         library = cupy_library() if name == "cupy" else torch_library("cuda" if place == "cuda" else "cpu")
     with library as (put, get):
@@ -176,7 +176,7 @@ def test_bad_arrays_are_named(caller):
             call(caller.put(values))
 
 
-def test_large_arrays_never_leave_the_card(shim, cupy):
+def test_large_arrays_never_leave_the_gpu(shim, cupy):
     vocabulary, extractor = Vocabulary(DESCRIPTORS[:300], device=shim.device), Extractor(FEW, shim.device)
     shim.count_afresh()
     vocabulary.assign(cupy.asarray(DESCRIPTORS[:20]))
@@ -189,9 +189,9 @@ def test_large_arrays_never_leave_the_card(shim, cupy):
     assert len(cupy.behind) == 1
 
 
-def test_another_card_is_refused(shim, cupy):
+def test_another_gpu_is_refused(shim, cupy):
     with pytest.raises(InputError, match="descriptors is on GPU 1"):
-        Vocabulary(DESCRIPTORS[:9], device=shim.device).assign(cupy.asarray(DESCRIPTORS, card=1))
+        Vocabulary(DESCRIPTORS[:9], device=shim.device).assign(cupy.asarray(DESCRIPTORS, number=1))
 
 
 def test_the_bindings_refuse_strides(shim, cupy):
@@ -215,7 +215,7 @@ def test_tensors_of_every_kind():
 def test_sparse_queries(request, kind):
     name, place = kind.split("-")
     counts = scipy.sparse.csr_matrix((DESCRIPTORS[:60] > 200).astype(np.float32))
-    index = InvertedIndex(counts, device=real_card(request) if place == "cuda" else CPU)
+    index = InvertedIndex(counts, device=real_gpu(request) if place == "cuda" else CPU)
     if name == "cupy":
         given = [pytest.importorskip("cupyx.scipy.sparse").csr_matrix(counts[:3])]
     else:

@@ -1,4 +1,4 @@
-"""The shim's card as the tests see it, and a stand-in for CuPy whose arrays claim to be on it."""
+"""The shim's GPU as the tests see it, and a stand-in for CuPy whose arrays claim to be on it."""
 
 import contextlib
 import ctypes
@@ -13,7 +13,7 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 )
 
 
-class ShimCard(ctypes.Structure):
+class ShimGpu(ctypes.Structure):
     """That of tests/shim/card.cpp."""
 
     _fields_ = (
@@ -32,18 +32,18 @@ class ShimCard(ctypes.Structure):
 
 @contextlib.contextmanager
 def watching(device):
-    card = ShimCard.in_dll(ctypes.CDLL(device.module.__file__), "shim_card")
-    card.device = device
-    card.count_afresh()
+    gpu = ShimGpu.in_dll(ctypes.CDLL(device.module.__file__), "shim_card")
+    gpu.device = device
+    gpu.count_afresh()
     try:
-        yield card
+        yield gpu
     finally:
-        card.limit, card.on_wait = UNLIMITED, OnWait()
+        gpu.limit, gpu.on_wait = UNLIMITED, OnWait()
 
 
-def on_gpu(capsule, card=0):
+def on_gpu(capsule, number=0):
     """A DLPack capsule of host memory, relabelled."""
-    (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, card
+    (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)[:] = 2, number
     return capsule
 
 
@@ -54,8 +54,8 @@ class FakeDevice(contextlib.nullcontext):
 
 
 class FakeArray:
-    def __init__(self, cupy, values, card=0):
-        self._cupy, self._values, self.device = cupy, values, FakeDevice(card)
+    def __init__(self, cupy, values, number=0):
+        self._cupy, self._values, self.device = cupy, values, FakeDevice(number)
         self.shape, self.ndim, self.dtype = values.shape, values.ndim, values.dtype
 
     def __array__(self, *args, **kwargs):
@@ -95,9 +95,9 @@ class FakeCupy:
 
     ndarray = FakeArray
 
-    def __init__(self, card):
+    def __init__(self, gpu):
         self.queue, self.behind, self.fetched = [], {}, 0
-        card.on_wait = self._on_wait = OnWait(lambda stream: self.finish(self.behind.get(stream, ())))
+        gpu.on_wait = self._on_wait = OnWait(lambda stream: self.finish(self.behind.get(stream, ())))
 
     def finish(self, jobs=None):
         for job in range(len(self.queue)) if jobs is None else sorted(jobs):
@@ -105,13 +105,13 @@ class FakeCupy:
             if work:
                 np.copyto(*work, casting="unsafe")
 
-    def _later(self, values, shape, dtype, card=0):
+    def _later(self, values, shape, dtype, number=0):
         memory = np.full(shape, 77, dtype)
         self.queue.append((memory, values))
-        return FakeArray(self, memory, card)
+        return FakeArray(self, memory, number)
 
-    def asarray(self, values, card=0):
-        return self._later(values.copy(), values.shape, values.dtype, card)
+    def asarray(self, values, number=0):
+        return self._later(values.copy(), values.shape, values.dtype, number)
 
     def empty(self, shape, dtype):
         """The memory's last owner has yet to write to it."""
