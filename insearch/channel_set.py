@@ -13,6 +13,7 @@ from insearch.channels.faces.channel import FacesChannel
 from insearch.config import DEFAULT, Configuration
 from insearch.errors import InputError, ModelError
 from insearch.models.runtime import Runtime
+from insearch.retrieval.base import Store
 from insearch.retrieval.text import TextStore
 from insearch.search.query import EXAMPLE_KINDS
 from insearch.store.catalogue import write_settings
@@ -52,6 +53,9 @@ class ChannelSet:
         self.configuration, self.device, self.sections = configuration, device, configuration.sections()
         runtime, parts = Runtime(device, self.sections["inference"], hosts or ShardPlacement()), configuration.parts
         self._all = {name: parts.channel(name)(self.sections[name], runtime) for name in configuration.channels}
+        for name, channel in self._all.items():
+            if not isinstance(getattr(channel, "store", None), Store):
+                raise InputError(f"the channel {name!r} must set `store` to a Store in its __init__")
         if len(texts := [name for name, one in self._all.items() if isinstance(one.store, TextStore)]) > 1:
             raise InputError(f"an index has one store of text, and the channels {' and '.join(texts)} both want it")
         self.chosen = {name: channel for name, channel in self._all.items() if name in chosen}
@@ -69,10 +73,11 @@ class ChannelSet:
         return Concepts(folder, self.configuration.preset, self.chosen)
 
     def unanswered(self, kind: str) -> InputError:
-        """The error for a kind that no chosen channel answers. It names a channel that would."""
+        """The error for a kind that no chosen channel answers. It names a built-in channel that would."""
         known: list[tuple[str, Any]] = [*self._all.items()]
         known += [*self.configuration.parts.channels.items(), *DEFAULT.channels.items()]
-        name = next(name for name, channel in known if kind in channel.kinds)
+        if (name := next((name for name, channel in known if kind in channel.kinds), None)) is None:
+            return InputError(f"no channel of this index answers {kind}", advice="install and add one that does")
         return self.configuration.missing(f"an example under {kind}" if kind in EXAMPLE_KINDS else kind, name)
 
     def load(self, name: str) -> dict[str, str]:
@@ -96,11 +101,12 @@ class ChannelSet:
         """Load the models, and store the settings. Another writer may have added channels since these were read."""
         for channel in self.chosen.values():
             channel.check_extras()
+        self._warn_of_shadowed_plugins()
         settings, ours = writer.settings(), self.configuration
         stored, models = Configuration.stored(settings), settings.get("models", {})
         merged = stored.changed(None, ours.channels, ours.options)
-        renamed = {key for key, value in merged.options.items() if value != stored.options.get(key)}
-        loaded, missing = self._load_chosen(models, renamed)
+        changed = {key for key, value in merged.options.items() if value != stored.options.get(key)}
+        loaded, missing = self._load_chosen(models, changed)
         running = {name: channel for name, channel in loaded.items() if channel.reads_keyframes}
         if missing and not running:
             raise ModelError("; ".join(missing.values()))
@@ -119,13 +125,23 @@ class ChannelSet:
         afterwards = {name: channel for name, channel in loaded.items() if name not in running}
         return ChannelsInRun(running, afterwards, missing, lacking, built)
 
+    def _warn_of_shadowed_plugins(self) -> None:
+        """Only indexing looks for these, since reading the installed packages' entry points would slow a search."""
+        from insearch.plugins import registered
+
+        for name in sorted(registered().keys() & self.configuration.parts.channels.keys()):
+            sources = " and ".join(sorted(registered()[name]))
+            log.warning("%s isn't used: %r is the name of a built-in channel, so it needs another", sources, name)
+
     def _load_chosen(self, models: Models, changed: set[str]) -> tuple[dict[str, Channel], dict[str, str]]:
+        """The chosen channels whose models load, and the reason for each of the others. `changed` has option keys."""
         loaded, missing = {}, {}
         for name, channel in self.chosen.items():
             try:
                 self.load(name)
             except ModelError as error:
-                if name in models and f"{name}.model" in changed:  # stored, it would break a channel that works
+                # Storing the name of a model that can't be loaded would break a channel that has worked so far.
+                if name in models and f"{name}.model" in changed:
                     raise
                 missing[name] = str(error)
             else:

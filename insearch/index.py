@@ -87,7 +87,7 @@ class Index:
         if (shared := None if cluster is None else Cluster(cluster, device)) is None:
             choose(device)
         if create:
-            create_folder(folder, lambda: dataclasses.asdict(Configuration.new(preset, channels, options)))
+            create_folder(folder, lambda: _first_settings(Configuration.new(preset, channels, options)))
         with reading(folder) as reader:
             configuration = Configuration.stored(reader.settings(), channels).changed(preset, channels, options)
         names = [name for name in configuration.channels if channels is None or name in channels]
@@ -159,11 +159,8 @@ class Index:
         if query is not None and (kinds or not isinstance(query, Query | PreparedQuery)):
             raise InputError("search takes a Query, what prepare gave, or else keywords such as object=")
         if isinstance(query, Query):
-            right, wrong, within = (
-                right or query.right,
-                wrong or query.wrong,
-                query.within if within is None else within,
-            )
+            right, wrong = right or query.right, wrong or query.wrong
+            within = query.within if within is None else within
             kinds, query = dict(query.clauses()), None
         top = whole_number("top", top, 1)
         return self._answer(query or self._prepare(kinds), within, top, right, wrong)
@@ -286,3 +283,9 @@ class Index:
         """What the index holds, how it was made, and the files that were skipped or only partly read."""
         with reading(self.folder) as reader:
             return summary(reader, self._channels)
+
+
+def _first_settings(configuration: Configuration) -> dict[str, Any]:
+    """The settings of a new index. Its channels are made once beforehand, so that it records none that can't work."""
+    ChannelSet(configuration, configuration.channels, "cpu")
+    return dataclasses.asdict(configuration)

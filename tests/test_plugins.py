@@ -20,8 +20,9 @@ from serving import ok, running, upload
 
 import insearch
 from insearch import Index, InputError, plugins
+from insearch.channel_set import ChannelSet
 from insearch.cluster import has_ray
-from insearch.config import DEFAULT
+from insearch.config import DEFAULT, Configuration
 from insearch.media.drawing import street, write_video
 from insearch.native.arrayfile import load_arrays
 from insearch.server.app import create_app
@@ -317,6 +318,29 @@ def test_a_faulty_channel_is_refused_before_an_index_records_it(installed, tmp_p
     with on_path(tmp_path), pytest.raises(InputError, match=message):
         Index.open(tmp_path / "index", create=True, channels=["words", name])
     assert not (tmp_path / "index/insearch.sqlite").exists()
+
+
+def test_a_channel_without_a_store_is_refused_before_an_index_records_it(installed, tmp_path):
+    code = "class Bad(ColourChannel):\n    def __init__(self, options, runtime): pass"
+    (tmp_path / "storeless.py").write_text(SOUND + code)
+    register(tmp_path, "storeless", {"storeless": "storeless:Bad"})
+    with on_path(tmp_path), pytest.raises(InputError, match="'storeless' must set `store`"):
+        Index.open(tmp_path / "index", create=True, channels=["storeless"])
+    assert not (tmp_path / "index").exists()
+
+
+def test_indexing_warns_of_a_channel_that_has_a_built_in_name(tmp_path, caplog):
+    register(tmp_path, "rival", {"words": "rival:Words"})
+    with on_path(tmp_path):
+        index = Index.open(tmp_path / "index", create=True, channels=["words"], device="cpu")
+        assert index.add(np.asarray(tinted(0, GREY))).keyframes == 1
+    assert "rival:Words isn't used: 'words' is the name of a built-in channel" in caplog.text
+
+
+def test_a_kind_that_no_known_channel_answers_gets_an_error_that_names_it():
+    channels = ChannelSet(Configuration.new(None, ["words"], {}), ["words"], "cpu")
+    assert "no channel of this index answers melody" in str(channels.unanswered("melody"))
+    assert "--channels speech" in str(channels.unanswered("text"))
 
 
 def test_an_unknown_name_is_answered_with_the_installed_ones(installed, tmp_path):

@@ -116,9 +116,8 @@ def _shares(channel: str, odds: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _lacking(option: str, channel: str) -> InputError:
-    return InputError(
-        f"{option} needs the {channel} channel", advice=f"add it with: insearch index MEDIA --channels {channel}"
-    )
+    advice = f"add it with: insearch index MEDIA --index DIR --channels {channel}"
+    return InputError(f"{option} needs the {channel} channel", advice=advice)
 
 
 CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMaps}
