@@ -3,7 +3,7 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from footage import HEIGHT, WIDTH, Reading, scene, stills, write
+from footage import HEIGHT, WIDTH, Reading, error, scene, stills, write
 
 from insearch.bench.measure import Settings
 from insearch.bench.shots import f1, run
@@ -61,6 +61,38 @@ def test_a_fade_through_a_blank_is_one_boundary(level, pause):
     frames = dissolve(dissolve(stills(50), [BLACK + level] * (24 + pause), 12), stills(50, seed=1), 12)
     reading = Reading(frames)
     assert np.abs(np.subtract(reading.ranges, [(0, 37), (62 + pause, 99 + pause)])).max() <= 2
+
+
+def morph(length):
+    """One picture that turns into another from the first frame to the last."""
+    return dissolve(stills(length, seed=5), stills(length, seed=6), length)
+
+
+@pytest.mark.parametrize(("before", "length", "after"), [(0, 75, 30), (30, 75, 0), (30, 75, 30), (0, 75, 0)])
+def test_a_change_that_joins_no_two_shots_is_a_shot(tmp_path, before, length, after):
+    frames = stills(before) + morph(length) + stills(after, seed=1)
+    reading = Reading(path := write(tmp_path / "a.mp4", frames))
+    assert [number for first, last in reading.ranges for number in range(first, last + 1)] == list(range(len(frames)))
+    assert any(before <= key.frame < before + length / 2 for key in reading.keyframes)
+    assert detect_shots(path, MediaOptions()) == reading.shots
+
+
+def test_a_video_that_is_one_brief_fade_has_a_keyframe():
+    assert Reading(dissolve(stills(15), [BLACK] * 20, 15)).keyframes
+
+
+def test_slides_that_dissolve_without_a_pause_get_keyframes():
+    frames = stills(70)
+    for seed, length in ((1, 80), (2, 80), (3, 70)):
+        frames = dissolve(frames, stills(length, seed=seed), 40)
+    pictures = [key.picture.pixels for key in Reading(frames).keyframes]
+    for seed in range(4):
+        assert min(error(picture, scene(seed)) for picture in pictures) < error(scene(0), scene(1)) / 3
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_fade_at_an_end_of_the_video_is_no_shot(way):
+    assert len(Reading(dissolve([BLACK] * 40, stills(90), 40)[::way]).shots) == 1
 
 
 def test_gradual_transitions_can_be_ignored():

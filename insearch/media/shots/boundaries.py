@@ -24,15 +24,17 @@ _FAINT = 40  # grey levels between the lightest and darkest pixels
 _NEAR, _FAR = 3, 5  # thumbnail pixels that a block may move between near and between distant frames
 _TIME = operator.attrgetter("time")
 _MOST_FRAMES = 300  # held by a stage on either side of a frame, however close their times
+_PEAK = 1.3  # how many times as sharp a picture between two dissolves is as their middles, at the least
 
-# Seconds.
-_FLASH = 0.4
+# In seconds.
+_FLASH = 0.4  # the longest that the old picture may be away for a change to be a flash, and not a cut
 _HALF_WINDOWS = (0.08, 0.16, 0.32, 0.64, 1.2, 2.0)  # from the middle of a transition to the frames compared
-_LONGEST_MIXTURE = 5.0
-_LEAST_SHOT = (0.06, 0.3, 0.5)  # beside no, one and two gradual transitions
-_LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)
+_ROUNDING = 1e-3  # how far off a frame's time may be
+_LONGEST_MIXTURE = 5.0  # a longer transition is a shot
+_LEAST_SHOT = (0.06, 0.3, 0.5)  # the shortest shot beside no, one and two gradual transitions
+_LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)  # the same for a blank one
 
-# A gradual transition, in shares of the picture.
+# What makes a gradual transition, in shares of the picture.
 _ENDS_DIFFER = 0.55  # the least change from end to end
 _BETWEEN = 0.27  # the least part of that change that lies between the middle and either end
 _MISFIT = 0.38  # the greatest part of it that a mixture may leave unexplained
@@ -43,7 +45,7 @@ def mark_boundaries(frames: Iterable[Frame], options: MediaOptions) -> Iterator[
     frames = _scan(_measure_steps(frames), _FLASH, lambda window, at: _mark_cut(window, at, options.cut_threshold))
     if options.gradual:
         frames = _scan(frames, _HALF_WINDOWS[-1] + 0.2, _mark_gradual)
-    return _absorb_fragments(frames)
+    return _undo_transitions(_absorb_fragments(frames), options.min_seconds, _joins_neighbours)
 
 
 def takes(frames: Iterable[Frame]) -> Iterator[Iterator[Frame]]:
@@ -59,24 +61,58 @@ def takes(frames: Iterable[Frame]) -> Iterator[Iterator[Frame]]:
 
 
 def keep_long_effects(frames: Iterable[Frame], seconds: float) -> Iterator[Frame]:
-    """Makes a shot of any transition that lasts `seconds` and isn't plainly a mixture: it may be a pan or a zoom."""
-    kept = False
-    for gradual, run in itertools.groupby(frames, operator.attrgetter("gradual")):
-        held = [next(run)]
-        if gradual:
-            shown = 0.0
-            for frame in itertools.islice(run, 4 * _MOST_FRAMES):
-                held.append(frame)
-                shown += 0 if is_blank(frame.thumbnail) else frame.end - frame.time
-                if shown > _LONGEST_MIXTURE:
-                    break
-            pure = shown <= _LONGEST_MIXTURE and _is_pure(held[0], held[len(held) // 2], held[-1])
-            kept = shown >= seconds and not pure
-        held[0].cut |= kept
-        for frame in itertools.chain(held, run):
-            if gradual and kept:
-                frame.gradual, frame.cut = False, frame is held[0]
-            yield frame
+    """Makes a shot of any transition of over `seconds` that isn't plainly a mixture: it may be a pan or a zoom."""
+    return _undo_transitions(frames, seconds, lambda run, _: _is_plain_mixture(run))
+
+
+def _undo_transitions(
+    frames: Iterable[Frame], seconds: float, is_real: Callable[[list[Frame], list[Frame]], bool]
+) -> Iterator[Frame]:
+    """Makes a shot of each transition that lasts over `seconds`, unless `is_real(its frames, neighbours)`.
+
+    The neighbours are the frames just before and after it. A transition that is the whole video is always a shot.
+    """
+    before, undone = None, False
+    with_next = itertools.pairwise(itertools.chain(frames, [None]))
+    for gradual, group in itertools.groupby(with_next, lambda pair: pair[0].gradual):
+        held, shown = [], 0.0
+        for frame, after in itertools.islice(group, 4 * _MOST_FRAMES if gradual else 1):
+            held.append(frame)
+            shown += 0 if is_blank(frame.thumbnail) else frame.end - frame.time
+            if shown > _LONGEST_MIXTURE:
+                break
+        if gradual and (neighbours := [one for one in (before, after) if one is not None]):
+            undone = shown > seconds + _ROUNDING and (shown > _LONGEST_MIXTURE or not is_real(held, neighbours))
+        elif gradual:
+            undone = True
+        held[0].cut |= undone
+        for before in itertools.chain(held, (frame for frame, _ in group)):
+            if gradual and undone:
+                before.gradual, before.cut = False, before is held[0]
+            yield before
+
+
+def _joins_neighbours(run: list[Frame], neighbours: list[Frame]) -> bool:
+    """Whether the shots beside a transition show the pictures at both its ends, so that none is lost with it."""
+    return _is_shown(run[0], neighbours) and _is_shown(run[-1], neighbours)
+
+
+def _is_plain_mixture(run: list[Frame]) -> bool:
+    """Whether a transition only mixes its two ends.
+
+    Edges fade towards the middle of a dissolve. In a chain of dissolves they come back at each picture on the way.
+    """
+    sharpness = np.array([kernels.sharpness(frame.thumbnail[0], 8) for frame in run])
+    dips = np.maximum(np.minimum.accumulate(sharpness), np.minimum.accumulate(sharpness[::-1])[::-1])
+    peak, ends = int(np.argmax(sharpness - _PEAK * dips)), [run[0], run[-1]]
+    passes_picture = sharpness[peak] > _PEAK * dips[peak] and not _is_shown(run[peak], ends)
+    return not passes_picture and _is_pure(run[0], run[len(run) // 2], run[-1])
+
+
+def _is_shown(frame: Frame, others: list[Frame]) -> bool:
+    """Whether one of `others` shows much the same as `frame`, or `frame` shows next to nothing."""
+    is_faint = kernels.value_range(frame.thumbnail) < _FAINT
+    return is_faint or any(_change(other, frame, _FAR) < _ENDS_DIFFER for other in others)
 
 
 def _scan(frames: Iterable[Frame], seconds: float, visit: Callable[[list[Frame], int], None]) -> Iterator[Frame]:
@@ -163,8 +199,8 @@ def _mark_gradual(window: list[Frame], at: int) -> None:
 
 def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int]:
     """The first and last frames within `seconds` that no cut parts from this one."""
-    first = bisect.bisect_left(window, window[at].time - seconds - 1e-3, key=_TIME)
-    last = bisect.bisect_right(window, window[at].time + seconds + 1e-3, key=_TIME) - 1
+    first = bisect.bisect_left(window, window[at].time - seconds - _ROUNDING, key=_TIME)
+    last = bisect.bisect_right(window, window[at].time + seconds + _ROUNDING, key=_TIME) - 1
     first = next((k for k in range(at, first, -1) if window[k].cut and not _fades(window[k], window[k - 1])), first)
     return first, next((k for k in range(at, last) if window[k + 1].cut and not _fades(window[k], window[k + 1])), last)
 
