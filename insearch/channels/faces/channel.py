@@ -12,7 +12,6 @@ from insearch.channels.faces.examples import ExampleOptions, ExampleReader
 from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.channels.faces.matching import MatchingOptions, match
 from insearch.media.picture import Picture
-from insearch.models.faces.alignment import align
 from insearch.models.faces.detection import Faces
 from insearch.models.faces.embedding import Views
 from insearch.models.faces.finder import find_faces_in_each
@@ -60,7 +59,7 @@ class FacesChannel(Channel):
         counts = [len(faces.scores) for _, faces in found]
         if not any(counts):
             return [None] * len(found)
-        views = self.models().embedder(align(pixels, one) for pixels, faces in found for one in faces.landmarks)
+        views = self.models().embedder.views([(pixels, one) for pixels, faces in found for one in faces.landmarks])
         vectors, clarities = (np.split(column, np.cumsum(counts)) for column in views)
         return [face_rows(vectors[at], clarities[at], faces, pixels) for at, (pixels, faces) in enumerate(found)]
 

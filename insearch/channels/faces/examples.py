@@ -11,7 +11,7 @@ from PIL import Image
 from insearch.channels.base import Warn
 from insearch.channels.target import Target
 from insearch.errors import InputError, NoFeaturesError
-from insearch.models.faces.alignment import SIDE, align
+from insearch.models.faces.alignment import SIDE
 from insearch.models.faces.detection import Faces
 from insearch.models.faces.embedding import Views
 from insearch.models.faces.finder import find_faces
@@ -132,7 +132,7 @@ class ExampleReader:
 
     def embed(self, seen: Sighting) -> Views:
         """The view of the one face in `seen`."""
-        return self._models.embedder([align(seen.pixels, seen.faces.landmarks[0])])
+        return self._models.embedder.views([(seen.pixels, seen.faces.landmarks[0])])
 
 
 def _marked(seen: Sighting, target: Target, warn: Warn) -> Sighting | None:

@@ -13,6 +13,8 @@ TEMPLATE = np.array(
     [38.2946 + 51.6963j, 73.5318 + 51.5014j, 56.0252 + 71.7366j, 41.5493 + 92.3655j, 70.7299 + 92.2041j]
 )
 _TEMPLATE_MIDDLE = TEMPLATE.mean()
+PROFILE_EYES = 0.6
+"""In a profile, the eyes are closer than this share of their distance from the mouth. The template has 0.87."""
 
 
 def as_complex(points: np.ndarray) -> np.ndarray:
@@ -34,6 +36,12 @@ def similarity(landmarks: np.ndarray) -> tuple[Any, Any]:
     spread, agreement = np.vecdot(centred, centred).real, np.vecdot(centred, TEMPLATE)
     scale = np.divide(spread, agreement, out=np.ones_like(agreement), where=abs(agreement) > 1e-3)[()]
     return scale, middle - _TEMPLATE_MIDDLE * scale
+
+
+def is_profile(landmarks: np.ndarray) -> np.ndarray:
+    """Which of the faces with these `landmarks` (n, 5, 2) are seen from the side."""
+    left_eye, right_eye, _, *mouth = as_complex(landmarks).T
+    return abs(right_eye - left_eye) < PROFILE_EYES * abs(sum(mouth) - left_eye - right_eye) / 2
 
 
 def align(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """Face embeddings: SFace (Zhong et al., 2021), or an ArcFace model."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from insearch.models.faces.alignment import align, similarity
 from insearch.models.faces.detection import Run
 
 if TYPE_CHECKING:
@@ -14,10 +15,15 @@ if TYPE_CHECKING:
 BATCH = 8
 
 Curve = tuple[tuple[float, ...], tuple[float, ...]]
-"""Clarity as a piecewise linear function of the length of a network's vector."""
+"""A piecewise linear function, by the x and the y of its corners."""
 SFACE_CLARITY: Curve = ((7, 9, 11, 12, 14), (0.12, 0.37, 0.63, 0.73, 0.85))
-"""SFace's vectors are the shorter, the less can be seen of a face."""
+"""Clarity by the length of SFace's vector, which is the shorter, the less can be seen of a face."""
 EVEN_CLARITY: Curve = ((0,), (0.7,))
+RESOLVED: Curve = ((0.25, 0.5), (0, 0.3))
+GOOD_CLARITY = 0.63
+"""A short vector tells more of a face that is turned away than of one that has too few pixels. So, by the picture's
+pixels to one of the aligned face, RESOLVED gives the share of its way up to GOOD_CLARITY that a low clarity is raised.
+The share was measured on profiles."""
 
 
 class Views(NamedTuple):
@@ -37,6 +43,12 @@ class Embedder:
     def __init__(self, network: Run, centred: bool, clarity: Curve) -> None:
         """A `centred` network takes RGB from -1 to 1, and any other from 0 to 255."""
         self._network, self._centred, self._clarity = network, centred, clarity
+
+    def views(self, faces: Sequence[tuple[np.ndarray, np.ndarray]]) -> Views:
+        """For one or more faces, each given as the pixels of its picture and its landmarks there."""
+        vectors, clarities = self(align(pixels, landmarks) for pixels, landmarks in faces)
+        scales, _ = similarity(np.array([landmarks for _, landmarks in faces]))
+        return Views(vectors, clarities + np.interp(abs(scales), *RESOLVED) * np.maximum(GOOD_CLARITY - clarities, 0))
 
     def __call__(self, faces: Iterable[np.ndarray]) -> Views:
         """For one or more aligned faces."""

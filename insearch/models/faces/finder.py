@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.models.faces.alignment import as_complex, as_points, cut_out, similarity
+from insearch.models.faces.alignment import as_complex, as_points, cut_out, is_profile, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
 
 SMALL_PICTURE = 400
@@ -25,13 +25,15 @@ LEAST_IN_OVERVIEW = 24
 """Faces with a smaller side in the small copy, in pixels, are left to the pass at full size."""
 FAINTEST, MOST_FAINTEST = 0.05, 8
 """A picture may have this many proposals with a score between this one and the detector's `faint`."""
+LENIENCE = 0.8
+"""False detections are seldom large, so a face that fills a close look needs only this share of the `likely` score."""
 MOST_TURNED = 4
 """The most proposals of a picture that are looked at in the other ways up."""
-TURN_MARGIN = 0.02
-"""A face is taken to be turned if it scores this much higher that way than upright."""
+CLEARLY = 0.02
+"""The least difference between two scores of one face that isn't noise."""
 LEANING = np.radians(8)
 OVERTURN = 1.6
-"""YuNet's landmarks understate a face's tilt, so past LEANING it is looked at again, turned by this multiple of it."""
+"""YuNet's landmarks understate a frontal face's tilt, so past LEANING it is turned back by this multiple of it."""
 LOOK_BATCH = 16
 
 
@@ -43,7 +45,8 @@ class Look(NamedTuple):
     mirrored: bool = False
 
 
-QUICK, GLANCE, CLOSE = Look(64, 40), Look(96, 56), Look(160, 96)
+QUICK, GLANCE = Look(64, 40), Look(96, 56)
+CLOSE, CLOSE_MIRRORED = Look(160, 96), Look(160, 96, mirrored=True)
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces:
@@ -97,32 +100,41 @@ def _pass(detector: Detector, pictures: Sequence[np.ndarray], factors: np.ndarra
 
 def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> tuple[Sightings, np.ndarray]:
     """The faces among the proposals, ordered, and every proposal's score when it is taken to be roughly upright."""
-    seen = _look(detector, pictures, proposals, _angles(proposals), GLANCE)
-    rows = np.flatnonzero((seen.faces.scores > 0) & (np.abs(_angles(seen)) > LEANING))
-    again = _look(detector, pictures, seen.take(rows), OVERTURN * _angles(seen.take(rows)), GLANCE)
-    better = again.faces.scores > seen.faces.scores[rows] - TURN_MARGIN
-    for column, values in zip(seen.faces, again.faces, strict=True):
-        column[rows[better]] = values[better]
-    scores = seen.faces.scores
-    seen = seen.take(
-        scores >= np.where(proposals.faces.scores < detector.faint, detector.plain, detector.faint)
-    ).distinct()
-    looks = (_look(detector, pictures, seen, _angles(seen), one) for one in (CLOSE, CLOSE._replace(mirrored=True)))
-    _, landmarks, close = (np.mean(pair, axis=0) for pair in zip(*(one.faces for one in looks), strict=True))
-    faces = Faces(seen.faces.boxes, landmarks, np.maximum(close, seen.faces.scores))
+    seen, first = _glances(detector, pictures, proposals), proposals.faces.scores
+    # A plain proposal stands: a dim or colourless profile may score less when it is shrunk for a glance.
+    scores = np.maximum(seen.faces.scores, first * (first >= detector.plain))
+    seen = Sightings(seen.pictures, seen.faces._replace(scores=scores))
+    seen = seen.take((first >= detector.faint) | (scores >= detector.plain)).distinct()
+    one, other = (_look(detector, pictures, seen, _angles(seen), look).faces for look in (CLOSE, CLOSE_MIRRORED))
+    close = (one.scores + other.scores) / 2
+    faces = Faces(seen.faces.boxes, (one.landmarks + other.landmarks) / 2, np.maximum(close, seen.faces.scores))
     sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)[seen.pictures]
     inside = ((faces.centres >= 0) & (faces.centres < sizes)).all(axis=1)
-    return Sightings(seen.pictures, faces).take(inside & (faces.scores >= detector.likely)).ordered(), scores
+    likely = faces.scores >= detector.likely * np.where(faces.sides < CLOSE.face, 1, LENIENCE)
+    return Sightings(seen.pictures, faces).take(inside & likely).ordered(), scores
+
+
+def _glances(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> Sightings:
+    """A glance at each proposal. One that leans gets a second, which counts unless it scores clearly less."""
+    seen = _look(detector, pictures, proposals, _angles(proposals), GLANCE)
+    rows = np.flatnonzero((seen.faces.scores > 0) & (np.abs(_angles(seen)) > LEANING))
+    leaning = seen.take(rows)
+    angles = _angles(leaning) * np.where(is_profile(leaning.faces.landmarks), 1, OVERTURN)
+    again = _look(detector, pictures, leaning, angles, GLANCE).faces
+    better = again.scores > leaning.faces.scores - CLEARLY
+    for column, values in zip(seen.faces, again, strict=True):
+        column[rows[better]] = values[better]
+    return seen
 
 
 def _ways_up(
     detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, upright: np.ndarray
 ) -> list[tuple[int, int]]:
     """The pictures that show a turned face, each with the anticlockwise quarter turns that set it upright."""
-    doubtful = np.flatnonzero((proposals.ranks() < MOST_TURNED) & (upright < detector.plain + 2 * TURN_MARGIN))
+    doubtful = np.flatnonzero((proposals.ranks() < MOST_TURNED) & (upright < detector.plain + 2 * CLEARLY))
     rows, quarters = doubtful.repeat(3), np.tile([1, 2, 3], len(doubtful))
     seen = _look(detector, pictures, proposals.take(rows), quarters * np.pi / 2, QUICK)
-    turned = seen.faces.scores >= np.maximum(detector.plain - TURN_MARGIN, upright[rows] + TURN_MARGIN)
+    turned = seen.faces.scores >= np.maximum(detector.plain - CLEARLY, upright[rows] + CLEARLY)
     return sorted(set(zip(seen.pictures[turned].tolist(), quarters[turned].tolist(), strict=True)))
 
 
