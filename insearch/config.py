@@ -7,7 +7,7 @@ import dataclasses
 import importlib
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -74,7 +74,7 @@ DEFAULT = Preset(
 
 
 def preset_named(name: str) -> Preset:
-    _check_known("preset", [name], {"default": None, **PAPERS})
+    _check_known("preset", [name], ["default", *PAPERS])
     if name == "default":
         return DEFAULT
     module = importlib.import_module(PAPERS[name])
@@ -122,10 +122,11 @@ class Configuration:
     def changed(self, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
         """With the channels and options that a user asks for now, which must not contradict it."""
         if preset not in (None, self.preset):
-            _check_known("preset", [str(preset)], {"default": None, **PAPERS})
+            preset_named(str(preset))  # raises if there is no such preset
             raise InputError(f"the index was made with preset {self.preset}; use another folder for {preset}")
-        for name in [] if channels is None else channels or [""]:
-            self.parts.channel(name)
+        if channels is not None:
+            for name in channels or [""]:  # an empty list gets the same error as an unknown name
+                self.parts.channel(name)
         names = list(dict.fromkeys([*self.channels, *(channels or [])]))
         result = dataclasses.replace(self, channels=names, options={**self.options, **options})
         before, after = self.values(), result.values()
@@ -133,9 +134,8 @@ class Configuration:
             # A model may be named anew, as when its file has moved: the index knows it by its content.
             if key in before and self.pins(key) and after[key] != before[key] and not key.endswith(".model"):
                 raise InputError(f"the index was made with {key}={before[key]}; use another folder for {after[key]}")
-        return dataclasses.replace(
-            result, options={k: after[k] for k in after if k in result.options or result.pins(k)}
-        )
+        stored = {key: value for key, value in after.items() if key in result.options or result.pins(key)}
+        return dataclasses.replace(result, options=stored)
 
     def pins(self, key: str) -> bool:
         """Whether an option shapes what is stored, so that the index keeps the value that it was made with."""
@@ -169,7 +169,7 @@ class Configuration:
         return dict(_flatten(self.sections()))
 
 
-def _check_known(what: str, names: Sequence[str], known: Mapping[str, Any]) -> None:
+def _check_known(what: str, names: Sequence[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise InputError(f"there is no {what} {name!r}; choose from {', '.join(known)}")

@@ -1,5 +1,7 @@
 """The errors that insearch raises. Each message is one line that names the cause."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 
@@ -71,3 +73,12 @@ class DeviceError(InsearchError):
 
 class ClusterError(InsearchError):
     """A cluster can't be reached, or its workers can't do the job."""
+
+
+@contextlib.contextmanager
+def concerning(subject: str) -> Iterator[None]:
+    """Puts `subject`, such as "topic 9069", in front of the message of any `InputError` that is raised within."""
+    try:
+        yield
+    except InputError as error:
+        raise error.about(subject) from None

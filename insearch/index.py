@@ -19,10 +19,10 @@ from insearch.common.forking import unforked
 from insearch.common.progress import Progress, silent
 from insearch.common.shared_setting import searches
 from insearch.config import Configuration
-from insearch.errors import InputError
+from insearch.errors import InputError, concerning
 from insearch.formats.trec import DEPTH, Judgements
 from insearch.media.picture import FilePath
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of, whole_number
 from insearch.native.device import choose
 from insearch.operations.summary import summary
 from insearch.saved.searches import SavedSearches
@@ -56,8 +56,9 @@ class Index:
         self.folder, self._configuration, self._cluster = folder, configuration, cluster
         self.hosts = ShardPlacement() if cluster is None else cluster.hosts()
         """With a cluster, `hosts.close()` ends the actors that searches have started."""
-        self._device, device = device, "auto" if cluster and device == "cuda" else device  # only the nodes need a GPU
-        self._channels = ChannelSet(configuration, channels, device, self.hosts)
+        self._device = device
+        own_device = "auto" if cluster and device == "cuda" else device  # only a cluster's nodes need to have a GPU
+        self._channels = ChannelSet(configuration, channels, own_device, self.hosts)
         self._sections = self._channels.sections
         self.collection, self.saved = Collection(folder), SavedSearches(folder)
         self.concepts = self._channels.concepts(folder)
@@ -193,13 +194,11 @@ class Index:
             kinds = topic.arguments() if isinstance(topic, Query) else dict(topic)
             within, *marks = kinds.pop("within", None), kinds.pop("right", ()), kinds.pop("wrong", ())
             progress("searching", done / len(topics))
-            try:
+            with concerning(f"topic {id}"):
                 search = functools.partial(self._answer, self._prepare(kinds, lenient=True), within, DEPTH)
                 if feedback is not None and id not in feedback:
                     log.warning("topic %s has no judgements, so it gets no feedback", id)
                 hits = play_user(search, feedback[id], *marks) if feedback and id in feedback else search(*marks)
-            except InputError as error:
-                raise InputError(f"topic {id}: {error}") from error
             yield id, hits
 
     @unforked()
@@ -254,8 +253,7 @@ class Index:
         self, example: ExampleLike, shot: str, kind: str = "object", prepared: PreparedQuery | None = None
     ) -> list[Comparison]:
         """What each channel matches between an example and a shot. `prepared` is `prepare` of that example alone."""
-        if kind not in EXAMPLE_KINDS:
-            raise InputError(f"kind must be one of {', '.join(EXAMPLE_KINDS)}, not {kind!r}")
+        one_of("kind", kind, EXAMPLE_KINDS)
         require("shot", shot, str, "a shot's id")
         require("prepared", prepared, PreparedQuery | None, "what prepare gave")
         target = one_target(example, self._sections["media"].max_side)

@@ -65,7 +65,7 @@ def test_the_opponent_colours_and_the_papers_dimensions():
     planes = descriptors.opponent(np.full((1, 1, 3), (200, 100, 30), np.uint8))
     assert np.ravel(planes) == pytest.approx([70.711, 97.980, 190.526], abs=1e-2)
     pictures = [coding.shrunk(pixels, 128) for pixels in (kinds.picture(0)[0], np.zeros((900, 3, 3), np.uint8))]
-    coder = coding.Coder.train(map(coding.some_descriptors, pictures), "cpu")
+    coder = coding.SuperVectorCoder.train(map(coding.some_descriptors, pictures), "cpu")
     for vectors in map(coder.encode, pictures):
         sizes = {"dss": 132096, "doss": 197120, "olbp": 5664, "9f": sum(nine.SIZES.values())}
         assert {name: len(one) for name, one in vectors.items() if np.isfinite(one).all()} == sizes

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from insearch.bench.pictures import drawn_picture
+from insearch.bench.pictures import drawn_picture, photos_in
 from insearch.errors import InputError
 from insearch.native.device import threads
 
@@ -30,9 +30,7 @@ class Descriptors:
 @functools.cache
 def descriptors(folders: tuple[Path, ...], collection: int, queries: int) -> Descriptors:
     """So many descriptors of each kind. Where the photos run out, they are used again, warped."""
-    photos = sorted(
-        path for folder in folders for path in folder.rglob("*") if path.is_file() and cv2.haveImageReader(str(path))
-    )
+    photos = photos_in(folders)
     if folders and len(photos) < 2:
         raise InputError(f"{', '.join(map(str, folders))} must hold two photos or more")
     photos = [photos[i] for i in np.random.default_rng(0).permutation(len(photos))]
@@ -45,13 +43,13 @@ def _extract(photos: list[Path], count: int, seed: int) -> np.ndarray:
     def describe(number: int) -> np.ndarray:
         random = np.random.default_rng([seed, number])
         if not photos:
-            return _root_sift(cv2.cvtColor(drawn_picture(2 * number + seed), cv2.COLOR_RGB2GRAY))
+            return _describe(cv2.cvtColor(drawn_picture(2 * number + seed), cv2.COLOR_RGB2GRAY))
         picture = cv2.imread(str(photos[number % len(photos)]), cv2.IMREAD_GRAYSCALE)
         if picture is None:
             return np.empty((0, 128), np.uint8)
         shrink = min(SIDE / max(picture.shape), 1)
         picture = cv2.resize(picture, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
-        return _root_sift(picture if number < len(photos) else _warped(picture, random))
+        return _describe(picture if number < len(photos) else _warped(picture, random))
 
     found: list[np.ndarray] = []
     numbers = itertools.count()
@@ -63,12 +61,15 @@ def _extract(photos: list[Path], count: int, seed: int) -> np.ndarray:
     return np.concatenate(found)[:count]
 
 
-def _root_sift(picture: np.ndarray) -> np.ndarray:
-    sift = cv2.SIFT.create(contrastThreshold=0.03).detectAndCompute(picture, None)[1]
-    if sift is None:
-        return np.empty((0, 128), np.uint8)
-    roots = np.sqrt(sift / np.maximum(sift.sum(axis=1, keepdims=True), 1))
+def root_sift(sift: np.ndarray | None) -> np.ndarray:
+    """A peer's SIFT descriptors as uint8 RootSIFT, like ours. OpenCV gives None where it finds no features."""
+    bins = np.asarray([] if sift is None else sift, np.float32).reshape(-1, 128)
+    roots = np.sqrt(bins / np.maximum(bins.sum(axis=1, keepdims=True), 1))
     return np.minimum(np.rint(512 * roots), 255).astype(np.uint8)
+
+
+def _describe(picture: np.ndarray) -> np.ndarray:
+    return root_sift(cv2.SIFT.create(contrastThreshold=0.03).detectAndCompute(picture, None)[1])
 
 
 def _warped(picture: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -15,11 +15,10 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
 
+from insearch.bench.descriptors import root_sift
 from insearch.bench.measure import Row, Settings, timed
-from insearch.bench.pictures import SIZE, drawn_picture
-from insearch.errors import InputError
+from insearch.bench.pictures import SIZE, frames_for
 from insearch.native.device import CPU, Device, threads
 from insearch.native.features import Extractor, FeatureOptions, Features
 
@@ -81,23 +80,8 @@ def agreement(before: Features, after: Features, warp: Warp, picture: np.ndarray
     return float(near.any(1).mean()), float(near[np.arange(len(near)), nearest].mean())
 
 
-def frames_for(settings: Settings, count: int) -> list[np.ndarray]:
-    """`count` RGB frames, from evenly spaced photos of the user's if there are any."""
-    if not settings.pictures:
-        return [drawn_picture(seed) for seed in range(count)]
-    suffixes = (".jpg", ".jpeg", ".png", ".webp")
-    files = sorted(f for folder in settings.pictures for f in folder.rglob("*") if f.suffix.lower() in suffixes)
-    if not files:
-        raise InputError(f"pictures {', '.join(map(str, settings.pictures))} holds no {', '.join(suffixes)} file")
-    frames = []
-    for i in range(count):
-        with Image.open(files[i * len(files) // count]) as photo:
-            frames.append(np.asarray(photo.convert("RGB").resize(SIZE)))
-    return frames
-
-
 @dataclass
-class _Trial:
+class _Frames:
     """The frames that every method is timed and scored on."""
 
     frames: list[np.ndarray]
@@ -130,7 +114,7 @@ class _Trial:
 
 def run(settings: Settings) -> Iterator[Row]:
     count = threads() * math.ceil((2 if settings.quick else 16) / threads())
-    trial = _Trial(frames_for(settings, count), 1 if settings.quick else 3)
+    trial = _Frames(frames_for(settings, count), 1 if settings.quick else 3)
     options = FeatureOptions(count=COUNT, affine=False, upright=False)
     frame = f"{SIZE[0]}x{SIZE[1]} frames, {COUNT:,} features"
     before = cv2.getNumThreads()
@@ -159,7 +143,7 @@ def run(settings: Settings) -> Iterator[Row]:
             yield from trial.ours(f"{frame}, other options", name, variant, settings.device)
 
 
-def _latency(work: str, trial: _Trial, options: FeatureOptions, device: Device) -> Iterator[Row]:
+def _latency(work: str, trial: _Frames, options: FeatureOptions, device: Device) -> Iterator[Row]:
     """A query's picture, with every thread free to work on it."""
     picture, repeats = trial.frames[0], 3 * trial.repeats
     for extractor in [Extractor(options, on) for on in dict.fromkeys([device, CPU])]:
@@ -168,17 +152,15 @@ def _latency(work: str, trial: _Trial, options: FeatureOptions, device: Device) 
     yield Row(work, "cv2.SIFT", timed(lambda: opencv_sift(picture), repeats))
 
 
-def _root_sift(places: Any, descriptors: Any) -> Features:
+def _peer_features(places: Any, descriptors: Any) -> Features:
     """A peer's output, with its descriptors made RootSIFT as ours are. Only the frames' centres are filled."""
-    bins = np.asarray(descriptors if len(places) else [], np.float32).reshape(-1, 128)
-    roots = 512 * np.sqrt(bins / np.maximum(bins.sum(1, keepdims=True), 1))
-    return Features(np.asarray(places, np.float32).reshape(-1, 2), roots.round().clip(0, 255).astype(np.uint8))
+    return Features(np.asarray(places, np.float32).reshape(-1, 2), root_sift(descriptors))
 
 
 def opencv_sift(picture: np.ndarray) -> Features:
     """RootSIFT from OpenCV's strongest keypoints in an RGB picture."""
     keypoints, descriptors = cv2.SIFT.create(COUNT).detectAndCompute(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), None)
-    return _root_sift(cv2.KeyPoint.convert(keypoints), descriptors)
+    return _peer_features(cv2.KeyPoint.convert(keypoints), descriptors)
 
 
 class _Hesaff:
@@ -201,4 +183,4 @@ class _Hesaff:
 
         grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
         keypoints, descriptors = pyhesaff.detect_feats_in_image(grey, threshold=threshold, rotation_invariance=True)
-        return _root_sift(keypoints[:, :2], descriptors)
+        return _peer_features(keypoints[:, :2], descriptors)

@@ -16,7 +16,7 @@ from PIL import Image
 
 from insearch.bench import plain_script
 from insearch.bench.measure import Row, Settings
-from insearch.bench.pictures import SIZE, drawn_picture
+from insearch.bench.pictures import SIZE, drawn_picture, photos_in
 from insearch.bench.weights import dinov2_weights
 from insearch.errors import InputError, ModelError
 from insearch.index import Index
@@ -35,7 +35,7 @@ SMALL_SIDE = 256
 def run(settings: Settings) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        trial, drawn = _Trial(settings, folder), not (settings.pictures or settings.video)
+        trial, drawn = _Indexing(settings, folder), not (settings.pictures or settings.video)
         count = threads() * (3 if settings.quick or settings.device is not CPU else 30)
         if settings.device is not CPU or (drawn and not importlib.util.find_spec("av")):
             views = _views(count if settings.device is CPU else 256 if settings.quick else 4096)
@@ -49,11 +49,11 @@ def run(settings: Settings) -> Iterator[Row]:
         elif drawn:
             yield Row("all channels on a video", "insearch", note="PyAV isn't installed")
         if drawn or settings.pictures:
-            photos = _photos(settings.pictures) or _saved(_views(4 * count), folder / "photos")
+            photos = photos_in(settings.pictures) or _saved(_views(4 * count), folder / "photos")
             yield from trial.on_photos(photos[: 4 * count] if settings.quick else photos, count)
 
 
-class _Trial:
+class _Indexing:
     """The channels that can run here."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
@@ -81,7 +81,9 @@ class _Trial:
         work = f"words on {len(photos):,} photos"
         yield self.ours(work, photos, ["words"])
         yield _row(work, "cv2.SIFT, only reading and describing", lambda: (plain_script.describe_photos(photos), {}))
-        reduced = _saved(map(_reduced, photos[: 2 * small]), self._folder / "small")
+        reduced = _saved(
+            (read_picture(path, SMALL_SIDE).pixels for path in photos[: 2 * small]), self._folder / "small"
+        )
         yield self.ours(f"{self.title} on {len(reduced):,} photos of {SMALL_SIDE} pixels", reduced)
 
     def ours(self, work: str, media: Sequence[Media], channels: Sequence[str] = ()) -> Row:
@@ -111,13 +113,6 @@ def _row(work: str, method: str, job: Callable[[], tuple[int, dict[str, float]]]
     return Row(work, method, seconds, count, busy, note=f"CPU ms for each of {count:,} keyframes: {times}")
 
 
-def _photos(folders: Sequence[Path]) -> list[Path]:
-    files = sorted(f for folder in folders for f in folder.rglob("*") if f.suffix.lower() in (".jpg", ".jpeg", ".png"))
-    if folders and not files:
-        raise InputError(f"pictures {', '.join(map(str, folders))} holds no JPEG or PNG file")
-    return files
-
-
 def _views(count: int) -> list[np.ndarray]:
     """Different windows on a few drawings, which take long to draw."""
     drawings = [drawn_picture(seed, (SIZE[0] + 256, SIZE[1] + 256)) for seed in range(min(count, 16))]
@@ -128,10 +123,6 @@ def _views(count: int) -> list[np.ndarray]:
 def _shots(count: int) -> Iterator[np.ndarray]:
     """Slow pans."""
     return (np.roll(view, step // 2, axis=1) for view in _views(count) for step in range(SHOT_FRAMES))
-
-
-def _reduced(path: Path) -> np.ndarray:
-    return read_picture(path, SMALL_SIDE).pixels
 
 
 def _saved(pictures: Iterable[np.ndarray], folder: Path) -> list[Path]:

@@ -9,11 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from insearch.bench.measure import Row, Settings, timed
-from insearch.bench.pictures import drawn_picture
+from insearch.bench.pictures import frames_for
 from insearch.bench.weights import dinov2_weights
 from insearch.common.shared_setting import one_network_thread
 from insearch.models.backbones.dinov2 import SMALL, Dinov2
@@ -75,14 +74,6 @@ def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
     }
 
 
-def frames(settings: Settings, count: int) -> list[np.ndarray]:
-    paths = sorted(path for folder in settings.pictures for path in folder.rglob("*.jpg"))
-    photos = (cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in paths[:: max(len(paths) // count, 1)])
-    found = (cv2.resize(photo, SIZE, interpolation=cv2.INTER_AREA) for photo in photos if photo is not None)
-    drawn = (drawn_picture(seed, SIZE) for seed in itertools.count())
-    return list(itertools.islice(itertools.chain(found, drawn), count))
-
-
 def fidelity(tokens: Sequence[np.ndarray], truth: Sequence[np.ndarray]) -> str:
     got, wanted = (np.reshape(one, (-1, truth[0].shape[-1])) for one in (tokens, truth))
     cosines = (got * wanted).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(wanted, axis=1)
@@ -95,7 +86,7 @@ def compare(weights: Path, settings: Settings, folder: Path, note: str) -> Itera
     installed = all(importlib.util.find_spec(name) for name in ("torch", "transformers"))
     peers = peer(weights, device, folder) if installed else {}
     count = (threads() if settings.device is CPU else 32) * (2 if settings.quick else 6)
-    everything = frames(settings, count)
+    everything = frames_for(settings, count, SIZE)
     for what, pictures in (("frames", everything), ("one example", everything[:1])):
         work = f"DINOv2-S on {what} of {SIZE[0]}x{SIZE[1]}{note}"
         truth = ours(exact, pictures)

@@ -3,11 +3,13 @@
 A suite is a module of this package with `run(settings: Settings) -> Iterator[Row]`.
 """
 
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from insearch.native.device import Device
 
@@ -51,3 +53,9 @@ def timed(work: Callable[[], object], repeats: int = 5) -> float:
     """The median seconds of `repeats` calls, after one to warm up."""
     work()
     return statistics.median(time_of(work) for _ in range(repeats))
+
+
+def torch_on_gpu() -> Any:
+    """torch, if it is installed and sees a GPU, or else None."""
+    torch = importlib.util.find_spec("torch") and importlib.import_module("torch")
+    return torch if torch and torch.cuda.is_available() else None

@@ -3,14 +3,15 @@
 import functools
 import importlib
 import math
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 
+from insearch.bench.measure import time_of, torch_on_gpu
 from insearch.native.device import Device, threads
 
 Search = Callable[[np.ndarray], np.ndarray]
@@ -19,14 +20,8 @@ Search = Callable[[np.ndarray], np.ndarray]
 
 def exact_search(centroids: np.ndarray, device: Device) -> tuple[str, Search]:
     """Brute force by matrix products, and its name: in torch on a GPU if that is installed, and otherwise in NumPy."""
-    if device.name == "cuda":
-        try:
-            import torch
-        except ImportError:
-            pass
-        else:
-            if torch.cuda.is_available():
-                return "exact, torch on the GPU", _torch_search(torch, centroids)
+    if device.name == "cuda" and (torch := torch_on_gpu()):
+        return "exact, torch on the GPU", _torch_search(torch, centroids)
     return "exact, NumPy", functools.partial(_numpy_search, centroids)
 
 
@@ -50,9 +45,8 @@ def _torch_search(torch: Any, centroids: np.ndarray) -> Search:
     def search(descriptors: np.ndarray) -> np.ndarray:
         torch.set_float32_matmul_precision("high")  # tensor cores; they hold uint8 values exactly
         batches = torch.tensor(descriptors, device="cuda").float().split(512)
-        return (
-            torch.cat([torch.addmm(norms, batch, words.T, alpha=-2).argmin(dim=1) for batch in batches]).cpu().numpy()
-        )
+        nearest = [torch.addmm(norms, batch, words.T, alpha=-2).argmin(dim=1) for batch in batches]
+        return torch.cat(nearest).cpu().numpy()
 
     return search
 
@@ -149,14 +143,10 @@ def faiss_peers(truth: Truth, recall: float, timed_on: np.ndarray, on_gpu: bool)
     centroids = truth.centroids.astype(np.float32)
     for factory in faiss_factories(len(centroids), on_gpu):
         index = _trained_index(factory, centroids, on_gpu)
-        start = time.perf_counter()
-        index.add(centroids)
-        seconds_to_add = time.perf_counter() - start
+        seconds_to_add = time_of(functools.partial(index.add, centroids))
         timings, search_with = [], functools.partial(_faiss_search, index, on_gpu)
         for parameters in _faiss_settings(search_with, factory, truth, recall):
-            search, start = search_with(parameters), time.perf_counter()
-            search(timed_on)
-            timings.append(((time.perf_counter() - start) / len(timed_on), parameters))
+            timings.append((time_of(functools.partial(search_with(parameters), timed_on)) / len(timed_on), parameters))
         if timings:
             yield FaissPeer(factory, index, min(timings)[1], seconds_to_add, min(timings)[0], on_gpu)
 
@@ -178,8 +168,6 @@ def _faiss_settings(search_with: Callable[[str], Search], factory: str, truth: T
 
 def flann_search(centroids: np.ndarray, trees: int) -> Callable[[int], Search]:
     """OpenCV's copy of FLANN's randomized k-d trees, on all threads, for a given number of checks."""
-    import cv2
-
     index = cv2.flann.Index(centroids.astype(np.float32), {"algorithm": 1, "trees": trees})
 
     def search(checks: int, descriptors: np.ndarray) -> np.ndarray:

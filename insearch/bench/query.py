@@ -117,12 +117,8 @@ def _measure(settings: Settings, folder: Path) -> Iterator[Row]:
     yield Row(f"opening {place}", "insearch", time.perf_counter() - start, note=note)
     yield Row("extracting the example", "insearch", timed(lambda: channel.prepare(clause)))
     note = f"{len(query.pairing[0][1]):,} probes"
-    yield Row(
-        f"scoring the signatures of {place}",
-        "insearch",
-        timed(lambda: corpus.best(query.scoring, MOST_ROWS, None)),
-        note=note,
-    )
+    seconds = timed(lambda: corpus.best(query.scoring, MOST_ROWS, None))
+    yield Row(f"scoring the signatures of {place}", "insearch", seconds, note=note)
 
     for what, chosen in (("", dataclasses.replace(options, expansions=0)), (" and expanded", options)):
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from insearch.bench.measure import Row, Settings, time_of, timed
+from insearch.bench.measure import Row, Settings, time_of, timed, torch_on_gpu
 from insearch.native.device import Device, threads
 from insearch.native.inverted import InvertedIndex
 
@@ -28,7 +28,7 @@ PEER_NOTE = "holds only the queries' columns"
 
 
 @dataclass(frozen=True)
-class Collection:
+class RandomCorpus:
     documents: int
     words: int
     zipf: bool
@@ -90,7 +90,7 @@ class Weighted:
     queries: Any
 
     @classmethod
-    def of(cls, collection: Collection, queries: Any, frequencies: np.ndarray) -> "Weighted":
+    def of(cls, collection: RandomCorpus, queries: Any, frequencies: np.ndarray) -> "Weighted":
         idf = np.log(collection.documents / np.where(frequencies, frequencies, collection.documents)).astype(np.float32)
         touched = np.unique(queries.indices)
 
@@ -137,15 +137,9 @@ def median_seconds(work: Callable[[int], object], calls: int) -> float:
 
 def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
     """Each way of using cuSPARSE, with torch's top-k, from host arrays to host arrays."""
-    try:
-        import torch
-
-        if not torch.cuda.is_available():
-            raise ImportError("torch sees no GPU")
-    except ImportError as error:
-        yield Row(work, "cuSPARSE", note=f"needs torch with CUDA: {error}")
+    if (torch := torch_on_gpu()) is None:
+        yield Row(work, "cuSPARSE", note="needs torch with CUDA")
         return
-
     warnings.filterwarnings("ignore", "Sparse", UserWarning)  # torch calls its sparse tensors beta
 
     def on_gpu(matrix: Any) -> Any:
@@ -170,7 +164,7 @@ def with_cusparse(work: str, weighted: Weighted) -> Iterator[Row]:
             yield Row(work, name, note=str(error).splitlines()[0])
 
 
-def compare(collection: Collection, settings: Settings) -> Iterator[Row]:
+def compare(collection: RandomCorpus, settings: Settings) -> Iterator[Row]:
     index, seconds = collection.index(settings.device)
     postings = int(index.frequencies.sum())
     size = f"{index.nbytes / postings:.2f} bytes a posting"
@@ -198,12 +192,12 @@ def compare(collection: Collection, settings: Settings) -> Iterator[Row]:
 
 def run(settings: Settings) -> Iterator[Row]:
     if settings.quick:
-        collections = [Collection(60_000, 65_536, False, 16)]
+        collections = [RandomCorpus(60_000, 65_536, False, 16)]
     else:
         collections = [
-            Collection(1_500_000, 1_000_000, False, 128),
-            Collection(150_000, 1_000_000, True, 16),
-            Collection(100_000, 16_384, False, 16),
+            RandomCorpus(1_500_000, 1_000_000, False, 128),
+            RandomCorpus(150_000, 1_000_000, True, 16),
+            RandomCorpus(100_000, 16_384, False, 16),
         ]
     for collection in collections:
         yield from compare(collection, settings)

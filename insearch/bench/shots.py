@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from insearch.bench.measure import Row, Settings, timed
@@ -72,8 +73,6 @@ def _peers(detector: str, video: Path) -> list[Boundary]:
 
 def _edit(shots: int, truth: list[Boundary]) -> Iterator[np.ndarray]:
     """The frames of so many shots, joined in turn by a cut, a dissolve, a cut and a fade, which go into `truth`."""
-    import cv2
-
     random = np.random.default_rng(0)
     number, old = 0, None
     for index in range(shots):
@@ -93,8 +92,6 @@ def _edit(shots: int, truth: list[Boundary]) -> Iterator[np.ndarray]:
 
 def _take(random: np.random.Generator) -> Iterator[np.ndarray]:
     """A pan over clouds of colour."""
-    import cv2
-
     scene = np.full((_HEIGHT, 2 * _WIDTH, 3), random.uniform(70, 180, 3), np.float32)
     for cells in (3, 10, 30, 100):
         noise = random.normal(0, 22, (cells, 4 * cells, 1)) + random.normal(0, 8, (cells, 4 * cells, 3))

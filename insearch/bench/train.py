@@ -1,12 +1,13 @@
 """Training of a vocabulary from RootSIFT descriptors; on a GPU, also at the size of the 2013 paper."""
 
+import functools
 import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from insearch.bench.descriptors import descriptors
-from insearch.bench.measure import Row, Settings
+from insearch.bench.measure import Row, Settings, time_of
 from insearch.bench.neighbours import Truth, exact_search, faiss_has_gpu, faiss_peers
 from insearch.native import kmeans
 from insearch.native.device import Device
@@ -70,9 +71,7 @@ def _faiss(work: str, collection: np.ndarray, words: int, device: Device) -> Row
     peer.index.reset()
     clustering = faiss.Clustering(collection.shape[1], words)
     clustering.niter, clustering.min_points_per_centroid = ITERATIONS, 1
-    floats, start = collection.astype(np.float32), time.perf_counter()
-    clustering.train(floats, peer.index)
-    seconds = time.perf_counter() - start
+    seconds = time_of(functools.partial(clustering.train, collection.astype(np.float32), peer.index))
     centroids = faiss.vector_to_array(clustering.centroids).reshape(words, -1)
     objective = _objective(centroids, collection, device)
     return Row(work, peer.name, seconds, len(collection), objective, note="the index's own training is not counted")

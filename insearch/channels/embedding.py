@@ -13,7 +13,7 @@ from insearch.errors import InputError, NoFeaturesError
 from insearch.models.backbone import Backbone, load_backbone
 from insearch.models.backbones.pixels import NORMALISATIONS
 from insearch.models.runtime import Runtime
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of, whole_number
 from insearch.retrieval.vectors import Vectors, VectorStore, unit
 
 NEAR_COPY = 0.9
@@ -37,8 +37,7 @@ class EmbeddingOptions:
     def __post_init__(self) -> None:
         whole_number("a network's side", self.side, 32, 1024)
         whole_number("a network's cells", self.cells, 0, 8)
-        if self.normalisation not in NORMALISATIONS:
-            raise InputError(f"normalisation must be one of {', '.join(NORMALISATIONS)}, not {self.normalisation!r}")
+        one_of("normalisation", self.normalisation, NORMALISATIONS)
         if self.normalisation != "imagenet" and not self.model.lower().endswith(".onnx"):
             raise InputError(f"normalisation can be set only for an ONNX file, and {self.model} has its own")
 

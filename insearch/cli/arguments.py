@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +68,13 @@ channels_option = click.option(
     help="Of words, scene, faces, speech, embedding and those of other packages. Default: all that the index has.",
     callback=lambda _context, _parameter, names: None if names is None else [one.strip() for one in names.split(",")],
 )
+
+
+def opening_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options of the commands that index or search, which say how the index is opened."""
+    for add in (set_option, threads_option, device_option, cluster_option, channels_option):
+        command = add(command)
+    return command
 
 
 def _options(settings: Sequence[str]) -> dict[str, str]:

@@ -11,12 +11,10 @@ from click import argument, option
 from insearch.cli import completion, reports
 from insearch.cli.arguments import (
     PATH,
-    channels_option,
-    cluster_option,
-    device_option,
     index_option,
     json_option,
     open_index,
+    opening_options,
     set_option,
     threads_option,
 )
@@ -33,32 +31,21 @@ from insearch.errors import InputError
     shell_complete=completion.one_of(completion.PRESETS),
     help="For a new index. Default: default.",
 )
-@channels_option
 @option("--retrain", is_flag=True, help="Train the vocabularies afresh.")
 @option("--transcribe", is_flag=True, help="Make the text of videos that have none, with Whisper.")
 @option("--shots", type=PATH, metavar="TABLE", help="NIST's master shot table.")
 @option("--collection", type=PATH, metavar="XML", help="NIST's video list, for --shots.")
-@cluster_option
-@device_option
-@threads_option
-@set_option
+@opening_options
 @json_option
-def index(
-    media: Sequence[Path],
-    retrain: bool,
-    transcribe: bool,
-    shots: Path | None,
-    collection: Path | None,
-    json: bool,
-    **opening: Any,
-) -> None:
+def index(media: Sequence[Path], json: bool, **opening: Any) -> None:
     """Index what is new or changed among folders, photos and videos.
 
     After an interruption, run it again to resume.
     """
     from insearch.cluster import cluster_for_gpus
 
-    if not media and not retrain:
+    adding = {name: opening.pop(name) for name in ("shots", "collection", "retrain", "transcribe")}
+    if not media and not adding["retrain"]:
         raise InputError("name the folders, photos or videos to index")
     if media and not any(map(os.path.lexists, media)):
         raise InputError(f"{media[0]}: no such file or folder")
@@ -66,9 +53,7 @@ def index(
         opening["cluster"] = cluster_for_gpus(opening["device"])
     opened = open_index(create=bool(media), **opening)
     with progress_bars() as progress:
-        report = opened.add(
-            media, shots=shots, collection=collection, retrain=retrain, transcribe=transcribe, progress=progress
-        )
+        report = opened.add(media, **adding, progress=progress)
     reports.show_indexed(report, json)
     if media and not (report.files or report.unchanged or report.removed):
         raise InputError(f"nothing in {', '.join(map(str, media))} is a photo or video that could be indexed")

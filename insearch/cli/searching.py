@@ -14,14 +14,10 @@ from click import argument, option
 from insearch.cli import reports
 from insearch.cli.arguments import (
     PATH,
-    channels_option,
-    cluster_option,
-    device_option,
     index_option,
     json_option,
     open_index,
-    set_option,
-    threads_option,
+    opening_options,
 )
 from insearch.cli.completion import paths
 from insearch.cli.console import check_writable, progress_bars, show, show_json, tell, write_text
@@ -47,22 +43,9 @@ def _kind_options(command: Callable[..., None]) -> Callable[..., None]:
 @option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
 @option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
 @option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
-@channels_option
-@cluster_option
-@device_option
-@threads_option
-@set_option
+@opening_options
 @json_option
-def search(
-    folder: Path,
-    device: str,
-    cluster: str | None,
-    options: dict[str, str],
-    channels: list[str] | None,
-    html: Path | None,
-    json: bool,
-    **query: Any,
-) -> None:
+def search(top: int, html: Path | None, json: bool, **opening: Any) -> None:
     """Find the shots that show what the examples show.
 
     Repeat an option for more examples, names or words.
@@ -77,13 +60,14 @@ def search(
 
     if html is not None and html.suffix.lower() in EXTENSIONS:
         raise InputError(f"--html {html} is named like a photo or a video; give a name that ends in .html")
-    if device == "auto":
-        device = "cpu"
+    query = {field: opening.pop(field) for field in (*KINDS, "within")}
+    if opening["device"] == "auto":
+        opening["device"] = "cpu"
         if gpu_is_installed():
             tell("device auto chose cpu: one search is over before a GPU would have started")
-    opened = open_index(folder, device=device, options=options, channels=channels, cluster=cluster)
+    opened = open_index(**opening)
     with contextlib.redirect_stdout(sys.stderr):  # Ray prints the death of a worker on standard output
-        hits = opened.search(**query)
+        hits = opened.search(**query, top=top)
     if html is not None:
         from insearch.formats.sheet import contact_sheet
 
@@ -102,11 +86,7 @@ def search(
 @option("--add-from", multiple=True, type=PATH, metavar="DIR", help="A folder whose media may be added; repeat it.")
 @option("--token", envvar="INSEARCH_TOKEN", show_envvar=True, help="The secret that every caller must give.")
 @option("--allow-host", "hosts", multiple=True, metavar="NAME", help="Another name by which the server is reached.")
-@channels_option
-@cluster_option
-@device_option
-@threads_option
-@set_option
+@opening_options
 def serve(host: str, port: int, add_from: Sequence[Path], token: str | None, hosts: list[str], **opening: Any) -> None:
     """Search by eye in a web page, and serve the HTTP API."""
     try:
@@ -134,11 +114,7 @@ def serve(host: str, port: int, add_from: Sequence[Path], token: str | None, hos
 @option("--out", type=PATH, required=True, metavar="RUN", help="A TREC run, or NIST's XML if it ends in .xml.")
 @option("--examples", type=PATH, metavar="DIR", help="Where the examples are. Default: the folder of TOPICS.")
 @option("--feedback", type=PATH, metavar="QRELS", help="Play a user who marks the top 20 in each of three rounds.")
-@channels_option
-@cluster_option
-@device_option
-@threads_option
-@set_option
+@opening_options
 def run(topics: Path, out: Path, examples: Path | None, feedback: Path | None, **opening: Any) -> None:
     """Write the best 1,000 shots for each topic of a JSON file, or of NIST's topic XML."""
     from insearch.formats.nist import format_run_xml

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from insearch.errors import InputError
+from insearch.errors import InputError, concerning
 from insearch.formats.trec import DEPTH
 from insearch.media.files.finding import EXTENSIONS, is_named_as_video, name_key
 from insearch.media.files.xmltree import sound_xml
@@ -35,10 +35,8 @@ def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str
     pictures = _Pictures(folder)
     for number, element in enumerate(elements, 1):
         where = f"{path}, topic {element.get('num', '').strip() or number}"
-        try:
+        with concerning(where):
             yield where, element.get("num"), _topic(element, pictures)
-        except InputError as error:
-            raise error.about(where) from None
 
 
 def _topic(element: ElementTree.Element, pictures: "_Pictures") -> dict[str, Any]:
@@ -167,24 +165,18 @@ def _abbreviates(short: str, name: str) -> bool:
 
 
 def format_run_xml(
-    results: Mapping[str, Sequence[tuple[str, float]]],
-    seconds: Mapping[str, float],
-    *,
-    participant: str = "insearch",
-    priority: int = 1,
-    example_set: str = "A",
-    description: str = "An automatic run of insearch",
+    results: Mapping[str, Sequence[tuple[str, float]]], seconds: Mapping[str, float], *, example_set: str = "A"
 ) -> str:
     """A fully automatic run, from each topic's shots and scores, best first, and the seconds that it took.
 
     `example_set` is A where only pictures were examples, and E where video was too. The text is ASCII.
     """
     root = ElementTree.Element("videoSearchResults")
-    facts = {"pType": "F", "pid": participant, "priority": str(priority), "exampleSet": example_set}
-    run = ElementTree.SubElement(root, "videoSearchRunResult", facts, desc=description)
+    facts = {"pType": "F", "pid": "insearch", "priority": "1", "exampleSet": example_set}
+    run = ElementTree.SubElement(root, "videoSearchRunResult", facts, desc="An automatic run of insearch")
     for id, hits in results.items():
         topic = ElementTree.SubElement(
-            run, "videoSearchTopicResult", tNum=id, elapsedTime=f"{seconds[id]:.3f}", searcherId=participant
+            run, "videoSearchTopicResult", tNum=id, elapsedTime=f"{seconds[id]:.3f}", searcherId="insearch"
         )
         for rank, (shot, _) in enumerate(hits[:DEPTH], 1):
             ElementTree.SubElement(topic, "item", seqNum=str(rank), shotId=shot)

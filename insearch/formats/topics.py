@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from insearch.errors import InputError
+from insearch.errors import InputError, concerning
 from insearch.formats.nist import parse_topics
 from insearch.media.files.finding import file_named, is_named_as_video
 from insearch.media.files.text import read_text
@@ -58,10 +58,8 @@ def _parse_json(path: Path, text: str, folder: Path) -> Iterator[tuple[str, Any,
     for number, entry in enumerate(entries, 1):
         where = f"{path}, topic {number}"
         check_keys(where, entry, ("id", *FIELDS))
-        try:
+        with concerning(where):
             yield where, entry.pop("id", None), _topic(entry, folder)
-        except InputError as error:
-            raise error.about(where) from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -78,11 +76,9 @@ def _topic(document: dict[str, Any], folder: Path) -> Topic:
     topic = from_json(document, functools.partial(_example, folder))
     for name in (name for name, kind in KINDS.items() if kind.takes == WORDS):
         topic[name] = [phrase for phrase in topic[name] if phrase.strip()]
-        try:
+        with concerning(f"under {name!r}"):
             for phrase in topic[name]:
                 Phrase(phrase)
-        except InputError as error:
-            raise error.about(f"under {name!r}") from None
     if all(KINDS[name].is_hint for name in Query(**topic).clauses()):
         wanted = ", ".join(name for name, kind in KINDS.items() if not kind.is_hint)
         raise InputError(f"it needs a list of examples or of strings under one of {wanted}")

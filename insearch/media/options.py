@@ -1,11 +1,9 @@
 """The settings of the media stage."""
 
-import math
-import numbers
 from dataclasses import dataclass
 
 from insearch.errors import InputError
-from insearch.native.checks import whole_number
+from insearch.native.checks import real_number, whole_number
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,7 @@ class MediaOptions:
         whole_number("max_side", self.max_side, 32, 16384)
         if not isinstance(self.gradual, bool):
             raise InputError(f"gradual must be true or false, not {self.gradual!r}")
-        for name, least, most in (
-            ("cut_threshold", 0.05, 1),
-            ("min_seconds", 0.1, 60),
-            ("min_area", 0.002, 1),
-            ("long_take", 0, 120),
-        ):
-            value = getattr(self, name)
-            if not isinstance(value, numbers.Real) or math.isnan(value) or not least <= float(value) <= most:
-                raise InputError(f"{name} must be a number from {least} to {most}, not {value!r}")
+        real_number("cut_threshold", self.cut_threshold, 0.05, 1)
+        real_number("min_seconds", self.min_seconds, 0.1, 60)
+        real_number("min_area", self.min_area, 0.002, 1)
+        real_number("long_take", self.long_take, 0, 120)

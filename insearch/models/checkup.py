@@ -16,7 +16,7 @@ LEAST_COSINE = 0.98
 """The least cosine between a back end's outputs and those of fp32 on the CPU."""
 
 
-class Model(NamedTuple):
+class ModelCheck(NamedTuple):
     file: ModelFile
     run: Callable[[Runtime, np.ndarray], tuple[Network, np.ndarray]]
     """Loads the network, and returns it with its outputs for a picture."""
@@ -40,16 +40,16 @@ def _dinov2(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]
     return backbone.network, backbone.embed([picture])[0][1]
 
 
-def _on_pixels(file: ModelFile, side: int, free_axes: tuple[int, ...]) -> Model:
+def _on_pixels(file: ModelFile, side: int, free_axes: tuple[int, ...]) -> ModelCheck:
     def run(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]:
         network = Network(fetch(file), runtime, free_axes=free_axes)
         return network, np.concatenate(network(picture[None, :side, :side].transpose(0, 3, 1, 2)), None)
 
-    return Model(file, run)
+    return ModelCheck(file, run)
 
 
 MODELS = {
-    "DINOv2": Model(SMALL, _dinov2),
+    "DINOv2": ModelCheck(SMALL, _dinov2),
     "YuNet": _on_pixels(YUNET, SAMPLE_SIDE, PICTURE_AXES),
     "SFace": _on_pixels(SFACE, 112, (0,)),
 }

@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from insearch.errors import InputError
+from insearch.native.checks import one_of
 from insearch.native.device import check_name
 from insearch.store.placement import ShardPlacement
-
-BACKENDS = ("auto", "onnxruntime", "tensorrt", "torch")
-PRECISIONS = ("auto", "fp32")
 
 
 @dataclass(frozen=True)
@@ -18,9 +15,8 @@ class InferenceOptions:
     """`auto` is int8 for DINOv2 on the CPU and fp16 on a GPU; `fp32` is the reference."""
 
     def __post_init__(self) -> None:
-        for name, known in (("backend", BACKENDS), ("precision", PRECISIONS)):
-            if getattr(self, name) not in known:
-                raise InputError(f"inference.{name} must be one of {', '.join(known)}, not {getattr(self, name)!r}")
+        one_of("inference.backend", self.backend, ("auto", "onnxruntime", "tensorrt", "torch"))
+        one_of("inference.precision", self.precision, ("auto", "fp32"))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Argument checks that the kernel classes share."""
+"""Checks of the numbers, choices and arrays that options and the kernel classes take."""
 
+import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +18,19 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
         wanted = f"at least {least}" if most is None else f"from {least} to {most}"
         raise InputError(f"{name} must be a whole number {wanted}, not {value!r}")
     return int(value)
+
+
+def real_number(name: str, value: Any, least: float, most: float = math.inf) -> float:
+    """`value` as a float, if it is a number from `least` to `most`."""
+    if not isinstance(value, numbers.Real) or not least <= float(value) <= most:
+        wanted = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise InputError(f"{name} must be a number {wanted}, not {value!r}")
+    return float(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in tuple(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 def numeric(name: str, values: Any, *shape: int | None) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Local features: Hessian-Affine, Harris-Laplace or MSER regions, with RootSIFT or colour SIFT."""
 
-import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import DeviceError, InputError
-from insearch.native.checks import finite, numeric, whole_number
+from insearch.native.checks import finite, numeric, one_of, real_number, whole_number
 from insearch.native.device import CPU, Device, choose
 from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.libraries import library_of
@@ -42,18 +41,13 @@ class FeatureOptions:
     """A picture with fewer pixels is searched at twice its resolution, for features half as large."""
 
     def __post_init__(self) -> None:
-        for name, choices in (
-            ("detector", ("hessian", "harris", "mser")),
-            ("descriptor", tuple(DIMENSIONS)),
-            ("affine", (True, False)),
-            ("upright", (True, False)),
-        ):
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {getattr(self, name)!r}")
-        for name, least, most in (("threshold", 0.1, 255), ("magnification", 0.5, 20), ("spread", 0, 1)):
-            value = getattr(self, name)
-            if not (isinstance(value, numbers.Real) and least <= float(value) <= most):
-                raise InputError(f"{name} must be a number from {least} to {most}, not {value!r}")
+        one_of("detector", self.detector, ("hessian", "harris", "mser"))
+        one_of("descriptor", self.descriptor, DIMENSIONS)
+        one_of("affine", self.affine, (True, False))
+        one_of("upright", self.upright, (True, False))
+        real_number("threshold", self.threshold, 0.1, 255)
+        real_number("magnification", self.magnification, 0.5, 20)
+        real_number("spread", self.spread, 0, 1)
         whole_number("count", self.count, 1, 10_000_000)
         whole_number("enlarge_below", self.enlarge_below, 0, MAX_PIXELS // 4)
 
@@ -160,9 +154,8 @@ def _stable_regions(picture: np.ndarray, options: FeatureOptions) -> np.ndarray:
     ]
     contrasts = abs(means(grey[y, x]) - surroundings)
     kept = min(np.count_nonzero(contrasts >= options.threshold), options.count)
-    return _ellipses(x.astype(float), y.astype(float), means, options.affine)[
-        np.argsort(-contrasts, stable=True)[:kept]
-    ]
+    frames = _ellipses(x.astype(float), y.astype(float), means, options.affine)
+    return frames[np.argsort(-contrasts, stable=True)[:kept]]
 
 
 def _ellipses(x: np.ndarray, y: np.ndarray, means: Callable[[np.ndarray], np.ndarray], affine: bool) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The kNN graph, and the propagation of scores over it. docs/reference/kernels.md is the manual."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from insearch.errors import InputError
-from insearch.native.checks import finite, numeric, whole_number
+from insearch.native.checks import finite, numeric, real_number, whole_number
 from insearch.native.device import Device, check_agreement, choose
 from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.libraries import library_of
@@ -65,11 +64,10 @@ class KnnGraph:
         library = library_of(scores)
         nested = isinstance(scores, list | tuple) and scores and np.iterable(scores[0])
         scores = numeric("scores", scores, self.size, *([None] if nested or getattr(scores, "ndim", 1) == 2 else []))
-        if not isinstance(alpha, numbers.Real) or not 0 <= float(alpha) <= MOST_ALPHA:
-            raise InputError(f"alpha must be from 0 to {MOST_ALPHA}, not {alpha!r}")
+        alpha = real_number("alpha", alpha, 0, MOST_ALPHA)
         result = finite("scores", scores.astype(np.float64))
         for ranking in np.atleast_2d(result.T):
-            self._propagate_in_place(ranking, float(alpha))
+            self._propagate_in_place(ranking, alpha)
         return library.from_host(result)
 
     def _propagate_in_place(self, scores: np.ndarray, alpha: float) -> None:

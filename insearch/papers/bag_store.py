@@ -133,13 +133,10 @@ class Bags(Postings[Quantiser]):
 
     def verify_bag(self, bag: Bag, rows: np.ndarray, tolerance: float) -> np.ndarray:
         """A verdict for each of `rows`, in which any two features of one word are a match."""
-        probes = {
-            id: (
-                Probes(words, np.zeros((len(words), BITS // 8), np.uint8), np.ones(len(words)), ANY_DISTANCE),
-                positions,
-            )
-            for id, (words, _, positions, _) in bag.items()
-        }
+        probes = {}
+        for id, (words, _, positions, _) in bag.items():
+            blank = np.zeros((len(words), BITS // 8), np.uint8)
+            probes[id] = Probes(words, blank, np.ones(len(words)), ANY_DISTANCE), positions
         return self.verify(probes, rows, tolerance)
 
 

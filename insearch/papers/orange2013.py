@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import InputError
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of, whole_number
 from insearch.native.device import CPU
 from insearch.native.graph import KnnGraph
 from insearch.papers.bags import LuceneChannel
@@ -60,8 +60,7 @@ class Fusion(fusion.Fusion):
         whole_number("fusion.run", self.run, 1, len(RUNS))
         whole_number("fusion.neighbours", self.neighbours, 1, WALKED_SHOTS)
         self.check_ranges(faces=(0, 1), walk=(0, 0.99))
-        if self.graph not in ("words", "cnn"):
-            raise InputError(f"fusion.graph must be words or cnn, not {self.graph!r}")
+        one_of("fusion.graph", self.graph, ("words", "cnn"))
 
     def counts(self, part: Part) -> bool:
         return part[1] in RUNS[self.run]

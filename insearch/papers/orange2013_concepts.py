@@ -13,6 +13,7 @@ The paper's sections, with their code in `semantic/`, and where this differs or 
   threshold has the best F-score on the training pictures. A frame every half second stands for the I-frames.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,7 @@ class SemanticChannel(Channel, Learner):
 
     def __init__(self, options: SemanticOptions, runtime: Runtime) -> None:
         self._options, self.store = options, SemanticStore(runtime, options.freeze)
-        self._last: System | None = None
+        self._system = functools.lru_cache(1)(lambda stored: System(stored, options))
 
     def check_extras(self) -> None:
         check_installed("sklearn", "learning concepts in preset orange2013-concepts")
@@ -71,11 +72,6 @@ class SemanticChannel(Channel, Learner):
 
     def locator(self, model: Arrays) -> Locator | None:
         return locator_of(model, self._options.side)
-
-    def _system(self, stored: SemanticReader) -> System:
-        if (last := self._last) is None or last.stored is not stored:
-            last = self._last = System(stored, self._options)
-        return last
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,10 @@ from insearch.channels.faces.examples import ExampleOptions, ExampleReader, Sigh
 from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.channels.faces.matching import without_outliers
 from insearch.channels.target import Target
-from insearch.errors import InputError
 from insearch.models.faces.alignment import SIDE, align, as_points, similarity
 from insearch.models.faces.embedding import Views
 from insearch.models.runtime import Runtime
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of, real_number, whole_number
 from insearch.papers import check_installed, needed, srcnn
 from insearch.papers.cnn import as_odds
 from insearch.papers.head import LEAST_NEGATIVES, SAMPLE, Head, fitted
@@ -32,7 +31,6 @@ from insearch.store.segments import SegmentStorage
 
 SRCNN = "srcnn"
 """The kind of the segment that has its weights."""
-ENLARGERS = (SRCNN, "bicubic", "none")
 STRANGER, LIKELY, SURE = 0.25, 0.35, 0.45
 """Cosines to the examples' mean, before fine-tuning. A face below the first is trained against, and one below the
 second is never trained on: in a small collection, most of the top 100 shots show others. The third is confident."""
@@ -59,11 +57,8 @@ class PersonOptions(ExampleOptions):
         super().__post_init__()
         for name, least in (("min_side", 1), ("fine_tune", 0), ("svm", 0)):
             whole_number(f"faces.{name}", getattr(self, name), least, 16384)
-        if self.super_resolution not in ENLARGERS:
-            wanted = ", ".join(ENLARGERS)
-            raise InputError(f"faces.super_resolution must be one of {wanted}, not {self.super_resolution!r}")
-        if self.outlier_margin < 0:
-            raise InputError(f"faces.outlier_margin must be at least 0, not {self.outlier_margin}")
+        one_of("faces.super_resolution", self.super_resolution, (SRCNN, "bicubic", "none"))
+        real_number("faces.outlier_margin", self.outlier_margin, 0)
 
 
 class Face(NamedTuple):
@@ -113,7 +108,7 @@ class _Cutter(ExampleReader):
         return view
 
 
-class _Gallery(Gallery):
+class _GalleryWithSrcnn(Gallery):
     """The faces, and the weights of the index's SRCNN if it has one."""
 
     def __init__(self, storage: SegmentStorage, runtime: Runtime, kind: str) -> None:
@@ -121,8 +116,8 @@ class _Gallery(Gallery):
         self.srcnn = next((segment.load() for segment in storage.segments(SRCNN)), None)
 
 
-class _Store(FaceStore):
-    reader = _Gallery
+class _StoreWithSrcnn(FaceStore):
+    reader = _GalleryWithSrcnn
 
     def describe(self, storage: SegmentStorage, rows: str = "faces") -> dict[str, Any]:
         return super().describe(storage) | {SRCNN: "trained" if storage.segments(SRCNN) else "untrained"}
@@ -134,7 +129,7 @@ class PersonChannel(FacesChannel):
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self.store, self._people, self._warned = _Store(runtime), Recent[Person](64), False
+        self.store, self._people, self._warned = _StoreWithSrcnn(runtime), Recent[Person](64), False
 
     def check_extras(self) -> None:
         if self.options.fine_tune or self.options.svm:
@@ -144,7 +139,7 @@ class PersonChannel(FacesChannel):
         return [_Cutter(self.models(), self.options, clause.warn).faces(clause.targets)]
 
     def search(self, stored: Any, query: list[Any], scope: Scope) -> Evidence:
-        table: _Gallery = stored
+        table: _GalleryWithSrcnn = stored
         if not table.live.any():
             return Evidence.none()
         known_by = [np.array(list(map(len, query)))]

@@ -29,7 +29,7 @@ from insearch.models.faces.loading import PICTURE_AXES, YUNET, FaceModels
 from insearch.models.files import digest, fetch
 from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of, whole_number
 from insearch.papers import needed
 from insearch.papers.similes import BINS, BLOCKS, NEGATIVES, Similes, components, low_level
 from insearch.papers.viola_jones import ViolaJones
@@ -39,7 +39,6 @@ from insearch.store.segments import Segment, SegmentStorage
 
 log = logging.getLogger(__name__)
 
-DETECTORS = ("viola-jones", "yunet")
 REFERENCE_SIDE = 512
 LEAST_REFERENCES = (2, 3)
 """The fewest reference people, and the fewest faces of each."""
@@ -62,27 +61,26 @@ class SimileOptions:
     """The smallest face that is stored, in pixels of the keyframe."""
 
     def __post_init__(self) -> None:
-        if self.detector not in DETECTORS:
-            raise InputError(f"faces.detector must be {' or '.join(DETECTORS)}, not {self.detector!r}")
+        one_of("faces.detector", self.detector, ("viola-jones", "yunet"))
         whole_number("faces.classifiers", self.classifiers, 1, 8192)
         whole_number("faces.min_side", self.min_side, 1, 16384)
 
 
-class _Examples(ExampleReader):
+class _SimileExampleReader(ExampleReader):
     def embed(self, seen: Sighting) -> Views:
         return Views(_describe(seen.pixels, seen.faces), np.ones(1))
 
 
-class _Gallery(Gallery):
+class _GalleryWithSimiles(Gallery):
     def __init__(self, storage: SegmentStorage, runtime: Runtime, kind: str) -> None:
         super().__init__(storage, runtime, kind)
         self.similes = _stored(storage) if len(self) else None
 
 
-class _Store(FaceStore):
+class _SimileStore(FaceStore):
     """It gets the faces' low-level features, and stores the classifiers' outputs for them."""
 
-    reader = _Gallery
+    reader = _GalleryWithSimiles
 
     def __init__(self, runtime: Runtime, options: SimileOptions, train: Callable[[], Similes]) -> None:
         super().__init__(runtime)
@@ -113,7 +111,7 @@ class SimileChannel(FacesChannel):
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self.store, self._viola_jones = _Store(runtime, options, lambda: self._trained), ViolaJones()
+        self.store, self._viola_jones = _SimileStore(runtime, options, lambda: self._trained), ViolaJones()
 
     def load(self) -> dict[str, str]:
         if not self.options.references:
@@ -138,7 +136,7 @@ class SimileChannel(FacesChannel):
         errors = []
         for target in clause.targets:
             try:
-                reader = _Examples(self.models(), ExampleOptions(), clause.warn)
+                reader = _SimileExampleReader(self.models(), ExampleOptions(), clause.warn)
                 return [reader.views([dataclasses.replace(target, clip=None)])]
             except NoFeaturesError as error:
                 errors.append(error)
@@ -146,7 +144,7 @@ class SimileChannel(FacesChannel):
 
     def search(self, stored: Any, query: list[Views], scope: Scope) -> Evidence:
         """The likeliest face of a marked shot joins the positives or the negatives."""
-        table: _Gallery = stored
+        table: _GalleryWithSimiles = stored
         if (similes := table.similes) is None or not table.live.any():
             return Evidence.none()
         positives, negatives = unit(similes.describe(Views.join(query).vectors)), unit(similes.negatives)

@@ -1,5 +1,6 @@
 """Trains SRCNN on an index's own faces, and keeps it there as a segment of the `faces` channel."""
 
+import itertools
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,11 +43,9 @@ def train_srcnn(folder: Path, faces: int = 200, steps: int = 2000, progress: Pro
     candidates = _candidates(folder)
     torch = needed("torch", "training SRCNN")
     pictures: list[np.ndarray] = []
-    for picture in _read(folder, candidates):
+    for picture in itertools.islice(_read(folder, candidates), faces):
         progress("reading faces", len(pictures) / min(faces, len(candidates)))
         pictures.append(picture)
-        if len(pictures) == faces:
-            break
     if len(pictures) < LEAST_FACES:
         raise InputError(
             f"training SRCNN takes {LEAST_FACES} faces of {LEAST_SIDE} pixels or more whose media can be read, and the "

@@ -74,7 +74,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: Token | None, hosts: Collection[str], protected: bool) -> None:
         self._app, self._token, self._protected = app, token, protected
         self._hosts = {"localhost", "127.0.0.1", "::1", *hosts}
-        self._places = limits.Places(limits.MOST_REQUESTS, "requests")
+        self._quota = limits.Quota(limits.MOST_REQUESTS, "requests")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -93,7 +93,7 @@ class Guard:
                 self._check_caller(request)
             length = request.headers.get("content-length", "")
             _check_size(float(length) if length.isdecimal() else 0, most)
-            with self._places.one():
+            with self._quota.one():
                 return await self._app(scope, _limited(receive, most), send_with_headers)
         except HTTPException as error:
             return await refusal(error.status_code, error.detail, error.headers)(scope, receive, send_with_headers)

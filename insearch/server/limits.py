@@ -29,14 +29,12 @@ def body_bytes(path: str) -> int:
     return PICTURE_BYTES if path == "/api/pictures" else EXPORT_BYTES if path.startswith("/api/export/") else JSON_BYTES
 
 
-class Places:
+class Quota:
     """A count of what is in progress. Past `most`, the answer is 503 at once."""
 
     def __init__(self, most: int, what: str) -> None:
-        self._free, self._refusal = (
-            threading.Semaphore(most),
-            f"the server has {most} {what} in progress; try again soon",
-        )
+        self._free = threading.Semaphore(most)
+        self._refusal = f"the server has {most} {what} in progress; try again soon"
 
     @contextlib.contextmanager
     def one(self) -> Iterator[None]:
@@ -48,7 +46,7 @@ class Places:
             self._free.release()
 
 
-class Lane(Places):
+class Lane(Quota):
     """A few threads for one kind of work, so that slow kinds don't hold up quick ones and memory has a bound."""
 
     def __init__(self, workers: int, queue: int, what: str) -> None:

@@ -28,7 +28,7 @@ COVERAGE_SECONDS = 2
 """How long the index's list of channels, and of the files that lack each, is taken as current."""
 
 
-class Searcher:
+class CachingSearcher:
     def __init__(self, index: Index, pictures: Pictures) -> None:
         self._index, self._pictures = index, pictures
         self._kept: OrderedDict[str, tuple[PreparedQuery, int]] = OrderedDict()

@@ -12,14 +12,14 @@ from insearch.server.guard import Token
 from insearch.server.jobs import Jobs
 from insearch.server.limits import QUEUE, Lane
 from insearch.server.pictures import Pictures
-from insearch.server.searching import Searcher
+from insearch.server.searching import CachingSearcher
 
 
 class Service:
     def __init__(self, index: Index, folders: Sequence[Path], token: Token | None) -> None:
         self.index, self.folders, self.token = index, folders, token
         self.pictures = Pictures(index.saved.pictures)
-        self.searcher = Searcher(index, self.pictures)
+        self.searcher = CachingSearcher(index, self.pictures)
         self.jobs = Jobs(index, folders, self.pictures)
         workers = min(max(threads(), 2), 8)
         self.searches = Lane(workers, QUEUE, "searches")

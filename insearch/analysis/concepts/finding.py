@@ -1,10 +1,12 @@
 """A concept over the whole collection: rough odds for all, through the inverted index and the frame vectors, and then
 exact ones for a shortlist."""
 
+import functools
+
 import numpy as np
 
 from insearch.analysis.concepts.base import LEAST_CONFIDENCE, ConceptEvidence, Learner, Lesson, sample
-from insearch.analysis.concepts.learning import Model, learn
+from insearch.analysis.concepts.learning import PartsModel, learn
 from insearch.analysis.concepts.stored import Responses, SceneFeatures
 from insearch.channels.base import Scope
 from insearch.channels.evidence import Findings
@@ -27,12 +29,8 @@ REACH, WIDTH = 3.0, 2.4
 class PartsLearner(Learner):
     """Learns a concept from the parts that its examples' tokens share, and from their frame vectors."""
 
-    _last: SceneFeatures | None = None
-
-    def _features(self, stored: StoredScene) -> SceneFeatures:
-        if (last := self._last) is None or last.stored is not stored:
-            last = self._last = SceneFeatures(stored)
-        return last
+    def __init__(self) -> None:
+        self._features = functools.lru_cache(1)(SceneFeatures)
 
     def edition(self, stored: StoredScene) -> str:
         return self._features(stored).edition
@@ -41,12 +39,12 @@ class PartsLearner(Learner):
         return learn(self._features(stored), lesson)._asdict()
 
     def find(self, stored: StoredScene, model: Arrays, scope: Scope) -> ConceptEvidence:
-        finder = _Finder(scene := self._features(stored), Model(**model), scope.allowed(stored))
+        finder = _Finder(scene := self._features(stored), PartsModel(**model), scope.allowed(stored))
         return ConceptEvidence(scene.documents, finder.odds, finder.explain, confidence=model["confidence"].item())
 
 
 class _Finder:
-    def __init__(self, scene: SceneFeatures, model: Model, allowed: np.ndarray) -> None:
+    def __init__(self, scene: SceneFeatures, model: PartsModel, allowed: np.ndarray) -> None:
         self._scene, self._model = scene, model
         self._by_frame = scene.frame_products(model.frame_weights) + np.float32(model.bias[0])
         rows, rough = np.flatnonzero(allowed), None
@@ -79,7 +77,7 @@ class _Finder:
         return Findings(confident, _boxes(self._model, responses), {})
 
 
-def _boxes(model: Model, responses: Responses) -> np.ndarray:
+def _boxes(model: PartsModel, responses: Responses) -> np.ndarray:
     """Round the strongest responses. The fit starts at the best and widens, so that it settles on one instance."""
     weights = np.maximum(responses.values - model.usual, 0) * model.salience + 1e-12
     best = np.argsort(-weights, axis=1, kind="stable")[:, :SALIENT]

@@ -43,7 +43,7 @@ STEEPNESS = 5.0
 """Log odds, from the usual score to that of even odds."""
 
 
-class Model(NamedTuple):
+class PartsModel(NamedTuple):
     """A keyframe's log odds are (responses - usual) @ part_weights + frame vector @ frame_weights + bias."""
 
     parts: np.ndarray
@@ -56,14 +56,12 @@ class Model(NamedTuple):
     confidence: np.ndarray
 
 
-def learn(scene: SceneFeatures, lesson: Lesson) -> Model:
+def learn(scene: SceneFeatures, lesson: Lesson) -> PartsModel:
     labelled = lesson.rows(scene.documents, scene.live)
     right, wrong = _examples(scene, labelled.right, lesson), sample(scene.tags, labelled.wrong, MOST_WRONG)
     unknown = sample(scene.tags, labelled.unknown, max(BACKGROUND[0], BACKGROUND[1] - len(wrong)))
-    rows, kinds = (
-        np.concatenate([right, wrong, unknown]),
-        np.repeat([1, 0, -1], list(map(len, (right, wrong, unknown)))),
-    )
+    rows = np.concatenate([right, wrong, unknown])
+    kinds = np.repeat([1, 0, -1], [len(right), len(wrong), len(unknown)])
     frames = scene.frames(rows)
     others = _unsuspected(frames, kinds) & (kinds < 1)
     parts, *without = _parts(scene, right[:DONORS], sample(scene.tags, rows[others], STRANGERS), lesson)
@@ -78,7 +76,7 @@ def learn(scene: SceneFeatures, lesson: Lesson) -> Model:
     held_out = (1 - FRAME_SHARE) * by_parts.held_out + FRAME_SHARE * by_frame.held_out
     even, slope = _calibration(held_out, is_right, int(scene.live.sum()))
     bias = (1 - FRAME_SHARE) * (by_parts.bias + usual @ by_parts.weights) + FRAME_SHARE * by_frame.bias - even
-    return Model(
+    return PartsModel(
         parts,
         usual,
         slope * (1 - FRAME_SHARE) * by_parts.weights,

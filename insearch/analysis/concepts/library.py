@@ -4,10 +4,9 @@ Each is a segment of `labels`. A model is a function of those and of the stored 
 the features change or a file goes. Where learning is slow, the last model is kept as a segment of kind `model`.
 """
 
-import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,8 +20,9 @@ from insearch.channels.scene.channel import SceneChannel
 from insearch.collection import Collection
 from insearch.common.progress import Progress, silent
 from insearch.common.shared_setting import one_blas_thread
-from insearch.errors import InputError, ModelError, NotFoundError
+from insearch.errors import InputError, ModelError, NotFoundError, concerning
 from insearch.native.arrayfile import Arrays
+from insearch.native.checks import real_number
 from insearch.store.reader import Reader, reading
 from insearch.store.segments import Segment, SegmentStorage
 
@@ -92,12 +92,12 @@ class Concepts:
             teacher, lessons = self._teacher(writer), {}
             models: dict[str, Arrays] = {}
             for name, given in wanted.items():
-                with _naming(name):
+                with concerning(f"concept {name}"):
                     keys = _known(writer, name, given, skip_unknown)
                     wanted[name], lessons[name] = given.only(keys), given.lesson(writer, keys, strict=True)
             for name, lesson in lessons.items():
                 progress("learning concepts", len(models) / len(lessons))
-                with _naming(name):
+                with concerning(f"concept {name}"):
                     models[name] = teacher.learner.learn(teacher.open(writer), lesson)
             _drop(writer, wanted)
             edition = teacher.learner.edition(teacher.open(writer))
@@ -121,7 +121,7 @@ class Concepts:
     def evidence(self, reader: Reader, name: str, scope: Scope) -> ConceptEvidence:
         """Marks count as labels, where learning is quick."""
         teacher, segment = self._teacher(reader, scope.warn), _named(reader, name)
-        with _naming(name):
+        with concerning(f"concept {name}"):
             learner, stored = teacher.learner, teacher.open(reader)
             if any(map(len, scope.marks)) and not learner.stores_models:
                 model = learner.learn(stored, _lesson(reader, segment).with_marks(scope.marks))
@@ -134,13 +134,12 @@ class Concepts:
         self, name: str, shots: Sequence[str], *, every: float = 0.5, progress: Progress = silent
     ) -> list[Location]:
         """The concept's box in a frame `every` so many seconds of each shot, or with 0 in all. It reads the media."""
-        if not isinstance(every, int | float) or not every >= 0:
-            raise InputError(f"every must be 0 or more seconds, not {every!r:.40}")
+        real_number("every", every, 0)
         if not isinstance(shots, list | tuple) or not all(isinstance(shot, str) for shot in shots):
             raise InputError(f"shots must be a list of shot ids, not {shots!r:.80}")
         with reading(self._folder) as reader:
             learner, segment = self._teacher(reader).learner, _named(reader, name)
-            with _naming(name):
+            with concerning(f"concept {name}"):
                 if (locator := learner.locator(self._model(reader, segment))) is None:
                     raise InputError("it has no detector; train it with boxes, in an index of orange2013-concepts")
         locations: list[Location] = []
@@ -171,7 +170,7 @@ class Concepts:
         for done, (name, segment) in enumerate(due.items()):
             progress("learning concepts", done / len(due))
             try:
-                with _naming(name):
+                with concerning(f"concept {name}"):
                     model = self._model(writer, segment)
             except (TooFewError, ModelError) as error:
                 log.warning("%s", error)
@@ -230,7 +229,8 @@ def _checked(labels: Any, boxes: Any) -> dict[str, Labels]:
         raise InputError(f"there are boxes for {stray[0]!r:.80}, and no labels; label it too, or drop those boxes")
     result = {}
     for given, relevance in labels.items():
-        with _naming(name := checked_name(given)):
+        name = checked_name(given)
+        with concerning(f"concept {name}"):
             result[name] = Labels.checked(relevance, boxes.get(given, ()))
     return result
 
@@ -277,11 +277,3 @@ def _drop(writer: "Writer", names: Iterable[str]) -> None:
     for kind in ("labels", "model"):
         stored = _by_name(writer, kind)
         writer.storage(STORAGE).drop([stored[name] for name in names if name in stored])
-
-
-@contextlib.contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise error.about(f"concept {name}") from None

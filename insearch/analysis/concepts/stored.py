@@ -33,7 +33,7 @@ class SceneFeatures:
     """Vectors go in and out in the newest generation's whitening, whichever a keyframe was stored under."""
 
     def __init__(self, stored: StoredScene) -> None:
-        self.stored, self._postings, self._frames = stored, stored.tokens, stored.frames
+        self._postings, self._frames = stored.tokens, stored.frames
         self.documents, self.live = stored.documents, stored.live
 
     @cached_property

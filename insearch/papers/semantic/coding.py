@@ -1,5 +1,6 @@
 """From a keyframe to the four vectors that the classifiers see."""
 
+import functools
 from collections.abc import Iterable
 from typing import Self
 
@@ -32,12 +33,12 @@ def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def some_descriptors(pixels: np.ndarray) -> np.ndarray:
-    """For training a `Coder`."""
+    """For training a `SuperVectorCoder`."""
     descriptors = opponent_sift(opponent(pixels)).reshape(-1, 384)
     return descriptors[np.random.default_rng(0).permutation(len(descriptors))[:PER_PICTURE]]
 
 
-class Coder:
+class SuperVectorCoder:
     """The two codebooks."""
 
     def __init__(self, vocabularies: dict[str, Vocabulary]) -> None:
@@ -47,12 +48,8 @@ class Coder:
     def train(cls, samples: Iterable[np.ndarray], device: str) -> Self:
         sample = np.concatenate(list(samples))
         sample = np.resize(sample, (max(len(sample), *WORDS.values()), sample.shape[1]))
-        return cls(
-            {
-                name: Vocabulary.train(sample[:, COLUMNS[name]].copy(), words, iterations=ITERATIONS, device=device)
-                for name, words in WORDS.items()
-            }
-        )
+        train = functools.partial(Vocabulary.train, iterations=ITERATIONS, device=device)
+        return cls({name: train(sample[:, COLUMNS[name]].copy(), words) for name, words in WORDS.items()})
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, device: str) -> Self:

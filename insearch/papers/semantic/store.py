@@ -19,7 +19,7 @@ from insearch.common.progress import Progress, silent
 from insearch.errors import StoreError
 from insearch.models.runtime import Runtime
 from insearch.native.device import threads
-from insearch.papers.semantic.coding import Coder, some_descriptors
+from insearch.papers.semantic.coding import SuperVectorCoder, some_descriptors
 from insearch.retrieval.base import Store
 from insearch.retrieval.postings.raw import Rows
 from insearch.retrieval.postings.store import GROWTH
@@ -81,7 +81,7 @@ class SemanticStore(Store):
     def erase(self, storage: SegmentStorage, progress: Progress) -> None:
         """A codebook of few pictures is trained again, since a word of it may be a copy of one descriptor."""
         for segment in storage.segments("pictures"):
-            if not storage.is_kept(segment.load()["documents"]).all():
+            if storage.dead_share(segment):
                 self._rewrite(storage, [segment])
         for store in self._dense.values():
             store.erase(storage, progress)
@@ -110,10 +110,11 @@ class SemanticStore(Store):
         progress("training the vocabulary", 0)
         sample: list[np.ndarray] = []
         for segment in storage.segments("pictures"):
-            sample = sorted([*sample, *_jpegs(self._kept(storage, segment))], key=lambda one: zlib.crc32(one.data))[
-                :SAMPLED
-            ]
-        coder = Coder.train(on_all_cores(lambda jpeg: some_descriptors(from_jpeg(jpeg)), sample), self._runtime.device)
+            sample += _jpegs(self._kept(storage, segment))
+            sample = sorted(sample, key=lambda jpeg: zlib.crc32(jpeg.data))[:SAMPLED]
+        coder = SuperVectorCoder.train(
+            on_all_cores(lambda jpeg: some_descriptors(from_jpeg(jpeg)), sample), self._runtime.device
+        )
         for kind in ("coder", *self._dense):
             storage.drop(storage.segments(kind))
         return storage.add("coder", coder.arrays(), pictures=count)
@@ -121,7 +122,7 @@ class SemanticStore(Store):
     def _encode(self, storage: SegmentStorage, codebook: Segment, progress: Progress) -> None:
         """Encode the pictures that have no vectors under this codebook yet."""
         due = [one for one in storage.segments("pictures") if one.facts["codebook"] != codebook.id]
-        coder, done = Coder.from_arrays(codebook.load(), self._runtime.device), 0
+        coder, done = SuperVectorCoder.from_arrays(codebook.load(), self._runtime.device), 0
         for segment in due:
             rows = self._kept(storage, segment)
             jpegs = _jpegs(rows)
@@ -140,9 +141,7 @@ class SemanticStore(Store):
         for name, kinds in KINDS.items():
             for part, kind in enumerate(kinds):
                 vectors = np.array([one[name].reshape(len(kinds), -1)[part] for one in coded], np.float32)
-                self._dense[kind].add_rows(
-                    storage, documents, vectors, norms=np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-                )
+                self._dense[kind].add_rows(storage, documents, vectors, norms=np.linalg.norm(vectors, axis=1))
 
     def _kept(self, storage: SegmentStorage, segment: Segment) -> Rows:
         rows = _read(segment)
@@ -167,14 +166,12 @@ class SemanticReader:
         documents = tables["olbp"][0].documents[tables["olbp"][0].live]
         self.documents = documents[np.argsort(documents[:, KEYFRAME])]
         self._slices = {name: [(one, one.rows_of(self.documents)) for one in its] for name, its in tables.items()}
-        self._pictures = list(map(_read, storage.segments("pictures")))
-        places = [(at, end - length, end) for at, one in enumerate(self._pictures) for length, end in _spans(one)]
-        keyframes = np.concatenate([np.empty(0, np.int64), *(one.documents[:, KEYFRAME] for one in self._pictures)])
-        self._places = dict(zip(keyframes.tolist(), places, strict=True))
+        self._jpegs: dict[int, np.ndarray] = {}
+        for rows in map(_read, storage.segments("pictures")):
+            self._jpegs.update(zip(rows.documents[:, KEYFRAME].tolist(), _jpegs(rows), strict=True))
 
     def picture(self, row: int) -> np.ndarray:
-        segment, start, end = self._places[int(self.documents[row, KEYFRAME])]
-        return from_jpeg(self._pictures[segment].columns[0][start:end])
+        return from_jpeg(self._jpegs[int(self.documents[row, KEYFRAME])])
 
     def slices(self, name: str, rows: np.ndarray) -> Iterator[np.ndarray]:
         """A feature's vectors for `rows`, some columns at a time."""
@@ -192,10 +189,5 @@ def _read(segment: Segment) -> Rows:
     return Rows(arrays["documents"], arrays["lengths"], [arrays["jpeg"]])
 
 
-def _spans(rows: Rows) -> Iterator[tuple[int, int]]:
-    """Each picture's length and end."""
-    return zip(rows.lengths.tolist(), rows.lengths.cumsum().tolist(), strict=True)
-
-
 def _jpegs(rows: Rows) -> list[np.ndarray]:
-    return [rows.columns[0][end - length : end] for length, end in _spans(rows)]
+    return [rows.columns[0][start:end] for start, end in itertools.pairwise([0, *rows.lengths.cumsum().tolist()])]

@@ -16,18 +16,9 @@ from insearch.analysis.concepts.base import (
 from insearch.channels.evidence import Findings
 from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
-from insearch.native.checks import whole_number
-from insearch.papers.semantic import dpm, dpm_training
-from insearch.papers.semantic.classifiers import (
-    FEATURES,
-    Svm,
-    composite_kernel,
-    held_out,
-    late_fusion,
-    reranked,
-    sklearn,
-    squared_distances,
-)
+from insearch.native.checks import one_of, real_number, whole_number
+from insearch.papers.semantic import classifiers, dpm, dpm_training
+from insearch.papers.semantic.classifiers import FEATURES, Svm, composite_kernel, squared_distances
 from insearch.papers.semantic.coding import shrunk
 from insearch.papers.semantic.store import SemanticReader, on_all_cores
 from insearch.retrieval.greatest import greatest
@@ -63,10 +54,8 @@ class SemanticOptions:
         whole_number("semantic.candidates", self.candidates, 0, 1_000_000)
         if not set(names := self.features.split(",")) <= set(FEATURES) or len(set(names)) < len(names):
             raise InputError(f"semantic.features must list some of {','.join(FEATURES)}, not {self.features!r}")
-        if self.weights not in ("liblinear", "map"):
-            raise InputError(f"semantic.weights must be liblinear or map, not {self.weights!r}")
-        if not self.detection >= 0:
-            raise InputError(f"semantic.detection must be 0 or more, not {self.detection}")
+        one_of("semantic.weights", self.weights, ("liblinear", "map"))
+        real_number("semantic.detection", self.detection, 0)
 
 
 class System:
@@ -80,7 +69,7 @@ class System:
 
     def learn(self, lesson: Lesson) -> Arrays:
         """All four classifiers, and their held-out decisions, so that a search can fuse any of them."""
-        sklearn("svm")
+        classifiers.sklearn("svm")
         documents, most = self._documents, self._options.examples
         labelled = lesson.rows(documents, np.ones(len(documents), bool))
         right = sample(documents[:, KEYFRAME], labelled.right, most // 2)
@@ -90,7 +79,7 @@ class System:
         rows = np.union1d(right, wrong)
         is_right, (kernels, widths) = np.isin(rows, right), self._kernels(rows)
         decisions = np.column_stack(
-            [held_out(kernels[name], is_right, shot_keys(documents[rows])) for name in FEATURES]
+            [classifiers.held_out(kernels[name], is_right, shot_keys(documents[rows])) for name in FEATURES]
         )
         model = {"decisions": decisions, "is_right": is_right.astype(np.uint8), "widths": widths}
         model["stand_ins"] = np.where(np.isin(rows, stand_ins), documents[rows, KEYFRAME], -1)
@@ -116,7 +105,7 @@ class System:
         if files is not None:
             odds[~np.isin(self._documents[:, FILE], files)] = -np.inf
         detections, boxes = self._detections(_components(model), odds)
-        odds, confidence = reranked(odds, detections, self._options.detection), self._confidence(model)
+        odds, confidence = classifiers.reranked(odds, detections, self._options.detection), self._confidence(model)
 
         def explain(rows: np.ndarray) -> Findings:
             details = {name: decisions[rows, at] for at, name in enumerate(names)} | {"detection": detections[rows]}
@@ -148,7 +137,7 @@ class System:
         return model["decisions"][:, [FEATURES.index(name) for name in self._options.features.split(",")]]
 
     def _fused(self, model: Arrays, decisions: np.ndarray) -> np.ndarray:
-        return late_fusion(decisions, self._held_out(model), model["is_right"] > 0, self._options.weights)
+        return classifiers.late_fusion(decisions, self._held_out(model), model["is_right"] > 0, self._options.weights)
 
     def _confidence(self, model: Arrays) -> float:
         return average_precision(self._fused(model, self._held_out(model)), model["is_right"] > 0)

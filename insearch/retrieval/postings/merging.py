@@ -1,6 +1,7 @@
 """Keeps postings in few segments, since each one adds to a query's time, and rids them of dead documents."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from insearch.native.merging import merged
 from insearch.native.signed import MOST_DOCUMENTS
 from insearch.retrieval.tiers import full_tiers
 from insearch.store.segments import Segment, SegmentStorage
+
+T = TypeVar("T")
 
 MOST_FEATURES = 1 << 26
 """The most features in a segment, which is 1.7 GB. This bounds the time of one merge, and of erasing one file."""
@@ -41,22 +44,28 @@ def drop_dead(storage: SegmentStorage, share: float, progress: Progress) -> None
         _rewrite(storage, [segment])
 
 
-def _due(storage: SegmentStorage, generation: int) -> list[list[Segment]]:
-    small = [one for one in postings_of(storage, generation) if one.facts.get("documents", 0) <= MOST_DOCUMENTS // 2]
-    return [run for tier in full_tiers(small, "features", MOST_FEATURES) for run in _runs(tier) if len(run) > 1]
-
-
-def _runs(segments: Sequence[Segment]) -> Iterator[list[Segment]]:
-    """Group the segments so that each group fits in one segment."""
-    run: list[Segment] = []
+def fitting(parts: Iterable[T], size: Callable[[T], tuple[int, int]], most_features: int) -> Iterator[list[T]]:
+    """Group consecutive parts so that each group fits in one segment. `size` gives a part's features and documents."""
+    group: list[T] = []
     held = np.zeros(2, int)
-    for segment in segments:
-        size = np.array([segment.facts["features"], len(segment.load()["documents"])])
-        if run and (held + size > (MOST_FEATURES, MOST_DOCUMENTS)).any():
-            yield run
-            run, held = [], 0 * held
-        run, held = [*run, segment], held + size
-    yield run
+    for part in parts:
+        own = np.array(size(part))
+        if group and (held + own > (most_features, MOST_DOCUMENTS)).any():
+            yield group
+            group, held = [], 0 * held
+        group.append(part)
+        held += own
+    if group:
+        yield group
+
+
+def _due(storage: SegmentStorage, generation: int) -> list[list[Segment]]:
+    def size(segment: Segment) -> tuple[int, int]:
+        return segment.facts["features"], len(segment.load()["documents"])
+
+    small = [one for one in postings_of(storage, generation) if one.facts.get("documents", 0) <= MOST_DOCUMENTS // 2]
+    tiers = full_tiers(small, "features", MOST_FEATURES)
+    return [group for tier in tiers for group in fitting(tier, size, MOST_FEATURES) if len(group) > 1]
 
 
 def _rewrite(storage: SegmentStorage, segments: Sequence[Segment]) -> None:

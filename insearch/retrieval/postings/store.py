@@ -8,20 +8,19 @@ The segments are of three kinds: `codebook` (a generation), `postings` (a `Signe
 `raw`. A generation's state is `draft`, `young`, `frozen`, or `retired` once a retraining has replaced a frozen one.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from insearch.common.progress import Progress, silent
-from insearch.errors import InputError
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
-from insearch.native.signed import MOST_DOCUMENTS, SignedIndex
+from insearch.native.signed import SignedIndex
 from insearch.retrieval.base import Store
 from insearch.retrieval.postings.coder import Coder
-from insearch.retrieval.postings.merging import add_postings, drop_dead, merge_tiers, postings_of
+from insearch.retrieval.postings.merging import add_postings, drop_dead, fitting, merge_tiers, postings_of
 from insearch.retrieval.postings.raw import RawDescriptors, Rows, Sample
 from insearch.retrieval.postings.reader import Postings
 from insearch.store.segments import FILE, Segment, SegmentStorage
@@ -57,8 +56,7 @@ class VocabularyOptions:
     def __post_init__(self) -> None:
         whole_number("vocabulary.size", self.size, 0, 1 << 24)
         whole_number("vocabulary.iterations", self.iterations, 1, 1000)
-        if self.freeze < 1:
-            raise InputError(f"vocabulary.freeze must be at least 1, not {self.freeze}")
+        whole_number("vocabulary.freeze", self.freeze, 1)
 
 
 class PostingsStore(Store):
@@ -165,8 +163,10 @@ class PostingsStore(Store):
                 progress("assigning words", done / new.facts["features"])
 
         storage.drop([old, *postings_of(storage, old.id)])
-        for rows in _gather(encoded(), BUILT_FEATURES):
-            _add_postings(storage, new, rows)
+        for group in fitting(encoded(), lambda rows: (len(rows.columns[0]), len(rows.documents)), BUILT_FEATURES):
+            joined = Rows.join(group)
+            group.clear()  # frees the parts while their segment is built
+            _add_postings(storage, new, joined)
         merge_tiers(storage, new.id)
         if state == "frozen":
             storage.drop(storage.segments("raw"))
@@ -203,24 +203,3 @@ def _encode(coder: Coder, raw: Rows) -> Rows:
     words, signatures = coder.encode(descriptors, 1)
     # These are copies, since a view would keep the whole raw segment mapped.
     return Rows(raw.documents.copy(), raw.lengths.copy(), [words[:, 0], signatures[:, 0], positions.copy()])
-
-
-def _gather(parts: Iterable[Rows], capacity: int) -> Iterator[Rows]:
-    """Join `parts` into as few as fit in one segment each."""
-    held: list[Rows] = []
-    features = documents = 0
-    for part in parts:
-        features, documents = features + len(part.columns[0]), documents + len(part.documents)
-        if held and (features > capacity or documents > MOST_DOCUMENTS):
-            yield _drain(held)
-            features, documents = len(part.columns[0]), len(part.documents)
-        held.append(part)
-    if documents:
-        yield _drain(held)
-
-
-def _drain(held: list[Rows]) -> Rows:
-    """Empties the list, so that the parts are freed while their segment is built."""
-    joined = Rows.join(held)
-    held.clear()
-    return joined
