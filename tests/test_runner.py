@@ -17,9 +17,8 @@ import pytest
 from networks import noise
 
 from insearch.cli import doctor
-from insearch.common.shared_setting import searches
+from insearch.common.shared_setting import searches, single_threaded
 from insearch.errors import DeviceError, InputError, ModelError
-from insearch.indexing.libraries import single_threaded
 from insearch.models import runner
 from insearch.models.backends import cpu as cpu_session
 from insearch.models.backends import gpu_providers

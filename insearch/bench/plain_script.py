@@ -17,7 +17,7 @@ import numpy as np
 from insearch.bench.inference import transformer
 from insearch.channels.scene.channel import SceneOptions
 from insearch.channels.words.codebook import Codebook
-from insearch.indexing.libraries import single_threaded
+from insearch.common.shared_setting import single_threaded
 from insearch.media.options import MediaOptions
 from insearch.media.picture import fit
 from insearch.models import graphs

@@ -49,7 +49,7 @@ class Measure(Job):
 
     def events(self, options: MediaOptions, progress: OnFraction, decoding: Decoding) -> Events:
         with reading(self.source.path), contextlib.closing(open_media(self.source.path, None)) as media:
-            yield Found(media.outline()[2] if isinstance(media, Video) else 0.0)
+            yield Found(media.seconds if isinstance(media, Video) else 0.0)
 
 
 @dataclass(frozen=True)

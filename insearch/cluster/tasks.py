@@ -11,7 +11,7 @@ from typing import Any
 from insearch.cluster.jobs import Job, Skip
 from insearch.indexing.executor import CatalogueWriter
 from insearch.indexing.pipeline import Advanced, Ended, Extracted
-from insearch.media.shots.parts import Mark, Part, Seam
+from insearch.media.shots.parts import FramePosition, Part, Seam
 from insearch.media.stream import Shot
 
 log = logging.getLogger(__name__)
@@ -85,9 +85,9 @@ class File:
         self.tasks = collections.deque(Task(job, self) for job in jobs[:ahead])
         self._later = collections.deque(jobs[ahead:])
         self._shots_before = self._shots = 0
-        self._seam: Mark | None = None
+        self._seam: FramePosition | None = None
         """The frame at which a part last began or ended."""
-        self._unchecked: Mark | None = None
+        self._unchecked: FramePosition | None = None
         """The frame at which the first task must begin, until that has been checked."""
         for task in self.tasks:
             backlog.put(task, urgent=False)
@@ -126,7 +126,7 @@ class File:
             self._close_tasks()
             catalogue.note(self.source, event)
 
-    def _advance_to(self, seam: Mark) -> None:
+    def _advance_to(self, seam: FramePosition) -> None:
         """Go on to the part in which the next take begins. A long take may have covered several parts."""
         self._shots_before, self._unchecked = self._shots, seam
         while (part := self.tasks[0].job.part) and part.stop <= seam.number:

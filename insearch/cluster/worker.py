@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from insearch.channel_set import ChannelSet, Models
 from insearch.cluster.jobs import Events, Job
+from insearch.common.shared_setting import single_threaded
 from insearch.config import Configuration
 from insearch.errors import ClusterError, MediaError
 from insearch.indexing.batches import Pace
 from insearch.indexing.executor import Channels, Place, store
-from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Ended, Extracted, Opened, Pipeline, Round, most_videos
 from insearch.indexing.plan import Source
 from insearch.store.staging import Changes, Lease, StagedWriter

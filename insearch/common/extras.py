@@ -6,9 +6,9 @@ import sys
 
 
 def install(extra: str) -> str:
-    """Advice that names the extra's own packages: `insearch[extra]` would be looked up on PyPI, where this isn't.
+    """Advice that names the extra's own packages: `insearch[extra]` would fail, as insearch isn't on PyPI.
 
-    The command names this interpreter, since its environment may not be activated. One that uv made has no pip.
+    The command names this interpreter, which may not be on the PATH. An environment from uv has no pip.
     """
     from importlib import metadata
 

@@ -6,7 +6,7 @@ hours; the child of such a fork gets an error where it would otherwise hang.
 """
 
 import atexit
-import concurrent.futures.thread  # noqa: F401 - its hook takes a lock that a search needs, so ours must be the later
+import concurrent.futures.thread  # noqa: F401 - its fork hook takes a lock that searches need, so it must run after ours
 import contextlib
 import os
 import sys
@@ -46,7 +46,7 @@ _forker = threading.local()
 
 @contextlib.contextmanager
 def unforked(writes: bool = False) -> Iterator[None]:
-    """A block that no usable child is forked from. A fork waits for it unless it `writes`. Blocks may nest."""
+    """A block that a fork waits for. If it `writes`, the fork goes ahead and its child can't use indexes. It nests."""
     gate, thread = _gate, threading.get_ident()
     if gate.broken:
         raise StoreError(

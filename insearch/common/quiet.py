@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def silenced(package: str) -> Iterator[None]:
-    """Its warnings are dropped, and its log goes only to the host's handlers. One thread at a time.
+    """Drops a package's warnings, and sends its log only to the host program's handlers. It isn't thread-safe.
 
     `catch_warnings` would also undo the filters that other threads add meanwhile.
     """

@@ -42,14 +42,14 @@ def _pools() -> Any:
 
 
 one_blas_thread = SharedSetting(lambda: _pools().limit(limits=1, user_api="blas")).held
-"""After each product, the idle threads of NumPy's BLAS would spin against the kernels' own."""
+"""Keeps BLAS to one thread. After each product, the idle threads of its pool would compete with the kernels'."""
 
 searches = SharedSetting(one_blas_thread)
 """Each search holds it. While there are several, a network's call on the CPU stays on the calling thread."""
 
 
 @contextlib.contextmanager
-def _narrow_opencv() -> Iterator[None]:
+def _limit_opencv() -> Iterator[None]:
     import cv2
 
     before = cv2.getNumThreads()
@@ -60,7 +60,14 @@ def _narrow_opencv() -> Iterator[None]:
         cv2.setNumThreads(before)
 
 
-one_opencv_thread = SharedSetting(_narrow_opencv).held
+one_opencv_thread = SharedSetting(_limit_opencv).held
 
 one_network_thread = SharedSetting(contextlib.nullcontext)
 """While it is held, a network's call on the CPU stays on the calling thread."""
+
+
+@contextlib.contextmanager
+def single_threaded() -> Iterator[None]:
+    """Keeps OpenCV, BLAS and ONNX Runtime to the calling thread. Indexing already has a thread for each core."""
+    with one_opencv_thread(), one_blas_thread(), one_network_thread.held():
+        yield

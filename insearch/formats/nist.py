@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 from insearch.errors import InputError, concerning
 from insearch.formats.trec import DEPTH
 from insearch.media.files.finding import EXTENSIONS, is_named_as_video, name_key
-from insearch.media.files.xmltree import sound_xml
+from insearch.media.files.xmltree import read_xml
 from insearch.search.example import Example
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _DTD = "http://www-nlpir.nist.gov/projects/tv2016/dtds/videoSearchResults.dtd"
 
 def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
     """For each topic: how messages refer to it, its number, and its examples and keywords."""
-    if not (elements := list(sound_xml(path, text).iter("videoinstancetopic"))):
+    if not (elements := list(read_xml(path, text).iter("videoinstancetopic"))):
         raise InputError(f"{path}: it has no <videoInstanceTopic>")
     pictures = _Pictures(folder)
     for number, element in enumerate(elements, 1):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from insearch.errors import InputError
 from insearch.media.files.text import read_rows, read_text
-from insearch.media.files.xmltree import sound_xml
+from insearch.media.files.xmltree import read_xml
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ def _ranked(fields: list[str]) -> tuple[str, _Entry]:
 
 
 def _items(path: Path, text: str) -> Iterator[tuple[str, _Entry]]:
-    root = sound_xml(path, text)
+    root = read_xml(path, text)
     topics = list(root.iter("videosearchtopicresult"))
     if not topics or len(list(root.iter("videosearchrunresult"))) > 1:
         raise InputError(f"{path} must hold one <videoSearchRunResult> with a <videoSearchTopicResult> for each topic")

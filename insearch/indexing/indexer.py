@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from insearch.common.progress import Progress
+from insearch.common.shared_setting import single_threaded
 from insearch.errors import Problem
 from insearch.indexing.executor import CatalogueWriter, Channels, Executor, Place
 from insearch.indexing.filling import Filler
-from insearch.indexing.libraries import single_threaded
 from insearch.indexing.pipeline import Advanced, Ended, Event, Extracted, Opened
 from insearch.indexing.plan import Plan, Source
 from insearch.media.stream import Damage, Shot

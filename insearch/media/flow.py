@@ -9,12 +9,12 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-PARTS_AHEAD = 4
+BATCHES_AHEAD = 4
 """How many batches of items a read-ahead thread may make before they are taken."""
 
 
 class Stopped(BaseException):
-    """Unwinds a thread once nobody wants its work."""
+    """Ends a thread whose work is no longer wanted."""
 
 
 class Budget:
@@ -45,7 +45,7 @@ class Budget:
             self.give(amount)
 
     def close(self) -> None:
-        """Whoever waits, now or later, gets `Stopped`."""
+        """From now on `take` raises `Stopped`, also in the threads that are waiting in it."""
         with self._changed:
             self._closed = True
             self._changed.notify()
@@ -60,19 +60,19 @@ def ahead(items: Iterable[T], share: Callable[[T], float]) -> Iterator[Iterator[
     """
     source, thread = iter(items), ThreadPoolExecutor(1, "insearch-ahead")
 
-    def make_part() -> list[T]:
-        part, filled = [], 0.0
+    def make_batch() -> list[T]:
+        batch, filled = [], 0.0
         for item in source:
-            part.append(item)
+            batch.append(item)
             if (filled := filled + share(item)) >= 1:
                 break
-        return part
+        return batch
 
     def handed_over() -> Iterator[T]:
-        parts = collections.deque(thread.submit(make_part) for _ in range(PARTS_AHEAD))
-        while part := parts.popleft().result():
-            parts.append(thread.submit(make_part))
-            yield from part
+        batches = collections.deque(thread.submit(make_batch) for _ in range(BATCHES_AHEAD))
+        while batch := batches.popleft().result():
+            batches.append(thread.submit(make_batch))
+            yield from batch
 
     try:
         yield handed_over()

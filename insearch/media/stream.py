@@ -21,7 +21,7 @@ from insearch.media.options import MediaOptions
 from insearch.media.picture import FilePath, as_picture, reading
 from insearch.media.shots.boundaries import mark_boundaries, takes
 from insearch.media.shots.frame import Frame, PicturePixels, Pixels, numbered
-from insearch.media.shots.parts import WHOLE, Gate, Mark, Part, Seam
+from insearch.media.shots.parts import WHOLE, FramePosition, Part, PartFilter, Seam
 from insearch.media.shots.table import Span
 from insearch.media.video.decoder import CORES, MOST_CORES, Video, open_media
 from insearch.media.video.extra_tracks import is_copy
@@ -50,14 +50,14 @@ _FRAMES_PER_REPORT = 25
 
 @dataclass(frozen=True)
 class Decoding:
-    """The hardware that reads one file. An undamaged file gives the same events with any."""
+    """How one file is decoded. An undamaged file gives the same events with any of these settings."""
 
     cores: int = CORES
     staged: bool = False
     """Decoding, finding boundaries and choosing keyframes each get a thread, and `progress` is called on the first."""
     on_gpu: bool = False
     photo_pixels: Budget | None = None
-    """Shared by readers, so that they don't all hold a huge picture at once."""
+    """A limit that the reading threads share, so that they don't all hold a huge picture at once."""
 
 
 PLAIN = Decoding()
@@ -84,15 +84,14 @@ def read_media(
             with reading(path), _room_for(media, decoding):
                 yield from read_pages(media, options)
         else:
-            gate, shots = Gate(part or WHOLE), itertools.count()
-            events = _read_track(path, media, options, spans, progress, decoding, gate)
+            part_filter, shots = PartFilter(part or WHOLE), 0
+            events = _read_track(path, media, options, spans, progress, decoding, part_filter)
             with contextlib.closing(events):
-                for event in events if part is None else gate.seamed(events):
-                    if isinstance(event, Shot):
-                        next(shots)
+                for event in events if part is None else part_filter.seamed(events):
+                    shots += isinstance(event, Shot)
                     yield event
-            if isinstance(media, Video) and gate.entered and not gate.left:
-                yield from _read_further_tracks(media, next(shots), options, spans, progress, decoding)
+            if isinstance(media, Video) and part_filter.entered and not part_filter.left:
+                yield from _read_further_tracks(media, shots, options, spans, progress, decoding)
     if progress:
         progress(1.0)
 
@@ -104,17 +103,18 @@ def _read_track(
     spans: Sequence[Span] | None,
     progress: OnFraction | None,
     decoding: Decoding,
-    gate: Gate,
+    part_filter: PartFilter,
 ) -> Generator[Event, None, None]:
     from insearch.media.shots.takes import by_detection, by_table
 
-    with _decoder(media, decoding.on_gpu and gate.part is WHOLE) as decoder, _stages(decoding) as relay:
-        frames = _frames(path, decoder, _of_whole_file(progress, media), gate.part.lead_in)
+    with _decoder(media, decoding.on_gpu and part_filter.part is WHOLE) as decoder, _stages(decoding) as relay:
+        frames = _frames(path, decoder, _of_whole_file(progress, media), part_filter.part.lead_in)
         if spans is None:
-            yield from by_detection(frames, options, relay, gate)
+            yield from by_detection(frames, options, relay, part_filter)
         else:
-            yield from by_table(frames, spans, options, relay, gate)
-        if reason := decoder.flaw() if gate.left and isinstance(decoder, Video) else decoder.damage():
+            yield from by_table(frames, spans, options, relay, part_filter)
+        stopped_early = part_filter.left is not None
+        if reason := decoder.damage_so_far() if stopped_early and isinstance(decoder, Video) else decoder.damage():
             yield Damage(reason)
 
 
@@ -126,12 +126,12 @@ def _read_further_tracks(
     progress: OnFraction | None,
     decoding: Decoding,
 ) -> Iterator[Event]:
-    """The events of the tracks after `main`, which had so many `shots`, and a `Damage` for all that is left out."""
+    """The events of the tracks after `main`, which had this many `shots`, and a `Damage` for all that is left out."""
     path = main.path
     if main.stills:
         yield Damage("its cover art or chapter pictures are left out")
     for track in range(1, main.tracks):
-        first = shots
+        first, has_begun = shots, False
         try:
             if spans is not None:
                 raise MediaError(path, "the shot table describes only the main track")
@@ -139,22 +139,19 @@ def _read_further_tracks(
                 if is_copy(copy, original):
                     raise MediaError(path, "it is a copy of the main track")
             with _track(path, track, options.max_side, decoding.cores) as video:
-                events = _read_track(path, video, options, None, progress, decoding, Gate(WHOLE))
+                events = _read_track(path, video, options, None, progress, decoding, PartFilter(WHOLE))
                 with contextlib.closing(events):
                     for event in events:
-                        shots = max(shots, first + _shots_begun(event))
+                        shots, has_begun = shots + isinstance(event, Shot), True
                         yield _in_track(event, track, first)
         except MediaError as error:
-            if shots > first:  # its last shot is unfinished
+            if has_begun:  # its last shot is unfinished, so the whole file fails
                 raise
             yield Damage(f"video track {track} is left out: {error.reason}")
 
 
-def _shots_begun(event: Event) -> int:
-    return event.shot + 1 if isinstance(event, Keyframe) else event.number + 1 if isinstance(event, Shot) else 0
-
-
 def _in_track(event: Event, track: int, first_shot: int) -> Event:
+    """An event of a further track, with its shot numbered from `first_shot`."""
     if isinstance(event, Keyframe):
         return dataclasses.replace(event, shot=first_shot + event.shot, video_track=track)
     if isinstance(event, Shot):
@@ -191,11 +188,11 @@ def read_keyframes(
 def read_frames(
     frames: Iterable[tuple[float, np.ndarray]], options: MediaOptions, decoding: Decoding = PLAIN
 ) -> Iterator[Event]:
-    """The same for (seconds, RGB array) pairs in order of time. The arrays are copied, so a buffer may be reused."""
+    """As `read_media`, for (seconds, RGB array) pairs in order of time. Each is copied, so a buffer may be reused."""
     from insearch.media.shots.takes import by_detection
 
     with _stages(decoding) as relay:
-        yield from by_detection(numbered(with_ends(_checked(frames, options))), options, relay, Gate(WHOLE))
+        yield from by_detection(numbered(with_ends(_checked(frames, options))), options, relay, PartFilter(WHOLE))
 
 
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
@@ -245,14 +242,17 @@ def _room_for(image: Image.Image, decoding: Decoding) -> contextlib.AbstractCont
 def _stages(decoding: Decoding) -> Iterator[Callable[[Iterator[Frame]], Iterator[Frame]]]:
     """A function that gives a stage its own thread if `decoding` is staged. The threads end with the context."""
     with contextlib.ExitStack() as threads:
-        yield (lambda frames: threads.enter_context(ahead(frames, _share_of_part))) if decoding.staged else iter
+        yield (lambda frames: threads.enter_context(ahead(frames, _share_of_batch))) if decoding.staged else iter
 
 
-def _share_of_part(frame: Frame) -> float:
+def _share_of_batch(frame: Frame) -> float:
+    """A batch between two stages holds 4 frames with their pixels, or 64 without."""
     return 1 / 64 if frame.pixels is None else 1 / 4
 
 
-def _frames(path: FilePath, media: Moving, progress: OnFraction | None, first: Mark | None = None) -> Iterator[Frame]:
+def _frames(
+    path: FilePath, media: Moving, progress: OnFraction | None, first: FramePosition | None = None
+) -> Iterator[Frame]:
     frame = None
     for frame in _guarded(path, media, first):
         if progress and frame.number % _FRAMES_PER_REPORT == 0:
@@ -262,15 +262,13 @@ def _frames(path: FilePath, media: Moving, progress: OnFraction | None, first: M
         raise MediaError(path, "no frame of it can be decoded")
 
 
-def _guarded(path: FilePath, media: Moving, first: Mark | None) -> Iterator[Frame]:
-    """A generator of its own, so that an error in the caller's `progress` isn't blamed on the file."""
+def _guarded(path: FilePath, media: Moving, first: FramePosition | None) -> Iterator[Frame]:
+    """This is apart from `_frames` so that an error in the caller's `progress` isn't blamed on the file."""
     with reading(path):
-        if first is None or not isinstance(media, Video):
+        if first is not None and isinstance(media, Video):
+            yield from numbered(media.frames_from(first.time), first.number)
+        else:
             yield from numbered(media.frames())
-            return
-        for frame in numbered(media.frames_from(first.time)):
-            frame.number += first.number
-            yield frame
 
 
 def _without_pixels(frames: Iterable[Frame]) -> Iterator[Frame]:

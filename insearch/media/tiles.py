@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from insearch.media.images.base import Size
 from insearch.media.picture import Picture, as_picture
 
 LARGE_SIDE = 8192
@@ -23,7 +24,6 @@ OVERLAP = 0.2
 """The least share of a tile's side that the next tile repeats. Whatever is smaller lies whole in one of them."""
 MOST_TILES = 16
 
-Size = tuple[int, int]
 Corner = tuple[int, int]
 """The left and top of a tile, in pixels of the whole picture as displayed."""
 

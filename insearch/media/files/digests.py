@@ -1,4 +1,4 @@
-"""Digests by which a file is known again, after a touch or at another path."""
+"""Digests by which a file is recognised after its times or its path have changed."""
 
 import contextlib
 import hashlib
@@ -9,17 +9,17 @@ DIGESTED_BYTES = 8 << 20
 
 
 def fingerprint(path: str) -> str | None:
-    """A digest of a file's first and last 64 KiB, by which to know it elsewhere; None if it can't be read."""
+    """A digest of a file's first and last 64 KiB, which is quick to make; None if it can't be read."""
     return _digest_of(path, 2)
 
 
 def digest(path: str) -> str | None:
-    """Of all of a file up to DIGESTED_BYTES, and of that much of a larger one, spread evenly."""
+    """A digest of a whole file of up to DIGESTED_BYTES, or of that many bytes spread evenly over a larger one."""
     return _digest_of(path, DIGESTED_BYTES >> 16)
 
 
 def stamp_of(path: str, size: int | None, mtime_ns: int | None) -> tuple[int | None, str | None]:
-    """A file's time of last change and its digest, unless it has changed since it was listed."""
+    """A file's ctime and its digest. Both are None if the file has changed since it was listed."""
     if size is not None:
         with contextlib.suppress(OSError):
             content, status = digest(path), Path(path).stat()

@@ -82,9 +82,9 @@ def find_media(
                 yield Found(path, name, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             elif not stat.S_ISDIR(status.st_mode):
                 yield Problem(path, "not a regular file")
-            elif _identity(status) not in visited:
+            elif (inode := (status.st_dev, status.st_ino)) not in visited:
                 prefix = f"{name}/" if visited else ""
-                visited.add(_identity(status))
+                visited.add(inode)
                 entries = entries_of(os.path.realpath(path), marker, others, known)
                 stack += [(entry.path, prefix + entry.name) for entry in reversed(entries)]
         except OSError as error:
@@ -105,10 +105,6 @@ def file_named(path: str | Path) -> str | None:
     """The file at `path`, or at its NFC or NFD form; None if there is none."""
     text = os.fspath(path)
     return next(filter(os.path.isfile, (text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD")))), None)
-
-
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
 
 
 def entries_of(

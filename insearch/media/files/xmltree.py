@@ -40,7 +40,7 @@ def parse_xml(text: str) -> tuple[ElementTree.Element, str | None]:
     return tree.builder.close(), damage
 
 
-def sound_xml(path: str | os.PathLike[str], text: str | None = None) -> ElementTree.Element:
+def read_xml(path: str | os.PathLike[str], text: str | None = None) -> ElementTree.Element:
     """The root of a file that must have no damage. `text` is its content, if that has been read."""
     text = read_text(path, MAX_BYTES) if text is None else text
     if len(text) > MAX_BYTES:

@@ -5,15 +5,15 @@ from PIL import Image
 Size = tuple[int, int]
 
 MAX_PIXELS = 1 << 28
-"""For a JPEG, a HEIC or a video frame. Phones take photos of 200 megapixels."""
+"""The most pixels of a JPEG, a HEIC or a video frame. Phones take photos of 200 megapixels."""
 MAX_OTHER_PIXELS = 178_956_970
-"""For the other formats. It is Pillow's default limit."""
+"""The most pixels in the other formats. It is Pillow's default limit."""
 MAX_FLOAT_PIXELS = 1 << 26
-"""For colour in floating point, which takes up to 16 bytes a pixel."""
+"""The most pixels of colour in floating point, which takes up to 16 bytes a pixel."""
 MAX_SAMPLE_BYTES = 1 << 31
-"""For all the channels of one picture, of which a header may announce thousands."""
+"""The most bytes in all the channels of one picture, of which a header may announce thousands."""
 MAX_SIDE = 1 << 18
-"""In pixels. A decoder spends memory on each row, however short."""
+"""The longest side, in pixels. A decoder spends memory on each row, however short."""
 MOST_PAGES = 10_000
 """Pillow compares each TIFF page's offset with all those before it, so the time grows with the square of the count."""
 

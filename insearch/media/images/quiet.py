@@ -24,18 +24,11 @@ def _tiff_handler_setter() -> Callable[[int | None], int | None]:
 
 @contextlib.contextmanager
 def _silence() -> Iterator[None]:
-    before = _tiff_handler_setter()(None)
-    try:
-        with (
-            silenced("PIL"),
-            silenced("tifffile"),
-            silenced("imagecodecs"),
-            silenced("psd_tools"),
-            silenced("pypdfium2"),
-        ):
-            yield
-    finally:
-        _tiff_handler_setter()(before)
+    with contextlib.ExitStack() as undo:
+        undo.callback(_tiff_handler_setter(), _tiff_handler_setter()(None))
+        for package in ("PIL", "tifffile", "imagecodecs", "psd_tools", "pypdfium2"):
+            undo.enter_context(silenced(package))
+        yield
 
 
 quiet_pillow = SharedSetting(_silence).held

@@ -16,7 +16,7 @@ SIGNATURE = re.compile(
     rb"|IIR[OS]\x08\0|MMOR\0\0|IIU\0|FUJIFILMCCD-RAW|\0MRM|FOVb|.{8}(IIII.waR|MMMMRaw)",  # Olympus ... Phase One
     re.DOTALL,
 )
-"""The raw formats that have one. The others begin as any TIFF does."""
+"""The first bytes of the raw formats that have their own. The others begin as any TIFF does."""
 _SRGB_GAMMA = (2.4, 12.92)
 _TRANSPOSED = 4  # the bit of LibRaw's `flip` that swaps width and height
 

@@ -20,7 +20,7 @@ def from_samples(values: np.ndarray, linear: bool = False) -> Image.Image:
 
 
 def eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey as 8 bits."""
+    """A grey picture of 16 or 32 bits as one of 8. Any other is returned as it is."""
     return Image.fromarray(scaled(np.asarray(image))) if image.mode.startswith(("I", "F")) else image
 
 

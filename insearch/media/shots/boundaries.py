@@ -18,18 +18,18 @@ import numpy as np
 
 from insearch.media.options import MediaOptions
 from insearch.media.shots.frame import Frame, is_blank, kernels
+from insearch.media.video.timeline import ROUNDING
 
 _STILL = 1.5  # grey levels of mean difference under which two frames are the same picture
-_FAINT = 40  # grey levels between the lightest and darkest pixels
+_FAINT = 40  # grey levels between the lightest and darkest pixels, under which a frame has nearly faded out
 _NEAR, _FAR = 3, 5  # thumbnail pixels that a block may move between near and between distant frames
 _TIME = operator.attrgetter("time")
-_MOST_FRAMES = 300  # held by a stage on either side of a frame, however close their times
+_MOST_FRAMES = 300  # the most that a stage holds on either side of a frame, whatever the frame rate
 _PEAK = 1.3  # how many times as sharp a picture between two dissolves is as their middles, at the least
 
 # In seconds.
 _FLASH = 0.4  # the longest that the old picture may be away for a change to be a flash, and not a cut
 _HALF_WINDOWS = (0.08, 0.16, 0.32, 0.64, 1.2, 2.0)  # from the middle of a transition to the frames compared
-_ROUNDING = 1e-3  # how far off a frame's time may be
 _LONGEST_MIXTURE = 5.0  # a longer transition is a shot
 _LEAST_SHOT = (0.06, 0.3, 0.5)  # the shortest shot beside no, one and two gradual transitions
 _LEAST_BLANK_SHOT = (0.3, 3.0, 3.0)  # the same for a blank one
@@ -49,7 +49,7 @@ def mark_boundaries(frames: Iterable[Frame], options: MediaOptions) -> Iterator[
 
 
 def takes(frames: Iterable[Frame]) -> Iterator[Iterator[Frame]]:
-    """The runs of marked frames between boundaries."""
+    """The frames of each take, which is a run between two cuts or transitions. Those of transitions are left out."""
     cuts = 0
 
     def run(frame: Frame) -> tuple[int, bool]:
@@ -74,22 +74,23 @@ def _undo_transitions(
     """
     before, undone = None, False
     with_next = itertools.pairwise(itertools.chain(frames, [None]))
-    for gradual, group in itertools.groupby(with_next, lambda pair: pair[0].gradual):
+    for gradual, pairs in itertools.groupby(with_next, lambda pair: pair[0].gradual):
         held, shown = [], 0.0
-        for frame, after in itertools.islice(group, 4 * _MOST_FRAMES if gradual else 1):
+        for frame, following in itertools.islice(pairs, 4 * _MOST_FRAMES if gradual else 1):
             held.append(frame)
+            neighbours = [one for one in (before, following) if one is not None]
             shown += 0 if is_blank(frame.thumbnail) else frame.end - frame.time
             if shown > _LONGEST_MIXTURE:
                 break
-        if gradual and (neighbours := [one for one in (before, after) if one is not None]):
-            undone = shown > seconds + _ROUNDING and (shown > _LONGEST_MIXTURE or not is_real(held, neighbours))
-        elif gradual:
-            undone = True
-        held[0].cut |= undone
-        for before in itertools.chain(held, (frame for frame, _ in group)):
+        if gradual:
+            is_long = shown > seconds + ROUNDING
+            undone = not neighbours or (is_long and (shown > _LONGEST_MIXTURE or not is_real(held, neighbours)))
+        held[0].cut |= undone  # a new shot starts with an undone transition, and another after it
+        for frame in itertools.chain(held, (frame for frame, _ in pairs)):
             if gradual and undone:
-                before.gradual, before.cut = False, before is held[0]
-            yield before
+                frame.gradual, frame.cut = False, frame is held[0]
+            yield frame
+        before = frame
 
 
 def _joins_neighbours(run: list[Frame], neighbours: list[Frame]) -> bool:
@@ -137,6 +138,7 @@ def _change(a: Frame, b: Frame, reach: int, least: float = 0.1) -> float:
 
 
 def _measure_steps(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """The same frames, with `step` set."""
     before = None
     for frame in frames:
         if before is not None and kernels.difference(before, frame.thumbnail) > _STILL:
@@ -155,7 +157,7 @@ def _mark_cut(window: list[Frame], at: int, threshold: float) -> None:
             for flash in window[at : after + 1]:
                 flash.step = 0.0
             return
-    # The steps around it tell how lively the shots are. The greatest may be cuts too, and the least repeated frames.
+    # The nearby steps measure the motion. The greatest of them may be other cuts, and the least repeated frames.
     steps = sorted((window[k].step for k in near if not window[k].cut), reverse=True)
     usual = steps[len(steps) // 5] if len(steps) > 2 else 0.0
     if frame.step < 0.5:  # a small step must also be no part of a burst of motion
@@ -173,7 +175,7 @@ def _is_noise(a: Frame, b: Frame) -> bool:
 
 
 def _colours_jump(window: list[Frame], at: int) -> bool:
-    """Amid wild motion every frame is new, but only a cut changes the colours all at once."""
+    """In very fast motion every frame is new, but only a cut changes the colours all at once."""
     low = max(0, at - 2)
     jumps = [np.abs(a - b).sum() / 2 for a, b in itertools.pairwise(map(_colours, window[low : at + 2]))]
     jump = jumps.pop(at - low - 1)
@@ -198,9 +200,9 @@ def _mark_gradual(window: list[Frame], at: int) -> None:
 
 
 def _within_shot(window: list[Frame], at: int, seconds: float) -> tuple[int, int]:
-    """The first and last frames within `seconds` that no cut parts from this one."""
-    first = bisect.bisect_left(window, window[at].time - seconds - _ROUNDING, key=_TIME)
-    last = bisect.bisect_right(window, window[at].time + seconds + _ROUNDING, key=_TIME) - 1
+    """The first and last frames within `seconds` of this one, without crossing a cut."""
+    first = bisect.bisect_left(window, window[at].time - seconds - ROUNDING, key=_TIME)
+    last = bisect.bisect_right(window, window[at].time + seconds + ROUNDING, key=_TIME) - 1
     first = next((k for k in range(at, first, -1) if window[k].cut and not _fades(window[k], window[k - 1])), first)
     return first, next((k for k in range(at, last) if window[k + 1].cut and not _fades(window[k], window[k + 1])), last)
 
@@ -211,6 +213,7 @@ def _fades(frame: Frame, neighbour: Frame) -> bool:
 
 
 def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
+    """Whether `a` and `b` are different pictures, and `middle` is a blend of the two."""
     whole = kernels.difference(a.thumbnail, b.thumbnail)
     if whole < 4 * _STILL:
         return False
@@ -221,7 +224,7 @@ def _is_mixture(a: Frame, middle: Frame, b: Frame) -> bool:
     if ends < _ENDS_DIFFER or (ends := min(ends, _change(b, a, _FAR, _ENDS_DIFFER))) < _ENDS_DIFFER:
         return False
     unlike = min(_change(a, middle, _NEAR), _change(b, middle, _NEAR))
-    fade = is_blank(a.thumbnail) or is_blank(b.thumbnail)  # whose middle is one of its ends at another exposure
+    fade = is_blank(a.thumbnail) or is_blank(b.thumbnail)  # a fade's middle is one end at another exposure
     if unlike < _BETWEEN * ends and not fade:
         return False
     if kernels.misfit(a.thumbnail, middle.thumbnail, b.thumbnail, _NEAR) < _MISFIT * ends:
@@ -247,7 +250,7 @@ def _transition(window: list[Frame], first: int, at: int, last: int) -> list[Fra
     first, at, last = first - low, at - low, last - low
     for _ in range(2):
         progress = np.einsum("ij,j->i", pictures, pictures[last] - pictures[first])
-        # Less a part of the mean pace, progress is lowest where the transition starts and highest where it ends.
+        # With part of its mean slope taken off, progress is least at the transition's start and greatest at its end.
         lead = progress - 0.4 * (progress[last] - progress[first]) / (last - first) * np.arange(len(progress))
         first, last = int(lead[:at].argmin()), at + 1 + int(lead[at + 1 :].argmax())
     sixths = np.diff(np.interp(np.linspace(first, last, 7), np.arange(len(progress)), progress))
@@ -259,28 +262,29 @@ def _transition(window: list[Frame], first: int, at: int, last: int) -> list[Fra
 def _absorb_fragments(frames: Iterable[Frame]) -> Iterator[Frame]:
     """Adds to the transitions what is too short to be a shot, such as the blank pause within a fade."""
     held: list[Frame] = []
-    proven, blank, after_gradual = False, True, False
+    is_shot, blank, after_gradual = False, True, False
     for frame in frames:
         if frame.gradual or frame.cut:
-            yield from _judged(held, blank, after_gradual + frame.gradual)
-            after_gradual = frame.gradual or (not proven and (held[0].gradual if held else after_gradual))
-            held, proven, blank = [], False, True
-        if frame.gradual or proven:
+            yield from _absorbed_if_short(held, blank, after_gradual + frame.gradual)
+            after_gradual = frame.gradual or (not is_shot and (held[0].gradual if held else after_gradual))
+            held, is_shot, blank = [], False, True
+        if frame.gradual or is_shot:
             yield frame
             continue
         held.append(frame)
         blank = blank and is_blank(frame.thumbnail)
         if not _is_fragment(held, blank, 2) or len(held) > _MOST_FRAMES:
             yield from held
-            held, proven = [], True
-    yield from _judged(held, blank, 1) if after_gradual and blank else held
+            held, is_shot = [], True
+    yield from _absorbed_if_short(held, blank, 1) if after_gradual and blank else held
 
 
 def _is_fragment(frames: list[Frame], blank: bool, transitions: int) -> bool:
     return frames[-1].end - frames[0].time < (_LEAST_BLANK_SHOT if blank else _LEAST_SHOT)[transitions]
 
 
-def _judged(frames: list[Frame], blank: bool, transitions: int) -> list[Frame]:
+def _absorbed_if_short(frames: list[Frame], blank: bool, transitions: int) -> list[Frame]:
+    """Marks the frames as gradual if they are too few for a shot that has this many `transitions` beside it."""
     if frames and _is_fragment(frames, blank, transitions):
         for frame in frames:
             frame.gradual = True

@@ -11,7 +11,7 @@ from insearch.native.device import CPU
 
 kernels = CPU.module.frames
 
-_ROWS = 8  # about how many a frame keeps at full size
+_ROWS = 8  # about how many rows of luma a frame keeps at full size
 BLANK_RANGE = 12  # grey levels between the lightest and darkest pixels of a blank frame's thumbnail
 
 
@@ -23,7 +23,7 @@ class Pixels(Protocol):
 
     @property
     def bits(self) -> int:
-        """The depth of those planes."""
+        """The bits per sample of the planes."""
 
     def compact(self) -> None:
         """Gives up the memory that `picture` doesn't need."""
@@ -58,7 +58,7 @@ class Frame:
 
 @dataclass(slots=True)
 class Sample:
-    """The stretch of frames that one of them, the sharpest, stands for."""
+    """A short stretch of frames. Its sharpest frame carries it, and stands for the others as a candidate keyframe."""
 
     first_frame: int
     start: float
@@ -94,9 +94,9 @@ def thumbnail(pixels: Pixels) -> np.ndarray:
     return kernels.shrink(pixels.planes(), pixels.bits, kernels.WIDTH, kernels.HEIGHT)
 
 
-def numbered(shown: Iterable[Shown]) -> Iterator[Frame]:
-    """Frames from the start, end and pixels of each."""
-    for number, (start, end, pixels) in enumerate(shown):
+def numbered(shown: Iterable[Shown], first: int = 0) -> Iterator[Frame]:
+    """Makes a `Frame` of each decoded one, numbered from `first`."""
+    for number, (start, end, pixels) in enumerate(shown, first):
         planes = pixels.planes()
         small = kernels.shrink(planes, pixels.bits, kernels.WIDTH, kernels.HEIGHT)
         rows = planes[0][:: len(planes[0]) // _ROWS | 1]

@@ -74,8 +74,8 @@ class Candidate:
         self.seconds = self.sample.end - self.sample.start
         planes = kernels.shrink(self.pixels.planes(), self.pixels.bits, novelty.WIDTH, novelty.HEIGHT)
         self.detail = cv2.GaussianBlur(cv2.merge(list(planes)), (3, 3), 0)
-        self.restless: np.ndarray | float = 0.0
-        self.noise, self.news = novelty.NOISE, 0.0
+        self.restless: np.ndarray | float = 0.0  # how much each place usually changes, as leaves and waves do
+        self.noise, self.novelty = novelty.NOISE, 0.0  # a novelty over 1 means that it shows something new
 
     @functools.cached_property
     def signature(self) -> np.ndarray:
@@ -86,6 +86,8 @@ class Candidate:
 
 @dataclass
 class View:
+    """A stretch of a take, all of which its keyframe `key` shows."""
+
     key: Candidate
     first_frame: int
     start: float
@@ -96,9 +98,10 @@ class ViewFinder:
 
     def __init__(self, options: MediaOptions) -> None:
         self._compare = novelty.Comparer(options.min_area)
-        self._patience = 0.65 * options.min_seconds  # three stretches, which fit into any `min_seconds`
+        # A change must last three stretches to start a view. So many fit into any span of `min_seconds`.
+        self._least_seconds = 0.65 * options.min_seconds
         self._view: View | None = None
-        self._waiting: list[Candidate] = []  # the latest ones, all unlike the view's key
+        self._waiting: list[Candidate] = []  # the latest candidates, which all differ from the view's key
         self._outside = 0.0
         self._recent: collections.deque[np.ndarray] = collections.deque(maxlen=_HISTORY + 1)
         self._steps: collections.deque[np.ndarray | None] = collections.deque(maxlen=_HISTORY + 1)
@@ -109,21 +112,21 @@ class ViewFinder:
         self._steps.append(None)
         candidate.noise = novelty.noise_level(self._recent, candidate.pixels.planes()[0], candidate.sample.sharpness)
         ended = []
-        if self._view is None or self._is_news(candidate, self._view):
-            held_long = candidate.seconds >= self._patience
+        if self._view is None or self._is_novel(candidate, self._view):
+            held_long = candidate.seconds >= self._least_seconds
             if held_long:
-                ended += self._settle()
+                ended += self._resolve_waiting()
             self._waiting.append(candidate)
-            if held_long or self._waited() >= self._patience:
+            if held_long or self._waited() >= self._least_seconds:
                 ended += self._start_view()
         else:
-            ended += self._settle()
+            ended += self._resolve_waiting()
             if ended:
                 self._waiting.append(candidate)
         return ended
 
     def finish(self) -> list[View]:
-        ended = self._start_view() if self._waiting and self._view is None else self._settle()
+        ended = self._start_view() if self._waiting and self._view is None else self._resolve_waiting()
         return ended if self._view is None else [*ended, self._view]
 
     def thin(self, views: list[View], brief: bool) -> list[View]:
@@ -139,7 +142,7 @@ class ViewFinder:
         clusters = single_link(distances, _LINK, _CLUSTERS)
         members = [np.flatnonzero(clusters == cluster).tolist() for cluster in np.unique(clusters)]
         kept = [max(cluster, key=lambda k: views[k].key.sample.sharpness) for cluster in members]
-        for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.news):
+        for index in sorted(set(range(len(views))) - set(kept), key=lambda k: -views[k].key.novelty):
             nearest = sorted(kept, key=distances[index].__getitem__)[:3]
             coarse = brief and len(kept) >= _CLUSTERS
             if not any(self._shows(views[k].key, views[index].key, coarse) for k in nearest):
@@ -152,22 +155,22 @@ class ViewFinder:
             return difference.area() <= _LARGE
         return difference.outside <= _MARGIN and difference.strength(other.restless) <= 1
 
-    def _is_news(self, candidate: Candidate, view: View) -> bool:
+    def _is_novel(self, candidate: Candidate, view: View) -> bool:
         """Whether it shows more than the view's key. If it shows the same and is much sharper, it becomes the key."""
         difference = self._compare(view.key.detail, candidate.detail, candidate.noise)
         if difference.strength() > 1:
             candidate.restless = self._restlessness()
-        candidate.news = difference.strength(candidate.restless)
+        candidate.novelty = difference.strength(candidate.restless)
         stopped = difference.outside < self._outside + 0.01
         self._outside = difference.outside
-        if candidate.news > 1 or difference.outside > (_MARGIN if stopped else _PAN):
+        if candidate.novelty > 1 or difference.outside > (_MARGIN if stopped else _PAN):
             return True
         sharper = candidate.sample.sharpness > _SHARPER * view.key.sample.sharpness
         if (
             sharper
             and not self._waiting
             and difference.outside < _MARGIN / 2
-            and candidate.seconds > self._patience / 4
+            and candidate.seconds > self._least_seconds / 4
         ):
             view.key = candidate
         return False
@@ -185,27 +188,27 @@ class ViewFinder:
     def _waited(self) -> float:
         return sum(candidate.seconds for candidate in self._waiting)
 
-    def _settle(self) -> list[View]:
+    def _resolve_waiting(self) -> list[View]:
         """Decides on the waiting candidates early. They get a view if they lasted most of the required time."""
-        if self._waited() >= 0.6 * self._patience:
+        if self._waited() >= 0.6 * self._least_seconds:
             return self._start_view()
         self._waiting = []
         return []
 
     def _start_view(self) -> list[View]:
         waiting, before = self._waiting, self._view
-        most_news = max(candidate.news for candidate in waiting) or 1.0
+        most_novelty = max(candidate.novelty for candidate in waiting) or 1.0
 
         def merit(index: int) -> float:
             candidate = waiting[index]
-            lasting = min(1.0, 4 * candidate.seconds / self._patience)  # so that a flash isn't chosen
-            return candidate.sample.sharpness * lasting * (1 + candidate.news / most_news) * (4 + index)
+            lasting = min(1.0, 4 * candidate.seconds / self._least_seconds)  # so that a flash isn't chosen
+            return candidate.sample.sharpness * lasting * (1 + candidate.novelty / most_novelty) * (4 + index)
 
         chosen = max(range(len(waiting)), key=merit)
         first = waiting[0].sample
         self._view = view = View(waiting[chosen], first.first_frame, first.start)
         self._outside, self._waiting = 0.0, []
-        self._waiting = [candidate for candidate in waiting[chosen + 1 :] if self._is_news(candidate, view)]
+        self._waiting = [candidate for candidate in waiting[chosen + 1 :] if self._is_novel(candidate, view)]
         return [] if before is None else [before]
 
 

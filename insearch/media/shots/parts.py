@@ -1,4 +1,4 @@
-"""A video in parts that are read apart, and together give the shots and keyframes of the whole.
+"""Dividing a video into parts that are read separately, and together give the shots and keyframes of the whole.
 
 A part has the takes that begin in its range of frames. Its reader starts a little early, so that the detectors are in
 the state that they would have had, and reads on to the end of its last take. Nothing carries over between takes. The
@@ -20,7 +20,7 @@ LEAD_IN = 12.0
 """Seconds that are decoded before a part. The stages that mark boundaries look back 0.4 s, 2.2 s and 8 s in turn."""
 
 
-class Mark(NamedTuple):
+class FramePosition(NamedTuple):
     """A frame's number, and its time in seconds."""
 
     number: int
@@ -33,7 +33,7 @@ class Part(NamedTuple):
     first: int
     stop: float
     """The first frame of the next part, or infinity."""
-    lead_in: Mark | None
+    lead_in: FramePosition | None
     """Where decoding starts, unless at the start of the file."""
 
 
@@ -41,9 +41,9 @@ WHOLE = Part(0, math.inf, None)
 
 
 class Seam(NamedTuple):
-    """The first frame of a part or, on `leaving`, of the next; None if there is none."""
+    """An event with the first frame of a part or, if `leaving`, of the next part. It is None if there is none."""
 
-    mark: Mark | None
+    mark: FramePosition | None
     leaving: bool
 
 
@@ -52,17 +52,17 @@ def divide(times: Sequence[float], seconds: float) -> list[Part]:
     count = max(round(times[-1] / seconds), 1) if times else 1
     firsts = sorted({0, *(bisect.bisect_left(times, times[-1] * k / count) for k in range(1, count))})
     early = [bisect.bisect_right(times, times[first] - LEAD_IN) - 1 if first else 0 for first in firsts]
-    marks = [Mark(number, times[number]) if number > 0 else None for number in early]
+    marks = [FramePosition(number, times[number]) if number > 0 else None for number in early]
     return list(map(Part, firsts, [*firsts[1:], math.inf], marks))
 
 
-class Gate:
-    """Lets through the frames of one part."""
+class PartFilter:
+    """Passes on the frames of one part, and notes the frames at which it `entered` and `left`."""
 
     def __init__(self, part: Part) -> None:
         self.part = part
-        self.entered: Mark | None = None
-        self.left: Mark | None = None
+        self.entered: FramePosition | None = None
+        self.left: FramePosition | None = None
 
     def admit(self, items: Iterable[T], frame_of: Callable[[T], Frame], begins: Callable[[T, T], bool]) -> Iterator[T]:
         """The part's items. `begins(a, b)` tells whether a new take begins between two neighbouring items."""
@@ -70,11 +70,11 @@ class Gate:
         for item in items:
             frame = frame_of(item)
             if frame.number >= self.part.stop and (not self.entered or (before is not None and begins(before, item))):
-                self.left = Mark(frame.number, frame.time)
+                self.left = FramePosition(frame.number, frame.time)
                 return
             due = not self.entered and frame.number >= self.part.first
             if due and (before is None or begins(before, item)):
-                self.entered = Mark(frame.number, frame.time)
+                self.entered = FramePosition(frame.number, frame.time)
             if self.entered:
                 yield item
             before = item

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from insearch.errors import InputError
 from insearch.media.files.text import read_rows
-from insearch.media.files.xmltree import sound_xml
+from insearch.media.files.xmltree import read_xml
 
 _TIME = re.compile(r"T(\d{1,4}):([0-5]?\d):([0-5]?\d):(\d{1,9})F(\d{1,9})", re.IGNORECASE)
 _LAYOUT = "videoId shotId T00:00:00:00F25 T00:00:01:08F25"
@@ -79,7 +79,7 @@ def _read_video_list(path: str | os.PathLike[str]) -> tuple[dict[str, str], set[
     """File names by video id, and the names of the videos that have `<use>sample</use>`."""
     names: dict[str, str] = {}
     samples = set()
-    for number, video in enumerate(sound_xml(path).iter("videofile"), 1):
+    for number, video in enumerate(read_xml(path).iter("videofile"), 1):
         key, name = (unicodedata.normalize("NFC", video.findtext(tag, "").strip()) for tag in ("id", "filename"))
         if not key or not name:
             raise InputError(f"{path}: VideoFile number {number} needs an <id> and a <filename>")

@@ -9,7 +9,7 @@ from insearch.media.options import MediaOptions
 from insearch.media.shots.boundaries import keep_long_effects, mark_boundaries, takes
 from insearch.media.shots.frame import Frame
 from insearch.media.shots.keyframes import Candidate, View, ViewFinder, choose_candidates
-from insearch.media.shots.parts import Gate
+from insearch.media.shots.parts import PartFilter
 from insearch.media.shots.table import Span
 
 _BRIEF = 15.0  # seconds up to which a shot between cuts is about one thing
@@ -18,12 +18,15 @@ Relay = Callable[[Iterator[Frame]], Iterator[Frame]]
 """Passes frames from one stage to the next. No stage changes what an earlier one reads, so each may have a thread."""
 
 
-def by_detection(frames: Iterable[Frame], options: MediaOptions, relay: Relay, gate: Gate) -> Iterator[Event]:
+def by_detection(
+    frames: Iterable[Frame], options: MediaOptions, relay: Relay, part_filter: PartFilter
+) -> Iterator[Event]:
+    """The keyframes and shots between the boundaries that are detected in the frames."""
     numbers = itertools.count()
     candidates = relay(choose_candidates(frames, options))
     marked = relay(keep_long_effects(mark_boundaries(candidates, options), options.min_seconds))
     take, edited = None, False
-    for run in takes(gate.admit(marked, lambda frame: frame, _begins_take)):
+    for run in takes(part_filter.admit(marked, lambda frame: frame, _begins_take)):
         if take is not None:
             edited = True
             yield from take.finish(edited)
@@ -31,7 +34,7 @@ def by_detection(frames: Iterable[Frame], options: MediaOptions, relay: Relay, g
         for frame in run:
             yield from take.add(frame)
     if take is not None:
-        yield from take.finish(edited or gate.has_neighbours())
+        yield from take.finish(edited or part_filter.has_neighbours())
 
 
 def _begins_take(before: Frame, frame: Frame) -> bool:
@@ -39,14 +42,15 @@ def _begins_take(before: Frame, frame: Frame) -> bool:
 
 
 def by_table(
-    frames: Iterable[Frame], spans: Sequence[Span], options: MediaOptions, relay: Relay, gate: Gate
+    frames: Iterable[Frame], spans: Sequence[Span], options: MediaOptions, relay: Relay, part_filter: PartFilter
 ) -> Iterator[Event]:
+    """The keyframes and shots of a shot table's `spans`, which may overlap."""
     numbers = itertools.count()
     current: dict[Span, _Take] = {}
     held: collections.deque[list[Span]] = collections.deque()
     found = set()
     placed = ((one, held.popleft()) for one in relay(choose_candidates(_mark_spans(frames, spans, held), options)))
-    for frame, holders in gate.admit(placed, lambda pair: pair[0], _begins_spans):
+    for frame, holders in part_filter.admit(placed, lambda pair: pair[0], _begins_spans):
         for span in [span for span in current if span not in holders]:
             yield from current.pop(span).finish()
         for span in holders:
@@ -56,7 +60,7 @@ def by_table(
             yield from current[span].add(frame)
     for take in current.values():
         yield from take.finish()
-    if missing := [span.name for span in spans if span not in found and gate.holds((span.start + span.end) / 2)]:
+    if missing := [span.name for span in spans if span not in found and part_filter.holds((span.start + span.end) / 2)]:
         yield Damage(f"the video has no frames for {len(missing)} of the table's shots, the first being {missing[0]}")
 
 
@@ -89,7 +93,7 @@ class _Take:
         self._views: list[View] = []
         self._first: tuple[int, float] | None = None
         self._began, self._last_frame, self._end = 0.0, 0, 0.0
-        self._keyed = False
+        self._has_keyframe = False
 
     def add(self, frame: Frame) -> Iterator[Event]:
         if self._first is None:
@@ -113,10 +117,10 @@ class _Take:
     def _release(self) -> Iterator[Event]:
         while self._views:
             view = self._views.pop(0)
-            if self._keyed and self._span is None and self._is_long():
+            if self._has_keyframe and self._span is None and self._is_long():
                 yield self._shot(view.first_frame - 1, view.start)
                 self._number, self._first = next(self._numbers), (view.first_frame, view.start)
-            self._keyed = True
+            self._has_keyframe = True
             time = view.key.time if self._span is None else max(view.key.time, self._span.start)
             yield Keyframe(self._number, view.key.number, time, view.key.pixels.picture())
 

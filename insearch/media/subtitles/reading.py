@@ -1,6 +1,6 @@
 """Subtitle files, whose format is told by their content and not by their name.
 
-The common formats are parsed here, to keep every sound cue and name the first that isn't. Libraries refuse the whole
+The common formats are parsed here, to keep every valid cue and name the first that isn't. Libraries refuse the whole
 file, and FFmpeg silently drops some cues, such as SubViewer's that begin with a bracket. FFmpeg reads the rare formats.
 """
 

@@ -1,5 +1,6 @@
 """TTML, with its older name DFXP and its profiles EBU-TT, IMSC and iTT. Namespaces vary, so they are ignored."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ _PARAGRAPH = re.compile(r"<((?:\w+:)?p)\s(?:(?!</?(?:\w+:)?(?:p|div)[\s>]).)*+(?
 def parse_ttml(text: str) -> Transcript:
     root, damage = parse_xml(text)
     if damage:
-        root, further = parse_xml(_PARAGRAPH.sub(_if_sound, text))
+        root, further = parse_xml(_PARAGRAPH.sub(_if_well_formed, text))
         damage = f"{further}; any cues after that are lost" if further else f"{damage}; that cue is left out"
     document = _Document(root)
     for body in root.iterfind("body"):
@@ -27,13 +28,11 @@ def parse_ttml(text: str) -> Transcript:
     return Transcript(transcript.cues, damage or transcript.problem)
 
 
-def _if_sound(paragraph: re.Match[str]) -> str:
+def _if_well_formed(paragraph: re.Match[str]) -> str:
     """A paragraph that is well-formed by itself, or else only its line breaks."""
-    try:
+    with contextlib.suppress(InputError):
         if not parse_xml(paragraph[0])[1]:
             return paragraph[0]
-    except InputError:
-        pass
     return "\n" * paragraph[0].count("\n")
 
 

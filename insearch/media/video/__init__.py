@@ -8,10 +8,11 @@ from PIL import Image
 
 from insearch.errors import InputError, MediaError
 from insearch.media.picture import FilePath, Picture, reading
+from insearch.media.video.timeline import ROUNDING
 from insearch.native.checks import whole_number
 
-ROUNDING = 1e-3
-"""A time that was printed and typed again may fall short by this many seconds."""
+_SEEK_SECONDS = 10
+"""A frame that is further ahead than this is reached by seeking, and not by decoding up to it."""
 
 
 def frames_at(
@@ -34,7 +35,7 @@ def frames_at(
 def frames_on(
     path: FilePath, times: Iterable[float], max_side: int | None, end: float, video_track: int = 0
 ) -> Iterator[tuple[float, Picture]]:
-    """The distinct frames on screen at rising `times`, each with its own. `end` is the time that an error quotes."""
+    """The frames on screen at rising `times`, each once and with its own time. An error quotes the time `end`."""
     from insearch.media.shots.frame import Shown
     from insearch.media.video.decoder import open_media
     from insearch.media.video.display import VideoPixels
@@ -43,7 +44,7 @@ def frames_on(
     shown = given = None
     with reading(path), contextlib.ExitStack() as opened:
         for time in times:
-            if shown is None or (isinstance(shown[2], VideoPixels) and time > shown[1] + 10):
+            if shown is None or (isinstance(shown[2], VideoPixels) and time > shown[1] + _SEEK_SECONDS):
                 opened.close()
                 media = opened.enter_context(contextlib.closing(open_media(path, max_side, video_track=video_track)))
                 if isinstance(media, Image.Image):

@@ -4,43 +4,33 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from insearch.errors import MediaError
 from insearch.media.images.animation import Animation
-from insearch.media.images.opening import MAX_PIXELS, check_size, open_image
+from insearch.media.images.base import MAX_PIXELS, check_size
+from insearch.media.images.opening import open_image
 from insearch.media.picture import FilePath
 from insearch.media.shots.frame import Pixels, Shown
 from insearch.media.video.container import READ_ATTEMPTS, open_container, origin_of
 from insearch.media.video.display import Display, VideoPixels
-from insearch.media.video.timeline import timeline
+from insearch.media.video.timeline import ROUNDING, timeline
 from insearch.native.checks import whole_number
 from insearch.native.device import threads
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream
 
-_MOTION_JPEG = (".mjpeg", ".mjpg")  # JPEGs end to end, which only the name tells from one JPEG
-_ROUNDING = 1e-3  # seconds by which a time that was printed and typed again may fall short
+_MOTION_JPEG = (".mjpeg", ".mjpg")  # such a file is a run of JPEGs, so only its name tells it from a photo
 _PLANAR = {"nv12": "yuv420p", "p010le": "yuv420p10le"}  # the GPU decoder's layouts of the same samples
 _SMALL_FRAME = 500_000  # pixels under which handing frames between threads adds a third to their decoding
-_UNREAD_SHARE = 0.2  # of a transport stream; the sound and padding after its last frame take less
+_UNREAD_SHARE = 0.2  # the most of a transport stream that sound and padding take after its last frame
 CORES = 8
 """How many threads decode one video by default."""
 MOST_CORES = 16
 """The most threads that FFmpeg recommends for one decoder."""
-
-
-class Outline(NamedTuple):
-    """What a file's header says of a video track."""
-
-    codec: str
-    pixels: int
-    """The area of a frame."""
-    seconds: float
-    """0 if the header doesn't say."""
 
 
 class Video:
@@ -78,7 +68,9 @@ class Video:
         self._fixed_aspect = aspect if aspect != codec.sample_aspect_ratio else None
         self._origin = origin_of(self._container)
         self._period = 1 / float(self._stream.guessed_rate or 25)
-        self._promised = self._promised_end()
+        self.codec_name, self.area = codec.name, codec.width * codec.height
+        self.seconds = self._promised_end()
+        """The length that the header gives, or 0 if it gives none."""
         self.errors, self._position, self._reached = 0, 0, 0.0
 
     def close(self) -> None:
@@ -88,26 +80,22 @@ class Video:
         """The same video, opened for the GPU's decoder."""
         return Video(self.path, self._max_side, on_gpu=True, track=self.track)
 
-    def outline(self) -> Outline:
-        codec = self._stream.codec_context
-        return Outline(codec.name, codec.width * codec.height, self._promised)
-
     def fraction(self) -> float:
         """How much of the file has been read."""
         return min(1.0, self._position / self._bytes)
 
     def damage(self) -> str | None:
         """What was wrong with the file, once all its frames have been read."""
-        if self._promised - self._reached > max(0.5, 3 * self._period):
-            return f"the video stops at {self._reached:.1f} s of {self._promised:.1f} s"
+        if self.seconds - self._reached > max(0.5, 3 * self._period):
+            return f"the video stops at {self._reached:.1f} s of {self.seconds:.1f} s"
         # A transport stream's header promises nothing of a programme that starts later, and PyAV doesn't list it.
         unread = 1 - self.fraction()
         if self._container.format.name == "mpegts" and self.tracks == 1 and unread > _UNREAD_SHARE:
             return f"no video is found in the last {unread:.0%} of the file, where another programme may start"
-        return self.flaw()
+        return self.damage_so_far()
 
-    def flaw(self) -> str | None:
-        """What was wrong with the frames so far."""
+    def damage_so_far(self) -> str | None:
+        """What was wrong with the frames that have been read."""
         return "part of the video is damaged" if self.errors else None
 
     def frame_times(self) -> list[float]:
@@ -122,8 +110,8 @@ class Video:
         return known if len(known) == len(stamps) else []
 
     def frames_from(self, time: float) -> Iterator[Shown]:
-        """The frames from the one that appears at `time`. What the seek garbles before it isn't damage."""
-        frames = itertools.dropwhile(lambda shown: shown[0] < time - _ROUNDING / 2, self.frames(time + _ROUNDING))
+        """The frames from the one that appears at `time`. Errors before it come from the seek, and aren't damage."""
+        frames = itertools.dropwhile(lambda shown: shown[0] < time - ROUNDING / 2, self.frames(time + ROUNDING))
         first = list(itertools.islice(frames, 1))
         self.errors = 0
         return itertools.chain(first, frames)
@@ -142,7 +130,7 @@ class Video:
         return timeline(self._stamped())
 
     def frames_until_end(self, start: float) -> Iterator[Shown]:
-        """The same, but the last frame stays on screen for as long as another video track goes on."""
+        """As `frames`, but the last one stays on screen for as long as another video track goes on."""
         shown = None
         for shown in self.frames(start):
             yield shown
@@ -150,7 +138,7 @@ class Video:
             yield shown[1], (self._container.duration or 0) / 1e6, shown[2]
 
     def _choose_stream(self) -> "VideoStream":
-        """Also counts the file's `tracks`, and its `stills`: cover art and chapter pictures."""
+        """The stream of this track. It also counts the `tracks`, and the `stills` such as cover art."""
         import av
 
         still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails

@@ -10,6 +10,7 @@ import numpy as np
 
 from insearch.media.shots.frame import Frame, numbered
 from insearch.media.video.decoder import Video
+from insearch.media.video.timeline import ROUNDING
 
 _CELL = 4  # thumbnail pixels along each side of the cells whose mean colours are compared
 _ALIKE = 12  # grey levels; scaling and coding change a cell by less
@@ -18,7 +19,7 @@ _LASTING = 0.5  # seconds; two tracks with different frame rates differ for less
 
 def is_copy(track: Video, main: Video) -> bool:
     """Whether `track` is no larger than `main` and shows the same throughout. It stops at the first difference."""
-    if not 0 < track.outline().pixels <= main.outline().pixels:
+    if not 0 < track.area <= main.area:
         return False
     alike, unlike_seconds = False, 0.0
     for frame, original in _side_by_side(numbered(track.frames()), numbered(main.frames())):
@@ -33,7 +34,7 @@ def _side_by_side(frames: Iterator[Frame], originals: Iterator[Frame]) -> Iterat
     """Each frame with the original that is on screen when it appears, or with None once the originals have ended."""
     original = next(originals, None)
     for frame in frames:
-        while original is not None and original.end <= frame.time + 1e-3:
+        while original is not None and original.end <= frame.time + ROUNDING:
             original = next(originals, None)
         yield frame, original
 

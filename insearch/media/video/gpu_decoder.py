@@ -18,7 +18,7 @@ from insearch.media.video.decoder import Video
 log = logging.getLogger(__name__)
 
 CODECS = ("h264", "hevc", "vp8", "vp9")
-"""Their standards define every pixel. Those of MPEG-2, MPEG-4 and JPEG leave the rounding to the decoder."""
+"""The codecs whose standards define every pixel. Those of MPEG-2, MPEG-4 and JPEG leave the rounding to the decoder."""
 LEAST_PIXELS = 1280 * 720
 LEAST_SECONDS = 20
 """A smaller or shorter video isn't worth a CUDA context and a copy of each frame from the GPU."""
@@ -65,10 +65,10 @@ class GpuVideo:
 
     def _on_gpu(self) -> Iterator[Shown]:
         """The GPU's frames. On any error it sets `_fault` and ends early."""
-        codec, pixels, seconds = self._cpu.outline()
+        codec = self._cpu.codec_name
         if codec not in CODECS:
             self._fault = f"a GPU may not decode {codec} exactly as the CPU does"
-        elif pixels < LEAST_PIXELS or 0 < seconds < LEAST_SECONDS:
+        elif self._cpu.area < LEAST_PIXELS or 0 < self._cpu.seconds < LEAST_SECONDS:
             self._fault = "it is too small or too short to gain from the GPU"
         else:
             try:

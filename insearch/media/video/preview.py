@@ -18,9 +18,9 @@ from insearch.media.video.container import open_container, origin_of
 from insearch.media.video.decoder import Video, open_media
 from insearch.media.video.tracks import read_sound
 
-SIDE = 960
-LONGEST_CLIP = 60
-TICKS = 90_000
+SIDE = 960  # pixels on a clip's longer side
+LONGEST_CLIP = 60  # seconds
+TICKS = 90_000  # timestamps in a second, as in MPEG
 LONGEST_FRAME = TICKS // 5
 """A picture that is held for longer is repeated, since a browser takes a long frame at a clip's end for a gap."""
 SOUND_RATE = 32_000
@@ -68,7 +68,7 @@ def clip(path: FilePath, start: float, end: float, video_track: int = 0) -> byte
 
 
 def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tuple[int, int, np.ndarray]]:
-    """Each with the ticks at which it appears and goes. The first is there from the start."""
+    """The pictures of a clip, each after the ticks at which it appears and goes. The first appears at tick 0."""
     reached = 0
     for _, goes, pixels in media.frames_until_end(start) if isinstance(media, Video) else media.frames(start):
         if (until := round((min(goes, end) - start) * TICKS)) > reached:
@@ -81,7 +81,7 @@ def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tu
 
 
 def _write_pictures(container: Any, stream: Any, pictures: Iterator[tuple[int, int, np.ndarray]]) -> int:
-    """Returns the ticks that they last. The encoder has no delay, so each packet is the picture just given."""
+    """Returns how many ticks they last. The encoder has no delay, so each packet holds the picture just given."""
     import av
     from av.video.reformatter import Colorspace, VideoReformatter
 

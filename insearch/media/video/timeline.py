@@ -6,6 +6,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+ROUNDING = 1e-3
+"""Seconds by which a frame's time may be off, as after it has been printed and typed again."""
 _RESTART = 0.5  # seconds: a longer step back is a recording that was joined to the one before
 
 

@@ -34,7 +34,7 @@ Stamped = tuple[float | None, float, bytes]
 
 
 def read_text_tracks(path: str) -> Transcript:
-    """The cues of every text track in turn, then the closed captions in the video. Tracks left out are the problem."""
+    """The cues of each text track, then the video's closed captions. Its `problem` names any track left out."""
     with _opened(path) as container:
         if container is None:
             return Transcript([])
@@ -142,7 +142,7 @@ def _decoded_frames(packets: Iterable["Packet[Any]"], stream: Any, origin: float
 def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator[tuple[float, np.ndarray]]:
     """The main sound track in short pieces: when each begins, and its mono float32 samples at `rate`.
 
-    With `start`, they begin at about that time. Only a file whose timestamps rise can be entered so.
+    With `start`, they begin at about that time. That works only in a file whose timestamps never start again.
     """
     import av
 
