@@ -73,7 +73,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
     index, query, _ = scattered
     assert index.info()["channels"][name]["segments"] >= 5
     channel, found = index._channels.chosen[name], []
-    for runtime in (Runtime("cpu"), Runtime("cpu", hosts=Dealt(2)), Runtime("cpu", hosts=Dealt(9))):
+    for runtime in (Runtime("cpu"), Runtime("cpu", placement=Dealt(2)), Runtime("cpu", hosts=Dealt(9))):
         with reading(index.folder) as reader:
             searching = type(channel)(channel._options, runtime)
             stored = searching.store.read(reader.storage(name))
@@ -85,7 +85,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
 
 def test_rows_are_gathered_in_the_order_asked(scattered):
     with reading(scattered[0].folder) as reader:
-        tokens = Postings(reader.storage("scene"), TokenCodebook, Runtime("cpu", hosts=Dealt(3)))
+        tokens = Postings(reader.storage("scene"), TokenCodebook, Runtime("cpu", placement=Dealt(3)))
     rows = np.random.default_rng(0).integers(len(tokens), size=15)
     starts, signatures, positions = tokens.gather(rows)
     for row, first, last in zip(rows, starts, starts[1:], strict=False):
@@ -134,7 +134,7 @@ def test_cells_keep_each_row_whole_and_find_the_nearest(faces, monkeypatch):
     monkeypatch.setattr(dense, "EXACT_ROWS", 1)
     assert len(table.nearest(people[0], 6000).rows) < 2500
     assert np.mean([numbers[table.nearest(people[at], 30).rows] % 200 == at for at in range(50)]) > 0.95
-    spread = Vectors(storage, Runtime("cpu", hosts=Dealt(2)))
+    spread = Vectors(storage, Runtime("cpu", placement=Dealt(2)))
     np.testing.assert_equal(spread.nearest(people[0], 99), table.nearest(people[0], 99))
 
 
