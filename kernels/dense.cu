@@ -53,7 +53,7 @@ std::vector<HostBytes> arrays_of(const DenseRows& rows) {
   return {{rows.codes, rows.count * rows.dimensions}, {rows.scales, rows.count}};
 }
 
-DenseRows copied(const DenseRows& rows, const CardCopy& copy) {
+DenseRows copied(const DenseRows& rows, const GpuCopy& copy) {
   return {copy.array<int8_t>(0), copy.array<float>(1), rows.count, rows.dimensions};
 }
 
@@ -71,7 +71,7 @@ class Batch {
         products_(products) {}
 
   // Scans whenever the batch has `most` bytes.
-  void add(const DenseRows& host, const CardCopy* copy, int64_t most) {
+  void add(const DenseRows& host, const GpuCopy* copy, int64_t most) {
     const int64_t row_bytes = sizeof(float) * count_ + (copy ? 0 : host.dimensions + sizeof(float));
     for (int64_t first = 0, size; first < host.count; first += size) {
       size = std::min(ceil_div(most - bytes_, row_bytes), host.count - first);
@@ -103,7 +103,7 @@ class Batch {
   const DeviceArray<float> scales_;
   float* products_;
   std::vector<Piece> pieces_;
-  std::vector<CardCopy> streamed_;
+  std::vector<GpuCopy> streamed_;
   int64_t rows_ = 0, bytes_ = 0, longest_ = 0;
 };
 

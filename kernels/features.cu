@@ -1,5 +1,5 @@
 // The CUDA ScaleSpace. Each launch covers a whole batch: blockIdx.y is the picture and blockIdx.x a tile of one of its
-// planes, so pictures may differ in size. After detection a warp takes each region. The card's share of a frame is
+// planes, so pictures may differ in size. After detection a warp takes each region. The GPU's share of a frame is
 // smaller than the host's (copying, choosing keypoints), so batches run on several threads, each with its own stream.
 #include <vector>
 
@@ -9,7 +9,7 @@
 
 namespace insearch::features {
 
-// A picture of the batch, with all its pointers on the card.
+// A picture of the batch, with all its pointers on the GPU.
 struct Item {
   Picture picture;
   Pyramid pyramid;
@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kTeams* kWarp)
 
 // To upload.
 size_t bytes_of(const Picture& picture) {
-  return picture.on_card ? 0 : size_t(picture.width) * picture.height * picture.channels;
+  return picture.on_gpu ? 0 : size_t(picture.width) * picture.height * picture.channels;
 }
 
 // No two peaks of a level are neighbours.
@@ -207,7 +207,7 @@ struct ScaleSpace::State {
   const Options options;
   Staging staging;
   std::vector<Item> items;
-  DeviceArray<Item> card_items;
+  DeviceArray<Item> gpu_items;
   DeviceArray<uint8_t> pixels;
   DeviceArray<float> planes;
   DeviceArray<Keypoint> keypoints;
@@ -226,28 +226,28 @@ struct ScaleSpace::State {
     for (Item& item : items) {
       bytes -= bytes_of(item.picture), floats -= item.pyramid.size, peaks -= most_keypoints(item.pyramid);
       staging.upload(pixels.data() + bytes, item.picture.pixels, bytes_of(item.picture));
-      if (!item.picture.on_card) item.picture.pixels = pixels.data() + bytes;
+      if (!item.picture.on_gpu) item.picture.pixels = pixels.data() + bytes;
       item.pyramid.memory = planes.data() + floats;
       item.keypoints = keypoints.data() + peaks;
     }
-    card_items = staging.upload(items);
+    gpu_items = staging.upload(items);
   }
 
   template <class Kernel, class... Args>
   void on_tiles(Kernel kernel, int octave, Args... args) const {
     int tiles = 0;
     for (const Item& item : items) tiles = std::max(tiles, tile_count(item.pyramid, octave));
-    launch(kernel, dim3(tiles, items.size()), kThreads, 0, card_items.data(), args...);
+    launch(kernel, dim3(tiles, items.size()), kThreads, 0, gpu_items.data(), args...);
   }
 
   template <class Result, class Kernel, class... Args>
   std::vector<Result> on_regions(Kernel kernel, const std::vector<Region>& regions, int results_each, Args... args) {
-    const DeviceArray<Region> card_regions = staging.upload(regions);
-    const DeviceArray<Result> card_results(regions.size() * results_each);
-    launch(kernel, ceil_div(regions.size(), kTeams), dim3(kWarp, kTeams), 0, card_items.data(), card_regions.data(),
-           regions.size(), args..., card_results.data());
-    std::vector<Result> results(card_results.size());
-    staging.download(results, card_results.data());
+    const DeviceArray<Region> gpu_regions = staging.upload(regions);
+    const DeviceArray<Result> gpu_results(regions.size() * results_each);
+    launch(kernel, ceil_div(regions.size(), kTeams), dim3(kWarp, kTeams), 0, gpu_items.data(), gpu_regions.data(),
+           regions.size(), args..., gpu_results.data());
+    std::vector<Result> results(gpu_results.size());
+    staging.download(results, gpu_results.data());
     staging.wait();
     return results;
   }

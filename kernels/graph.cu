@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "card.h"
 #include "common/parallel.h"
+#include "gpu.h"
 #include "graph/graph.h"
 #include "shortlist.cuh"
 
@@ -149,7 +149,7 @@ class GpuMultiplier : public Multiplier {
   DeviceArray<float> weights_;
 };
 
-// The units are on the card.
+// The units are on the GPU.
 void search(const Units& units, int64_t k, RankKey* neighbours) {
   const int64_t nodes = units.size, tiles = ceil_div(nodes, kTile), pitch = tiles * kTile, room = 2 * k + kOffered;
   const DeviceArray<RankKey> found(nodes * k);

@@ -4,7 +4,7 @@
 // of up to 32,768 documents, whose sums lie in shared memory: four lanes decode a short run, and a warp a long one.
 // Sums are fixed-point numbers, scaled by the power of two in each document's inverse norm. Integer atomics are native
 // in shared memory, and their order doesn't matter, so equal documents get equal scores. Only k keys a query leave the
-// card, and the host weighs the next queries and orders the last results while the card works.
+// GPU, and the host weighs the next queries and orders the last results while the GPU works.
 #include <algorithm>
 
 #include "common/parallel.h"
@@ -207,7 +207,7 @@ __global__ void __launch_bounds__(kThreads) merge_parts(Batch batch, RankKey* be
   shortlist.write(best + int64_t(blockIdx.x) * batch.k);
 }
 
-// Queries that go to the card together.
+// Queries that go to the GPU together.
 struct Chunk {
   int64_t first = 0, size = 0;
   std::vector<Term> terms;
@@ -306,7 +306,7 @@ class GpuScorer : public Scorer {
   }
 
   const Postings& postings_;
-  Lists lists_;  // points to the card
+  Lists lists_;  // points to the GPU
   DeviceArray<uint64_t> offsets_;
   DeviceArray<uint8_t> bytes_;
   DeviceArray<float> inverse_norms_;

@@ -1,7 +1,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "card.h"
+#include "gpu.h"
 #include "resident.cuh"
 
 namespace insearch {
@@ -20,8 +20,8 @@ std::vector<size_t> offsets_of(const std::vector<HostBytes>& arrays) {
   return offsets;
 }
 
-struct CountedCopy : CardCopy {
-  CountedCopy(const std::vector<HostBytes>& arrays, size_t bytes) : CardCopy(arrays), bytes(bytes) {
+struct CountedCopy : GpuCopy {
+  CountedCopy(const std::vector<HostBytes>& arrays, size_t bytes) : GpuCopy(arrays), bytes(bytes) {
     synchronize();
     resident_bytes += bytes;
   }
@@ -34,12 +34,12 @@ struct CountedCopy : CardCopy {
 
 void set_resident_share(double share) { resident_share = share; }
 
-CardCopy::CardCopy(const std::vector<HostBytes>& arrays) : offsets_(offsets_of(arrays)), memory_(offsets_.back()) {
+GpuCopy::GpuCopy(const std::vector<HostBytes>& arrays) : offsets_(offsets_of(arrays)), memory_(offsets_.back()) {
   for (size_t i = 0; i < arrays.size(); ++i) memory_.upload(arrays[i].data, arrays[i].size, offsets_[i]);
 }
 
-std::shared_ptr<const CardCopy> resident(std::shared_ptr<const CardCopy>& kept, const std::vector<HostBytes>& arrays,
-                                         const std::function<void()>& inspect) {
+std::shared_ptr<const GpuCopy> resident(std::shared_ptr<const GpuCopy>& kept, const std::vector<HostBytes>& arrays,
+                                        const std::function<void()>& inspect) {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const size_t bytes = offsets_of(arrays).back(), held = resident_bytes;

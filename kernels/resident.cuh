@@ -1,4 +1,4 @@
-// Copies of a segment's arrays on the card: for one call, or kept for as long as the segment while there is room.
+// Copies of a segment's arrays on the GPU: for one call, or kept for as long as the segment while there is room.
 #pragma once
 
 #include <functional>
@@ -18,9 +18,9 @@ struct HostBytes {
 };
 
 // Several arrays in one allocation.
-class CardCopy {
+class GpuCopy {
  public:
-  explicit CardCopy(const std::vector<HostBytes>& arrays);
+  explicit GpuCopy(const std::vector<HostBytes>& arrays);
 
   template <class T>
   const T* array(int number) const {
@@ -35,8 +35,8 @@ class CardCopy {
 // The copy in `kept`, which is made now if it is missing and fits the resident share; otherwise null. Any thread and
 // stream may use the result.
 // `inspect` runs before a copy is made, and may throw.
-std::shared_ptr<const CardCopy> resident(
-    std::shared_ptr<const CardCopy>& kept, const std::vector<HostBytes>& arrays,
+std::shared_ptr<const GpuCopy> resident(
+    std::shared_ptr<const GpuCopy>& kept, const std::vector<HostBytes>& arrays,
     const std::function<void()>& inspect = [] {});
 
 }  // namespace insearch

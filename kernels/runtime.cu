@@ -1,4 +1,4 @@
-#include "card.h"
+#include "gpu.h"
 #include "runtime.cuh"
 
 namespace insearch {
@@ -31,18 +31,18 @@ int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-std::string open_card() {
+std::string open_gpu() {
   int driver = 0;
   check(cudaDriverGetVersion(&driver));
   if (driver == 0) throw DeviceError("no NVIDIA driver is installed");
-  cudaDeviceProp card;
-  check(cudaGetDeviceProperties(&card, 0));
-  if (card.major < 8) throw DeviceError(std::string(card.name) + " is older than compute capability 8.0");
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, 0));
+  if (properties.major < 8) throw DeviceError(std::string(properties.name) + " is older than compute capability 8.0");
   cudaMemPool_t pool;
-  uint64_t kept = card.totalGlobalMem / 4;
+  uint64_t kept = properties.totalGlobalMem / 4;
   check(cudaDeviceGetDefaultMemPool(&pool, 0));
   check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
-  return std::string(card.name) + ", " + std::to_string(card.totalGlobalMem >> 30) + " GiB";
+  return std::string(properties.name) + ", " + std::to_string(properties.totalGlobalMem >> 30) + " GiB";
 }
 
 size_t free_bytes() {
@@ -60,7 +60,7 @@ uintptr_t handover_stream() {
   int current = 0;
   check(cudaGetDevice(&current));
   if (current != 0)
-    throw DeviceError("card " + std::to_string(current) + " is current; make card 0 current for the call");
+    throw DeviceError("GPU " + std::to_string(current) + " is current; make GPU 0 current for the call");
   return reinterpret_cast<uintptr_t>(handover());
 }
 

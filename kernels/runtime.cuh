@@ -16,7 +16,7 @@ constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffffu;
 
 struct OutOfMemory : DeviceError {
-  OutOfMemory() : DeviceError("the card is out of memory; free some of it or use device cpu") {}
+  OutOfMemory() : DeviceError("the GPU is out of memory; free some of it or use device cpu") {}
 };
 
 void check(cudaError_t status);  // throws DeviceError
@@ -27,7 +27,7 @@ inline void synchronize() { check(cudaStreamSynchronize(stream())); }
 
 int device_attribute(cudaDeviceAttr attribute);
 
-// Calls work(batch), and again from the start with half the batch for as long as the card runs out of memory.
+// Calls work(batch), and again from the start with half the batch for as long as the GPU runs out of memory.
 template <class Work>
 void shrinking(int64_t batch, Work work) {
   for (;; batch /= 2) {
@@ -83,7 +83,7 @@ template <class... Params, class... Args>
 void launch_on(cudaStream_t on, void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_bytes, Args... args) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
   if (shared_bytes > 32 * 1024) {
-    // The most that the card allows, so that host threads that launch with other sizes agree on it.
+    // The most that the GPU allows, so that host threads that launch with other sizes agree on it.
     cudaFuncAttributes attributes;
     check(cudaFuncGetAttributes(&attributes, kernel));
     const int most = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - int(attributes.sharedSizeBytes);

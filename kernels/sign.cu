@@ -65,11 +65,11 @@ void Signer::sign(const uint8_t* descriptors, const uint32_t* words, int64_t cou
     parallel_for(count, batch, [&](int64_t begin, int64_t end) {
       const int64_t size = (end - begin) * k;
       const DeviceArray<uint8_t> values((end - begin) * dimensions), bits(size * sizeof(Signature));
-      const DeviceArray<uint32_t> card_words(size);
+      const DeviceArray<uint32_t> gpu_words(size);
       Staging staging;
       staging.upload(values.data(), descriptors + begin * dimensions, values.size());
-      staging.upload(card_words.data(), words + begin * k, size * sizeof(uint32_t));
-      launch(sign_residuals, ceil_div(size, kResiduals), kSignatureBits, 0, values.data(), card_words.data(), size, k,
+      staging.upload(gpu_words.data(), words + begin * k, size * sizeof(uint32_t));
+      launch(sign_residuals, ceil_div(size, kResiduals), kSignatureBits, 0, values.data(), gpu_words.data(), size, k,
              resident_->origins.data(), resident_->columns.data(), dimensions,
              reinterpret_cast<uint32_t*>(bits.data()));
       bits.download(signatures + begin * k * sizeof(Signature), bits.size());

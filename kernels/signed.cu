@@ -17,7 +17,7 @@ namespace {
 constexpr int kThreads = 128;
 constexpr int64_t kMostLists = 1 << 24;  // in a launch
 
-// A segment with its pointers on the card. One that isn't resident has no words.
+// A segment with its pointers on the GPU. One that isn't resident has no words.
 struct Part {
   Directory directory;
   SignedPostings postings;
@@ -84,7 +84,7 @@ std::vector<HostBytes> arrays_of(const SignedSegment& segment) {
 
 Part part_of(const SignedSegment& segment, int64_t first_document) {
   if (!segment.copy) return {};
-  const CardCopy& copy = *segment.copy;
+  const GpuCopy& copy = *segment.copy;
   return {{copy.array<uint32_t>(0), copy.array<uint32_t>(1), copy.array<uint32_t>(2), segment.directory.size},
           {copy.array<uint16_t>(3), copy.array<Signature>(4), segment.postings.size, segment.postings.document_count},
           first_document};
@@ -133,17 +133,17 @@ class GpuGroup : public SignedGroup {
       check_interrupt();
     }
     lanes_ = lanes_for(postings, lists);
-    card_parts_ = DeviceArray<Part>(parts_.data(), parts_.size());
+    gpu_parts_ = DeviceArray<Part>(parts_.data(), parts_.size());
     synchronize();
   }
 
   void score(const Query& query, float* scores) const override {
     const int64_t size = query.words.size;
-    const CardCopy copy({{query.words.values, size},
-                         {query.signatures, size},
-                         {query.weights, size},
-                         {query.kernel, kSignatureBits + 1}});
-    const Query card{
+    const GpuCopy copy({{query.words.values, size},
+                        {query.signatures, size},
+                        {query.weights, size},
+                        {query.kernel, kSignatureBits + 1}});
+    const Query on_gpu{
         {copy.array<uint32_t>(0), size}, copy.array<Signature>(1), copy.array<float>(2), copy.array<float>(3)};
     DeviceArray<double> sums(documents());
     const DeviceArray<float> rounded(documents());
@@ -151,8 +151,8 @@ class GpuGroup : public SignedGroup {
       sums.fill_bytes(0);
       for (int64_t begin = 0; begin < size; begin += step) {
         const int64_t end = std::min(begin + step, size);
-        if (streamed_.size() < parts_.size()) score_resident(card.slice(begin, end), sums.data());
-        if (!streamed_.empty()) score_streamed(query.slice(begin, end).words, card.slice(begin, end), sums.data());
+        if (streamed_.size() < parts_.size()) score_resident(on_gpu.slice(begin, end), sums.data());
+        if (!streamed_.empty()) score_streamed(query.slice(begin, end).words, on_gpu.slice(begin, end), sums.data());
       }
     });
     launch(round_sums, ceil_div(documents(), kThreads), kThreads, 0, sums.data(), documents(), rounded.data());
@@ -160,24 +160,24 @@ class GpuGroup : public SignedGroup {
   }
 
  private:
-  static DeviceArray<Range> locate(const DeviceArray<Part>& parts, Words card_words) {
-    DeviceArray<Range> ranges(parts.size() * card_words.size);
+  static DeviceArray<Range> locate(const DeviceArray<Part>& parts, Words gpu_words) {
+    DeviceArray<Range> ranges(parts.size() * gpu_words.size);
     launch(locate_words, ceil_div(ranges.size(), kThreads), kThreads, 0, parts.data(), int64_t(ranges.size()),
-           card_words, ranges.data(), static_cast<unsigned long long*>(nullptr));
+           gpu_words, ranges.data(), static_cast<unsigned long long*>(nullptr));
     return ranges;
   }
 
-  void add_scores(const Part* parts, const DeviceArray<Range>& ranges, const Query& card, double* sums) const {
+  void add_scores(const Part* parts, const DeviceArray<Range>& ranges, const Query& on_gpu, double* sums) const {
     launch(score_probes, ceil_div(ranges.size() * lanes_, kThreads), kThreads, 0, parts, int64_t(ranges.size()), lanes_,
-           card, ranges.data(), sums);
+           on_gpu, ranges.data(), sums);
   }
 
-  void score_resident(const Query& card, double* sums) const {
-    add_scores(card_parts_.data(), locate(card_parts_, card.words), card, sums);
+  void score_resident(const Query& on_gpu, double* sums) const {
+    add_scores(gpu_parts_.data(), locate(gpu_parts_, on_gpu.words), on_gpu, sums);
   }
 
   // Each host thread cuts out a segment's lists, and sends them through its own stream.
-  void score_streamed(Words words, const Query& card, double* sums) const {
+  void score_streamed(Words words, const Query& on_gpu, double* sums) const {
     synchronize();
     parallel_for(streamed_.size(), 1, [&](int64_t turn, int64_t) {
       const SignedSegment& segment = segments_[streamed_[turn]];
@@ -190,7 +190,7 @@ class GpuGroup : public SignedGroup {
                                     segment.postings.document_count};
       const DeviceArray<Part> part =
           staging.upload(std::vector<Part>{{{}, postings, first_documents_[streamed_[turn]]}});
-      add_scores(part.data(), ranges, card, sums);
+      add_scores(part.data(), ranges, on_gpu, sums);
       staging.wait();
     });
   }
@@ -200,7 +200,7 @@ class GpuGroup : public SignedGroup {
     DeviceArray<int64_t> counts(words.size);
     counts.fill_bytes(0);
     const int64_t lists = parts_.size() * words.size;
-    launch(locate_words, ceil_div(lists, kThreads), kThreads, 0, card_parts_.data(), lists,
+    launch(locate_words, ceil_div(lists, kThreads), kThreads, 0, gpu_parts_.data(), lists,
            Words{values.data(), words.size}, static_cast<Range*>(nullptr),
            reinterpret_cast<unsigned long long*>(counts.data()));
     counts.download(totals, words.size);
@@ -221,7 +221,7 @@ class GpuGroup : public SignedGroup {
 
   std::vector<Part> parts_;
   std::vector<size_t> streamed_;
-  DeviceArray<Part> card_parts_;
+  DeviceArray<Part> gpu_parts_;
   int lanes_;
 };
 

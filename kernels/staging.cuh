@@ -1,4 +1,4 @@
-// Copies between ordinary host memory and the card, through a pinned buffer that each thread keeps. The driver would
+// Copies between ordinary host memory and the GPU, through a pinned buffer that each thread keeps. The driver would
 // stage them too, but would make the thread wait for each.
 #pragma once
 
@@ -21,25 +21,25 @@ class Staging {
   }
 
   // `host` is free again on return.
-  void upload(void* card, const void* host, size_t bytes) {
+  void upload(void* gpu, const void* host, size_t bytes) {
     for_pieces(bytes, [&](char* slot, size_t at, size_t length) {
       std::memcpy(slot, static_cast<const char*>(host) + at, length);
-      check(cudaMemcpyAsync(static_cast<char*>(card) + at, slot, length, cudaMemcpyHostToDevice, stream()));
+      check(cudaMemcpyAsync(static_cast<char*>(gpu) + at, slot, length, cudaMemcpyHostToDevice, stream()));
     });
   }
 
   template <class T>
   DeviceArray<T> upload(const std::vector<T>& host) {
-    DeviceArray<T> card(host.size());
-    upload(card.data(), host.data(), host.size() * sizeof(T));
-    return card;
+    DeviceArray<T> gpu(host.size());
+    upload(gpu.data(), host.data(), host.size() * sizeof(T));
+    return gpu;
   }
 
   // `host` is full after the next wait().
   template <class T>
-  void download(std::vector<T>& host, const T* card) {
+  void download(std::vector<T>& host, const T* gpu) {
     for_pieces(host.size() * sizeof(T), [&](char* slot, size_t at, size_t length) {
-      check(cudaMemcpyAsync(slot, reinterpret_cast<const char*>(card) + at, length, cudaMemcpyDeviceToHost, stream()));
+      check(cudaMemcpyAsync(slot, reinterpret_cast<const char*>(gpu) + at, length, cudaMemcpyDeviceToHost, stream()));
       arrivals_.push_back({reinterpret_cast<char*>(host.data()) + at, slot, length});
     });
   }

@@ -66,17 +66,17 @@ int shortlist_length(const Forest& forest, const Request& request) {
 
 void search_batch(const Forest& forest, const Request& request, Rows descriptors, int32_t* words, float* distances) {
   const int64_t count = descriptors.count, listed = shortlist_length(forest, request), results = count * request.k;
-  const DeviceArray<char> values(request.on_card ? 0 : count * descriptors.row_bytes());
+  const DeviceArray<char> values(request.on_gpu ? 0 : count * descriptors.row_bytes());
   Staging staging;
   staging.upload(values.data(), descriptors.data, values.size());
-  if (!request.on_card) descriptors.data = values.data();
+  if (!request.on_gpu) descriptors.data = values.data();
   const DeviceArray<int> shortlists = request.exact ? DeviceArray<int>() : descend(forest, request, descriptors);
   const DeviceArray<Key> keys(count * listed);
   const auto kernel = descriptors.bytes ? (forest.centroids.bytes ? measure<uint8_t, uint8_t> : measure<uint8_t, float>)
                                         : (forest.centroids.bytes ? measure<float, uint8_t> : measure<float, float>);
   launch_threads(kernel, count * listed * kSumLanes, forest, descriptors, Kept{shortlists.data(), int(listed)},
                  keys.data());
-  if (request.on_card) {
+  if (request.on_gpu) {
     launch_threads(rank, count * kWarp, keys.data(), count, listed, request.k, words, distances);
     return synchronize();
   }
@@ -89,7 +89,7 @@ void search_batch(const Forest& forest, const Request& request, Rows descriptors
   found_distances.download(distances, results);
 }
 
-// About how much of the card's memory one descriptor of a batch takes.
+// About how much of the GPU's memory one descriptor of a batch takes.
 int64_t bytes_per_descriptor(const Forest& forest, const Request& request, const Rows& descriptors) {
   int64_t bytes = descriptors.row_bytes() + (sizeof(Key) + sizeof(int)) * shortlist_length(forest, request);
   for (int l = 0; l < forest.depth && !request.exact; ++l) {
@@ -103,7 +103,7 @@ int64_t bytes_per_descriptor(const Forest& forest, const Request& request, const
 struct Searcher::State {
   Forest forest;  // points into `arrays`
   std::vector<DeviceArray<char>> arrays;
-  size_t card_bytes;
+  size_t gpu_bytes;
 
   template <class T>
   void upload(const T*& pointer, size_t bytes) {
@@ -123,7 +123,7 @@ Searcher::Searcher(const Forest& on_host) : state_(new State{on_host, {}, 0}) {
   }
   state_->upload(forest.words, forest.nodes(forest.depth - 1) * sizeof(int32_t));
   size_t free_bytes;
-  check(cudaMemGetInfo(&free_bytes, &state_->card_bytes));
+  check(cudaMemGetInfo(&free_bytes, &state_->gpu_bytes));
   synchronize();
 }
 
@@ -131,7 +131,7 @@ Searcher::~Searcher() = default;
 
 void Searcher::search(Rows descriptors, const Request& request, int32_t* words, float* distances) const {
   const Forest& forest = state_->forest;
-  const int64_t budget = std::min<int64_t>(state_->card_bytes / 8 / thread_count(), kBatchBytes);
+  const int64_t budget = std::min<int64_t>(state_->gpu_bytes / 8 / thread_count(), kBatchBytes);
   const int64_t batch =
       std::min<int64_t>(budget / bytes_per_descriptor(forest, request, descriptors), kBatchDescriptors);
   shrinking(std::min(batch, descriptors.count), [&](int64_t size) {

@@ -14,7 +14,7 @@ capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_
 
 
 class ShimGpu(ctypes.Structure):
-    """That of tests/shim/card.cpp."""
+    """That of tests/shim/gpu.cpp."""
 
     _fields_ = (
         *((name, ctypes.c_size_t) for name in ("limit", "used", "refusals", "uploaded", "downloaded", "waits")),
@@ -32,7 +32,7 @@ class ShimGpu(ctypes.Structure):
 
 @contextlib.contextmanager
 def watching(device):
-    gpu = ShimGpu.in_dll(ctypes.CDLL(device.module.__file__), "shim_card")
+    gpu = ShimGpu.in_dll(ctypes.CDLL(device.module.__file__), "shim_gpu")
     gpu.device = device
     gpu.count_afresh()
     try:

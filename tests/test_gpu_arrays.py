@@ -196,7 +196,7 @@ def test_another_gpu_is_refused(shim, cupy):
 
 def test_the_bindings_refuse_strides(shim, cupy):
     with pytest.raises(InputError, match="C-contiguous"):
-        shim.device.module.CardArray(cupy.asarray(DESCRIPTORS)[:, ::2])
+        shim.device.module.BorrowedArray(cupy.asarray(DESCRIPTORS)[:, ::2])
 
 
 def test_tensors_of_every_kind():

@@ -2,22 +2,22 @@
 
 #include <pybind11/stl.h>
 
-#include "bindings/card_array.h"
+#include "bindings/gpu_array.h"
 
 namespace insearch::features {
 namespace {
 
 template <class Length>
-Picture as_picture(const uint8_t* pixels, const Length* shape, size_t axes, bool on_card) {
+Picture as_picture(const uint8_t* pixels, const Length* shape, size_t axes, bool on_gpu) {
   require((axes == 2 || (axes == 3 && shape[2] == 3)) && shape[0] > 0 && shape[1] > 0,
           "a picture must have shape (height, width) or (height, width, 3)");
-  return {pixels, int(shape[1]), int(shape[0]), axes == 2 ? 1 : 3, on_card};
+  return {pixels, int(shape[1]), int(shape[0]), axes == 2 ? 1 : 3, on_gpu};
 }
 
-// `given` is a CardArray or a NumPy array, and holds the pixels afterwards.
+// `given` is a BorrowedArray or a NumPy array, and holds the pixels afterwards.
 Picture as_picture(py::object& given) {
-  if (py::isinstance<CardArray>(given)) {
-    const CardArray& array = *given.cast<const CardArray*>();
+  if (py::isinstance<BorrowedArray>(given)) {
+    const BorrowedArray& array = *given.cast<const BorrowedArray*>();
     return as_picture(array.values<uint8_t>(), array.shape.data(), array.shape.size(), true);
   }
   const Array<uint8_t> array(given);

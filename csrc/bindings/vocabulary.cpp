@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "bindings/card_array.h"
+#include "bindings/gpu_array.h"
 
 namespace insearch::vocabulary {
 namespace {
@@ -36,14 +36,14 @@ class BoundForest {
     run(rows, request_of(words.shape(1), beams), words.mutable_data(), distances.mutable_data());
   }
 
-  void search_in_place(const CardArray& descriptors, const Beams& beams, const CardArray& words,
-                       const CardArray& distances) const {
+  void search_in_place(const BorrowedArray& descriptors, const Beams& beams, const BorrowedArray& words,
+                       const BorrowedArray& distances) const {
     const std::vector<int64_t>& shape = descriptors.shape;
     require(shape.size() == 2 && shape[1] <= kMaxDims && (descriptors.holds<uint8_t>() || descriptors.holds<float>()),
             "vectors must be a matrix of uint8 or float32");
     require(words.shape.size() == 2 && words.shape[0] == shape[0] && distances.shape == words.shape, kWrongResults);
     Request request = request_of(words.shape[1], beams);
-    request.on_card = true;
+    request.on_gpu = true;
     run({descriptors.data, descriptors.holds<uint8_t>(), shape[0], int(shape[1])}, request, words.values<int32_t>(),
         distances.values<float>());
   }

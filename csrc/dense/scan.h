@@ -11,7 +11,7 @@
 
 namespace insearch {
 
-class CardCopy;
+class GpuCopy;
 
 constexpr int kMostDenseDimensions = 1 << 16;
 
@@ -23,8 +23,8 @@ struct DenseRows {
 };
 
 struct DenseSegment {
-  DenseRows rows;                        // the host's, which must outlive it
-  std::shared_ptr<const CardCopy> copy;  // once a table has found room for it
+  DenseRows rows;                       // the host's, which must outlive it
+  std::shared_ptr<const GpuCopy> copy;  // once a table has found room for it
 };
 
 struct DenseQueries {

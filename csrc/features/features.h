@@ -38,7 +38,7 @@ namespace insearch::features {
 struct Picture {
   const uint8_t* pixels;
   int width, height, channels;
-  bool on_card = false;
+  bool on_gpu = false;
 };
 
 // The fields of FeatureOptions in features.py.

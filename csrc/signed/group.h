@@ -1,5 +1,5 @@
 // Several segments of one vocabulary as one collection, whose documents are numbered through. A large index has
-// hundreds of segments, so a call covers them all: on threads, or in one launch on a card.
+// hundreds of segments, so a call covers them all: on threads, or in one launch on a GPU.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace insearch {
 
-class CardCopy;
+class GpuCopy;
 
 constexpr const char* kDamagedPostings = "the postings are damaged";
 
@@ -68,7 +68,7 @@ struct SignedSegment {
   Directory directory;
   SignedPostings postings;
   const uint32_t *feature_starts, *feature_postings, *positions;
-  std::shared_ptr<const CardCopy> copy;  // of the directory and the postings, once a group has found room for it
+  std::shared_ptr<const GpuCopy> copy;  // of the directory and the postings, once a group has found room for it
   std::shared_ptr<WordRanks> ranks = std::make_shared<WordRanks>();
 
   // A range for each word, which is empty if the word isn't here.

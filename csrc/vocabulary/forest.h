@@ -137,10 +137,10 @@ struct Request {
   int k;
   bool exact;  // measure every word, and ignore the beams
   Beam beams[kMaxLevels];
-  bool on_card = false;  // the descriptors and the results are
+  bool on_gpu = false;  // the descriptors and the results are
 };
 
-// Keeps pointers into the forest's arrays, or a copy of them on the card.
+// Keeps pointers into the forest's arrays, or a copy of them on the GPU.
 class Searcher {
  public:
   explicit Searcher(const Forest& forest);

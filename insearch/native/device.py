@@ -98,7 +98,7 @@ def gpu(module_name: str = "_cuda") -> Device:
         module = importlib.import_module(f"insearch.native.{module_name}")
     except ImportError as error:
         raise DeviceError("this build has no CUDA module", advice="install again with nvcc on the PATH") from error
-    device = Device("cuda", module.open_card(), module)
+    device = Device("cuda", module.open_gpu(), module)
     module.set_threads(threads())
     module.set_resident_share(resident_share())
     _modules.append(module)

@@ -46,7 +46,7 @@ class GpuArray:
 
         A new array waits too: its memory may have belonged to one that the stream still uses.
         """
-        return self.device.module.CardArray(self.array)
+        return self.device.module.BorrowedArray(self.array)
 
 
 def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | GpuArray:

@@ -54,7 +54,7 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
   return *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : int(shim::kSharedBytes), cudaSuccess;
 }
 
-// These are in card.cpp, where the tests can watch them.
+// These are in gpu.cpp, where the tests can watch them.
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t);
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t);

@@ -17,7 +17,7 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 namespace shim {
 
 constexpr size_t kSlotBytes = 64;
-constexpr size_t kSharedBytes = 99 * 1024;  // the least among the supported cards
+constexpr size_t kSharedBytes = 99 * 1024;  // the least among the supported GPUs
 
 void run_grid(dim3 grid, dim3 block, size_t shared_bytes, const std::function<void()>& thread);
 void* dynamic_shared();

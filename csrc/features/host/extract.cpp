@@ -121,7 +121,7 @@ std::vector<Features> extract(const std::vector<Picture>& pictures, const Option
       std::fill_n(&failed[first], count, true);
     }
   });
-  // A card that had no room for several batches at once gets their pictures one by one. Any other error comes again.
+  // A GPU that had no room for several batches at once gets their pictures one by one. Any other error comes again.
   for (size_t i = 0; i < pictures.size(); ++i) {
     if (!failed[i]) continue;
     check_interrupt();

@@ -1,17 +1,17 @@
-// The shim's memory and streams. tests/cards.py reads and sets `shim_card` through ctypes.
+// The shim's memory and streams. tests/gpus.py reads and sets `shim_gpu` through ctypes.
 #include <atomic>
 #include <mutex>
 #include <unordered_map>
 
 #include "cuda_runtime.h"
 
-struct ShimCard {
+struct ShimGpu {
   std::atomic<size_t> limit{SIZE_MAX}, used{0}, refusals{0}, uploaded{0}, downloaded{0}, waits{0};
   void (*on_wait)(cudaStream_t) = nullptr;  // for streams other than the threads' own
 };
 
 extern "C" {
-__attribute__((visibility("default"))) ShimCard shim_card;
+__attribute__((visibility("default"))) ShimGpu shim_gpu;
 }
 
 namespace {
@@ -23,7 +23,7 @@ auto& sizes = *new std::unordered_map<void*, size_t>;  // never freed, since arr
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = cudaDeviceProp().totalGlobalMem;
-  *free = std::min(*total, shim_card.limit - std::min<size_t>(shim_card.used, shim_card.limit));
+  *free = std::min(*total, shim_gpu.limit - std::min<size_t>(shim_gpu.used, shim_gpu.limit));
   return cudaSuccess;
 }
 
@@ -37,21 +37,21 @@ cudaError_t cudaFreeHost(void* memory) { return std::free(memory), cudaSuccess; 
 
 cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
   const std::lock_guard lock(mutex);
-  if (shim_card.used + bytes > shim_card.limit || cudaMallocHost(memory, bytes) != cudaSuccess) {
-    return ++shim_card.refusals, cudaErrorMemoryAllocation;
+  if (shim_gpu.used + bytes > shim_gpu.limit || cudaMallocHost(memory, bytes) != cudaSuccess) {
+    return ++shim_gpu.refusals, cudaErrorMemoryAllocation;
   }
-  shim_card.used += sizes[*memory] = bytes;
+  shim_gpu.used += sizes[*memory] = bytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
   const std::lock_guard lock(mutex);
-  shim_card.used -= sizes.extract(memory).mapped();
+  shim_gpu.used -= sizes.extract(memory).mapped();
   return cudaFreeHost(memory);
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
-  (kind == cudaMemcpyHostToDevice ? shim_card.uploaded : shim_card.downloaded) += bytes;
+  (kind == cudaMemcpyHostToDevice ? shim_gpu.uploaded : shim_gpu.downloaded) += bytes;
   return std::memcpy(to, from, bytes), cudaSuccess;
 }
 
@@ -61,7 +61,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, int) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  ++shim_card.waits;
-  if (stream != cudaStreamPerThread && shim_card.on_wait) shim_card.on_wait(stream);
+  ++shim_gpu.waits;
+  if (stream != cudaStreamPerThread && shim_gpu.on_wait) shim_gpu.on_wait(stream);
   return cudaSuccess;
 }

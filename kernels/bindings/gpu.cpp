@@ -1,8 +1,8 @@
-#include "card.h"
+#include "gpu.h"
 
 #include <algorithm>
 
-#include "bindings/card_array.h"
+#include "bindings/gpu_array.h"
 #include "bindings/graph.h"
 
 namespace insearch {
@@ -30,13 +30,13 @@ struct DlTensor {
 };
 
 // The capsule keeps its name, so its own destructor hands the memory back.
-CardArray borrow(const py::object& array) {
+BorrowedArray borrow(const py::object& array) {
   const py::object capsule = array.attr("__dlpack__")(py::arg("stream") = handover_stream());
   const auto* tensor = static_cast<const DlTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
   if (!tensor) throw py::error_already_set();
   require((tensor->device_type == DlTensor::kCuda || tensor->device_type == DlTensor::kCudaManaged) &&
               tensor->device_id == 0 && tensor->lanes == 1 && tensor->is_contiguous(),
-          "the array must be C-contiguous and on the first card");
+          "the array must be C-contiguous and on the first GPU");
   py::gil_scoped_release(), await_handover();
   return {capsule,
           tensor->data + tensor->byte_offset,
@@ -45,7 +45,7 @@ CardArray borrow(const py::object& array) {
           tensor->bits};
 }
 
-std::unique_ptr<graph::Graph> graph_in_place(const CardArray& vectors, int64_t k) {
+std::unique_ptr<graph::Graph> graph_in_place(const BorrowedArray& vectors, int64_t k) {
   require(vectors.shape.size() == 2, "vectors must be a matrix");
   const int64_t size = vectors.shape[0], dimensions = vectors.shape[1];
   return std::make_unique<graph::Graph>(size, k, [&](RankKey* keys) {
@@ -58,10 +58,10 @@ std::unique_ptr<graph::Graph> graph_in_place(const CardArray& vectors, int64_t k
 }
 
 const Binding binding([](py::module_& module) {
-  module.def("open_card", open_card, py::call_guard<py::gil_scoped_release>());
+  module.def("open_gpu", open_gpu, py::call_guard<py::gil_scoped_release>());
   module.def("set_resident_share", set_resident_share);
   module.def("free_bytes", free_bytes, py::call_guard<py::gil_scoped_release>());
-  py::class_<CardArray>(module, "CardArray", py::module_local()).def(py::init(&borrow));
+  py::class_<BorrowedArray>(module, "BorrowedArray", py::module_local()).def(py::init(&borrow));
   module.def("graph_in_place", graph_in_place);
 });
 

@@ -1,4 +1,4 @@
-// A caller's C-contiguous array on the card. Only the modules with a card can make one: kernels/bindings/card.cpp.
+// A caller's C-contiguous array on the GPU. Only the modules with a GPU can make one: kernels/bindings/gpu.cpp.
 #pragma once
 
 #include <type_traits>
@@ -8,7 +8,7 @@
 
 namespace insearch {
 
-struct CardArray {
+struct BorrowedArray {
   enum Code { kSigned, kUnsigned, kFloat };  // DLPack's
 
   py::object capsule;  // keeps the memory
@@ -24,7 +24,7 @@ struct CardArray {
 
   template <class T>
   T* values() const {
-    require(holds<T>(), "an array on the card has the wrong type");
+    require(holds<T>(), "an array on the GPU has the wrong type");
     return static_cast<T*>(data);
   }
 };

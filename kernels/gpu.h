@@ -1,4 +1,4 @@
-// What only the modules with a card have.
+// What only the modules with a GPU have.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@
 
 namespace insearch {
 
-// Readies the first visible card and returns its name and memory. Throws DeviceError with the reason if it can't run.
-std::string open_card();
+// Readies the first visible GPU and returns its name and memory. Throws DeviceError with the reason if it can't run.
+std::string open_gpu();
 
-// Segments that stay on the card take up to this share of the memory that would be free without them.
+// Segments that stay on the GPU take up to this share of the memory that would be free without them.
 void set_resident_share(double share);
 
 // With what the pool holds for reuse.
@@ -25,7 +25,7 @@ void await_handover();
 
 namespace graph {
 
-// `normalise` and `find_neighbours`, for float or double vectors that are on the card.
+// `normalise` and `find_neighbours`, for float or double vectors that are on the GPU.
 template <class T>
 void find_neighbours_in_place(const T* vectors, int64_t size, int64_t dimensions, int64_t k, RankKey* neighbours);
 
