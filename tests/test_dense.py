@@ -23,7 +23,7 @@ def writer(tmp_path):
 
 def running_on(device):
     """A `Runtime` takes only a device's name, which can't choose a SIMD level or the shim."""
-    return SimpleNamespace(device=device, hosts=ShardPlacement())
+    return SimpleNamespace(device=device, placement=ShardPlacement())
 
 
 def add_file(writer, name, vectors):

@@ -73,7 +73,7 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
     index, query, _ = scattered
     assert index.info()["channels"][name]["segments"] >= 5
     channel, found = index._channels.chosen[name], []
-    for runtime in (Runtime("cpu"), Runtime("cpu", placement=Dealt(2)), Runtime("cpu", hosts=Dealt(9))):
+    for runtime in (Runtime("cpu"), Runtime("cpu", placement=Dealt(2)), Runtime("cpu", placement=Dealt(9))):
         with reading(index.folder) as reader:
             searching = type(channel)(channel._options, runtime)
             stored = searching.store.read(reader.storage(name))
