@@ -43,6 +43,6 @@ class ViolaJones:
         scales = [side / LOOK_FACE for _, _, side, _ in squares]
         shifts = [complex(x, y) + side * (1 - LOOK_SIDE / LOOK_FACE) / 2 * (1 + 1j) for x, y, side, _ in squares]
         cuts = [cut_out(pixels, scale, shift, LOOK_SIDE) for scale, shift in zip(scales, shifts, strict=True)]
-        found = find_faces_in_each(landmarks, cuts, LOOK_FACE / 2) if cuts else []
+        found = find_faces_in_each(landmarks, cuts, LOOK_FACE / 2, enlarge=False) if cuts else []
         moved = (one.take(slice(1)).moved(a, as_points(b)) for one, a, b in zip(found, scales, shifts, strict=True))
         return Faces.join(list(moved)).distinct()

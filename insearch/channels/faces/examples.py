@@ -94,11 +94,11 @@ class ExampleReader:
         return close
 
     def _look(self, pixels: np.ndarray, window: Sequence[int]) -> Sighting:
-        faces = find_faces(self._models.detector, pixels, LEAST_SIDE)
+        faces = find_faces(self._models.detector, pixels, LEAST_SIDE, enlarge=False)
         if not len(faces.scores) and self._options.enlarge and max(pixels.shape[:2]) < SMALL_TARGET:
             size = (2 * pixels.shape[1], 2 * pixels.shape[0])
             pixels = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
-            faces = find_faces(self._models.detector, pixels, 2 * LEAST_SIDE)
+            faces = find_faces(self._models.detector, pixels, 2 * LEAST_SIDE, enlarge=False)
         return Sighting(faces, pixels, np.array(window))
 
     def _sole(self, seen: Sighting, target: Target) -> Sighting:

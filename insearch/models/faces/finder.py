@@ -27,7 +27,7 @@ FAINTEST, MOST_FAINTEST = 0.05, 8
 """A picture may have this many proposals with a score between this one and the detector's `faint`."""
 LENIENCE = 0.8
 """False detections are seldom large, so a face that fills a close look needs only this share of the `likely` score."""
-MOST_TURNED = 4
+MOST_TURNED = 6
 """The most proposals of a picture that are looked at in the other ways up."""
 CLEARLY = 0.02
 """The least difference between two scores of one face that isn't noise."""
@@ -49,27 +49,30 @@ QUICK, GLANCE = Look(64, 40), Look(96, 56)
 CLOSE, CLOSE_MIRRORED = Look(160, 96), Look(160, 96, mirrored=True)
 
 
-def find_faces(detector: Detector, pixels: np.ndarray, min_side: float) -> Faces:
+def find_faces(detector: Detector, pixels: np.ndarray, min_side: float, enlarge: bool = True) -> Faces:
     """The faces of `min_side` pixels or more in uint8 RGB `pixels`, best first."""
-    return find_faces_in_each(detector, [pixels], min_side)[0]
+    return find_faces_in_each(detector, [pixels], min_side, enlarge)[0]
 
 
-def find_faces_in_each(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> list[Faces]:
-    """The pictures share each pass of the network, and the arithmetic between them."""
-    proposals = _proposals(detector, pictures, min_side)
+def find_faces_in_each(
+    detector: Detector, pictures: Sequence[np.ndarray], min_side: float, enlarge: bool = True
+) -> list[Faces]:
+    """The pictures share each pass of the network. `enlarge` is needless where faces are known to fill them."""
+    proposals = _proposals(detector, pictures, min_side, enlarge)
     upright, scores = _examined(detector, pictures, proposals)
     found = upright.split(len(pictures))
     for number, quarters in _ways_up(detector, pictures, proposals, scores):
         turned = [np.ascontiguousarray(np.rot90(pictures[number], quarters))]
-        faces = _examined(detector, turned, _proposals(detector, turned, min_side))[0].faces
+        faces = _examined(detector, turned, _proposals(detector, turned, min_side, enlarge))[0].faces
         found[number] = Faces.join([found[number], _turned_back(faces, pictures[number], quarters)]).distinct()
     return found
 
 
-def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float) -> Sightings:
+def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float, enlarge: bool) -> Sightings:
     """Ordered, and each place once."""
     sides = np.array([max(pixels.shape[:2]) for pixels in pictures])
-    enlargements, shrinkages = np.where(sides <= SMALL_PICTURE, detector.enlargement, 1), OVERVIEW_SIDE / sides
+    enlargements = np.where(enlarge & (sides <= SMALL_PICTURE), detector.enlargement, 1)
+    shrinkages = OVERVIEW_SIDE / sides
     large = _pass(detector, pictures, shrinkages, OVERVIEW_MARGIN)
     large = large.take(large.faces.sides * shrinkages[large.pictures] >= LEAST_IN_OVERVIEW)
     seen = Sightings.join([_pass(detector, pictures, enlargements, 0), large])
@@ -99,11 +102,11 @@ def _pass(detector: Detector, pictures: Sequence[np.ndarray], factors: np.ndarra
 
 
 def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> tuple[Sightings, np.ndarray]:
-    """The faces among the proposals, ordered, and every proposal's score when it is taken to be roughly upright."""
-    seen, first = _glances(detector, pictures, proposals), proposals.faces.scores
+    """The faces among the proposals, ordered, and every proposal's score at a roughly upright glance."""
+    glanced, first = _glances(detector, pictures, proposals), proposals.faces.scores
     # A plain proposal stands: a dim or colourless profile may score less when it is shrunk for a glance.
-    scores = np.maximum(seen.faces.scores, first * (first >= detector.plain))
-    seen = Sightings(seen.pictures, seen.faces._replace(scores=scores))
+    scores = np.maximum(glanced.faces.scores, first * (first >= detector.plain))
+    seen = Sightings(glanced.pictures, glanced.faces._replace(scores=scores))
     seen = seen.take((first >= detector.faint) | (scores >= detector.plain)).distinct()
     one, other = (_look(detector, pictures, seen, _angles(seen), look).faces for look in (CLOSE, CLOSE_MIRRORED))
     close = (one.scores + other.scores) / 2
@@ -111,7 +114,7 @@ def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sig
     sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)[seen.pictures]
     inside = ((faces.centres >= 0) & (faces.centres < sizes)).all(axis=1)
     likely = faces.scores >= detector.likely * np.where(faces.sides < CLOSE.face, 1, LENIENCE)
-    return Sightings(seen.pictures, faces).take(inside & likely).ordered(), scores
+    return Sightings(seen.pictures, faces).take(inside & likely).ordered(), glanced.faces.scores
 
 
 def _glances(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> Sightings:
@@ -155,6 +158,8 @@ def _look(
     detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, angles: np.ndarray, look: Look
 ) -> Sightings:
     """Each proposal as the detector sees it in a cut-out that undoes its angle. One not seen there has a score of 0."""
+    if not len(angles):
+        return proposals
     scales = np.exp(1j * angles) * proposals.faces.sides / look.face
     shifts = as_complex(proposals.faces.centres) - scales * look.side / 2 * (1 + 1j)
     boxes, landmarks, scores = proposals.faces.boxes.copy(), proposals.faces.landmarks.copy(), np.zeros(len(scales))
