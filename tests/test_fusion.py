@@ -2,19 +2,17 @@
 
 import dataclasses
 import itertools
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from insearch import InputError
-from insearch.channels.evidence import SLOPE, Evidence, Findings, odds_of_strengths
+from insearch.channels.evidence import Evidence, Findings, odds_of_strengths
 from insearch.channels.marks import Marks
 from insearch.channels.scene import regions
 from insearch.channels.words import matching
 from insearch.retrieval import greatest
-from insearch.search import fusion, reranking
-from insearch.search.confidence import Verdicts, is_sure
+from insearch.search import fusion, reranking, verdict
 from insearch.search.default_fusion import DefaultFusion
 
 PLAIN = DefaultFusion(graph=0, neighbours=0)
@@ -162,31 +160,29 @@ def test_the_greatest_values_are_found_exactly(count, kind):
     np.testing.assert_array_equal(values[rows], np.sort(values[values > 0])[::-1][:count])
 
 
-def scene_verdicts(similarity, aligned):
-    """What the scene channel concludes from these figures."""
-    located = None, np.array(similarity), np.array(aligned)
-    matcher = SimpleNamespace(_options=regions.RegionOptions(), locate=lambda rows: located)
-    found = regions.RegionMatcher.explain(matcher, np.arange(len(similarity)))
-    return Verdicts(found.confident, found.in_view, found.recognised)
+def chances(odds, is_place, **measures):
+    measures = {name: np.array(values, float) for name, values in measures.items()}
+    return verdict.probabilities(fusion.Judged(np.array(odds, float)), np.arange(len(odds)), measures, is_place)
 
 
-@pytest.mark.parametrize(
-    ("strengths", "verified", "similarity", "alone", "wanted"),
-    [
-        ([0.5, 0.3, 0.2], [1, 1, 1], [0.1, 0.2, 0.1], True, [1, 1, 0]),
-        ([0.5, 0.3, 0.2], [1, 1, 1], [0.1, 0.2, 0.1], False, [1, 1, 1]),
-        ([0.09, 0.01, 0.01], [0, 0, 0], [0.09, 0.01, 0.01], True, [0, 0, 0]),
-        ([0.13, 0.12, 0.05], [0, 0, 1], [0.13, 0.12, 0.03], True, [1, 0, 0]),
-    ],
-)
-def test_a_place_alone_must_be_in_view_or_the_nearest(strengths, verified, similarity, alone, wanted):
-    judged = fusion.Judged(SLOPE * np.log(strengths))
-    verdicts = [Verdicts(np.array(verified, bool)), scene_verdicts(similarity, np.zeros(3))]
-    assert is_sure("place", judged, np.arange(3), verdicts, alone).tolist() == wanted
+def test_a_place_alone_must_be_in_view_or_the_nearest():
+    seen = {"matches": [30, 30, 30], "similarity": [0.1, 0.3, 0.1], "layout": [0.005, 0.15, 0.005]}
+    assert (chances([4, 3, 2], True, **seen) >= verdict.CONFIDENT).tolist() == [True, True, False]
+    assert (chances([4, 3, 2], False, **seen) >= verdict.CONFIDENT).all()
 
 
-@pytest.mark.parametrize(("aligned", "wanted"), [([0.05, 0.05], [True, False]), ([0.01, 0.05], [False, False])])
-def test_a_faint_place_is_sure_in_its_best_shot_if_the_layout_is_kept(aligned, wanted):
-    similarity = np.array([0.08, 0.06])
-    judged, verdicts = fusion.Judged(SLOPE * np.log(similarity)), [scene_verdicts(similarity, aligned)]
-    assert is_sure("place", judged, np.arange(2), verdicts, True).tolist() == wanted
+@pytest.mark.parametrize(("layout", "wanted"), [([0.03, 0.03], [True, False]), ([0.01, 0.03], [False, False])])
+def test_a_faint_place_is_sure_in_its_best_shot_if_the_layout_is_kept(layout, wanted):
+    assert (chances([0, -1], True, similarity=[0.08, 0.06], layout=layout) >= verdict.CONFIDENT).tolist() == wanted
+
+
+@pytest.mark.parametrize("is_place", [False, True])
+@pytest.mark.parametrize("names", [["matches"], ["similarity", "layout"], ["matches", "similarity", "layout"]])
+def test_more_evidence_never_lowers_a_probability(is_place, names):
+    random = np.random.default_rng(0)
+    odds = random.normal(0, 4, 200)
+    measures = {name: random.exponential(5 if name == "matches" else 0.05, 200) for name in names}
+    before = chances(odds, is_place, **measures)
+    assert ((before >= 0) & (before <= 1)).all() and (chances(odds + 1, is_place, **measures) >= before).all()
+    for name, values in measures.items():
+        assert (chances(odds, is_place, **measures | {name: 1.5 * values}) >= before).all()

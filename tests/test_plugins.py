@@ -145,7 +145,7 @@ def test_it_changes_the_ranking_and_its_figures_are_in_the_evidence(built, insta
 
 
 def test_fusion_names_no_channel():
-    for name in ("fusion", "default_fusion", "confidence", "reranking"):
+    for name in ("fusion", "default_fusion", "verdict", "second_look", "reranking"):
         source = (ROOT / "insearch/search" / f"{name}.py").read_text()
         assert not re.findall(rf"""["'](?:{"|".join(DEFAULT.channels)})["']""", source)
 

@@ -136,7 +136,7 @@ def options_of(section: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
             yield (
                 f"{prefix}.{name}",
                 value,
-                field_docs(type(section)).get(name, "It is described with the next option."),
+                field_docs(type(section))[name],
             )
 
 

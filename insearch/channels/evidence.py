@@ -24,10 +24,20 @@ class Findings(NamedTuple):
     """The channel's own figures, which appear in a hit's `evidence`."""
     times: np.ndarray | None = None
     """The moment in seconds, where that isn't the keyframe's own."""
-    in_view: np.ndarray | None = None
-    """Whether a good part of the example is in view. This tells a place from the next one, which sees its walls."""
-    recognised: np.ndarray | None = None
-    """Whether the row is alike enough to be the place, provided that no other shot is nearer."""
+    measures: Mapping[str, np.ndarray] = {}
+    """Inputs of the calibrated verdict, which then replaces `confident`: `matches`, the geometric matches beyond
+    chance; or `similarity` and `layout`, as the `scene` channel measures them."""
+
+
+class Alignment(NamedTuple):
+    """Where geometry has put one example's target in some rows of the evidence."""
+
+    template: np.ndarray
+    """The target as a small RGBA picture, which is transparent outside its mask."""
+    members: np.ndarray
+    """Which of the rows that were asked about it was found in, as positions among them."""
+    outlines: np.ndarray
+    """For each of those, the template's corners (4, 2) clockwise from the top left, in fractions of the longer side."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,8 @@ class Evidence:
     """Gives a vector for each of some rows, for re-ranking: their cosines say how alike the rows look."""
     verified: np.ndarray | None = None
     """Which rows are proven by geometry. Fusion checks the channels that prove nothing against one that does."""
+    align: Callable[[np.ndarray], list[Alignment]] | None = None
+    """Says for some rows where each example lies in them, so that they can get a second look."""
 
     @classmethod
     def none(cls) -> Self:

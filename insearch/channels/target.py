@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from insearch.media.picture import Picture
 
+TEMPLATE_PIXELS = 1600
 LEAST_PIXELS = 8
 LEAST_CONTRAST = 2
 """The shortest side in pixels, and the least standard deviation in levels, of a target that has detail."""
@@ -46,6 +48,16 @@ class Target:
         pixels = (self.crop or self.whole).pixels
         some = pixels[:: max(len(pixels) // 128, 1), :: max(pixels.shape[1] // 128, 1)]
         return bool(min(x2 - x1, y2 - y1) >= LEAST_PIXELS and some.std(axis=(0, 1)).max() >= LEAST_CONTRAST)
+
+    def template(self) -> np.ndarray:
+        """The target's bounds as RGBA of about TEMPLATE_PIXELS pixels, transparent where the target isn't."""
+        box, window = (np.array(one or (0, 0, *self.whole.size), float) for one in (self.box, self.crop_box))
+        picture, sides = Image.fromarray((self.crop or self.whole).pixels), box[2:] - box[:2]
+        width, height = np.rint(sides * (TEMPLATE_PIXELS / sides.prod()) ** 0.5).clip(4, 256).astype(int).tolist()
+        within = (box.reshape(2, 2) - window[:2]) / (window[2:] - window[:2]) * picture.size
+        colours = picture.resize((width, height), Image.Resampling.BOX, tuple(within.clip(0, picture.size).ravel()))
+        centres = box[:2] + (np.indices((height, width))[::-1].reshape(2, -1).T + 0.5) * sides / (width, height)
+        return np.dstack([colours, self.contains(centres).reshape(height, width) * np.uint8(255)])
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""

@@ -58,6 +58,7 @@ def show_hits(hits: Sequence["Hit"]) -> None:
         (
             rank,
             f"{hit.score:.3f}",
+            f"{hit.probability:.2f}",
             "yes" if hit.confident else "no",
             clock(hit.time),
             "" if hit.time is None else f"{clock(hit.start)}-{clock(hit.end)}",
@@ -67,7 +68,7 @@ def show_hits(hits: Sequence["Hit"]) -> None:
         )
         for rank, hit in enumerate(hits, 1)
     ]
-    show_table(("rank", "score", "confident", "time", "shot", "box", "file", "said"), rows)
+    show_table(("rank", "score", "probability", "confident", "time", "shot", "box", "file", "said"), rows)
 
 
 def tell_if_unsure(hits: Sequence["Hit"]) -> None:

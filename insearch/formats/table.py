@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from insearch.search.ranking import Hit
 
-COLUMNS = "rank shot file start end time x1 y1 x2 y2 width height score confident mark said".split()  # noqa: SIM905
+COLUMNS = "rank shot file start end time x1 y1 x2 y2 width height score confident mark said probability".split()  # noqa: SIM905
 
 
 def format_csv(hits: Sequence[Hit], right: Collection[str] = (), wrong: Collection[str] = ()) -> str:
@@ -17,7 +17,9 @@ def format_csv(hits: Sequence[Hit], right: Collection[str] = (), wrong: Collecti
     for rank, hit in enumerate(hits, 1):
         place = (hit.start, hit.end, hit.time, *(hit.box or (None,) * 4), *hit.size)
         verdict = (hit.score, "yes" if hit.confident else "no", marks.get(hit.shot, ""))
-        table.writerow((rank, _as_text(hit.shot), _as_text(hit.file), *place, *verdict, _as_text(hit.said)))
+        table.writerow(
+            (rank, _as_text(hit.shot), _as_text(hit.file), *place, *verdict, _as_text(hit.said), hit.probability)
+        )
     return out.getvalue()
 
 

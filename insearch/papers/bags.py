@@ -193,7 +193,7 @@ class BagChannel(Channel):
         def explain(some: np.ndarray) -> Findings:
             inliers, certainty, boxes = stored.locate(query, bags[0], rows[some])
             details = {"similarity": scores[some], "inliers": inliers, "certainty": certainty}
-            return Findings(certainty >= CERTAINTY, boxes, details)
+            return Findings(certainty >= CERTAINTY, boxes, details, measures={"matches": certainty})
 
         return Evidence(stored.documents[rows], np.log(scores), explain, lambda some: stored.vectors(rows[some]))
 

@@ -18,7 +18,7 @@ from insearch.retrieval.greatest import greatest
 from insearch.retrieval.shots import shot_keys
 from insearch.search import fusion
 from insearch.search.default_fusion import DefaultFusion
-from insearch.search.fusion import Candidates, Fused, Judged, Part
+from insearch.search.fusion import Candidates, Fused, Judged, Part, ReadThumbnails
 from insearch.search.query import EXAMPLE_KINDS
 
 NETWORKS = ("googlenet", "vgg")
@@ -41,8 +41,9 @@ class Fusion(fusion.Fusion):
     mu: float = 1.03
     """The bonus of a shot in which a keyword is said."""
     alpha: float = 1.75
+    """The weight of the person."""
     beta: float = 1.0
-    """The weights of the person and of the place."""
+    """The weight of the place."""
     omega: float = 1.2
     """The bonus of a shot that is a candidate for both."""
     reach: int = 3
@@ -50,8 +51,9 @@ class Fusion(fusion.Fusion):
     theta: float = 0.15
     """The weight of the next shot. That of the k-th is its k-th power."""
     neighbours: int = 10
+    """The k of the kNN graph."""
     graph: float = 0.2
-    """The k of the graph, and the share of a score that comes through it."""
+    """The share of a score that comes through the graph."""
 
     def __post_init__(self) -> None:
         for name, most in (("run", 4), ("candidates", 1 << 31), ("reach", 100), ("neighbours", RERANKED_SHOTS)):
@@ -67,7 +69,13 @@ class Fusion(fusion.Fusion):
                 raise InputError(f"fusion.videos=false leaves no example under {kind}; give a picture or a moment")
         return result
 
-    def fuse(self, answers: Mapping[Part, Evidence], top: int, marks: Marks = NO_MARKS) -> Fused:
+    def fuse(
+        self,
+        answers: Mapping[Part, Evidence],
+        top: int,
+        marks: Marks = NO_MARKS,
+        thumbnails: ReadThumbnails | None = None,
+    ) -> Fused:
         """The paper has no search by words alone, so that is left to the default."""
         if not any(kind in EXAMPLE_KINDS for kind, _ in answers):
             return DefaultFusion().fuse(answers, top, marks)

@@ -13,9 +13,13 @@ import numpy as np
 from insearch.analysis.concepts.base import ConceptEvidence
 from insearch.channels.evidence import SLOPE, Evidence, odds_of_strengths
 from insearch.errors import InputError
+from insearch.native.checks import whole_number
+from insearch.retrieval.greatest import greatest
 from insearch.search.fusion import Candidates, Fusion, Judged, Part
 from insearch.search.query import CONCEPT
 from insearch.search.reranking import around, lent, over_graph
+from insearch.search.second_look import Likeness, look_again
+from insearch.store.segments import KEYFRAME
 
 SURELY = 4.0
 """The log odds that a user's mark stands for."""
@@ -32,6 +36,8 @@ BENEFIT_OF_DOUBT = 0.225
 """The weight of an imagined witness that agrees with every channel."""
 FULL_AGREEMENT = 0.85
 """A channel is fully trusted if the witnesses rise this far in it, as a share of how far its own best shots do."""
+MISMATCH_ODDS = 60
+"""The log odds that a hit loses for each unit of mismatch, against the others that had a second look."""
 PAIRS = ("confidence", "average")
 
 
@@ -45,12 +51,15 @@ class DefaultFusion(Fusion):
     """The chance that a shot is in the same place as the one before it; 0 ignores neighbours."""
     speech: float = 0.3
     """The share by which spoken words raise a shot's odds."""
+    second_look: int = 100
+    """The number of an object's best hits whose colours are compared with the example's; 0 for none."""
     pairs: str = "confidence"
     """Several concepts are weighted by their `confidence`, or count alike with `average`."""
 
     def __post_init__(self) -> None:
         if self.pairs not in PAIRS:
             raise InputError(f"fusion.pairs must be {' or '.join(PAIRS)}, not {self.pairs!r}")
+        whole_number("fusion.second_look", self.second_look, 0, 10_000)
         self.check_ranges(graph=(0, 0.99), neighbours=(0, 0.99), speech=(0, 1e6))
 
     def widened(self, shots: np.ndarray, kinds: Sequence[str]) -> np.ndarray:
@@ -97,7 +106,28 @@ class DefaultFusion(Fusion):
         if proofs:  # a verified thing has at least even odds, however small it is and whatever the graph makes of it
             verified = np.any([candidates.per_shot(part, rows, False) for part, rows in proofs.items()], axis=0)
             odds[verified] = SLOPE / 2 * np.logaddexp(odds[verified] * 2 / SLOPE, 0)
-        return Judged(odds + neighbours, graph, neighbours)
+        likeness = self._look_again(candidates, list(proofs), odds, labels)
+        return Judged(odds + neighbours, graph, neighbours, likeness)
+
+    def _look_again(
+        self, candidates: Candidates, parts: Sequence[Part], odds: np.ndarray, labels: np.ndarray
+    ) -> Likeness:
+        """Give the best shots a second look, and reorder them by it, in place. They only trade their `odds` among
+        themselves, so a thing in other colours still ranks above what isn't verified at all."""
+        likeness, best = Likeness.unknown(len(odds)), greatest(odds, self.second_look, -np.inf)
+        for part in parts:
+            evidence, shots = candidates.answers[part], best[candidates.rows[part][best] >= 0]
+            if evidence.align is None or candidates.thumbnails is None:
+                continue
+            for alignment in evidence.align(candidates.rows[part][shots]):
+                own = shots[alignment.members]
+                keyframes = evidence.documents[candidates.rows[part][own], KEYFRAME].tolist()
+                found = look_again(alignment, candidates.thumbnails(keyframes), labels[own])
+                for column, values in zip(likeness, found, strict=True):
+                    column[own] = values
+                own = own[~np.isnan(found.mismatch)]
+                odds[own[np.argsort(MISMATCH_ODDS * likeness.mismatch[own] - odds[own], kind="stable")]] = odds[own]
+        return likeness
 
     def _graph(
         self, candidates: Candidates, total: np.ndarray, trust: dict[Part, float], labels: np.ndarray

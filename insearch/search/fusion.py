@@ -6,7 +6,7 @@ directions of the 2018 paper. A preset says only how the odds of those shots mak
 
 import abc
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +18,12 @@ from insearch.native.device import side_by_side
 from insearch.retrieval.greatest import distinct, greatest
 from insearch.retrieval.shots import best_rows, shot_keys
 from insearch.search.query import KINDS, WORDS
+from insearch.search.second_look import Likeness
 
 Part = tuple[str, str]
 """A kind and the channel that answers it; or CONCEPT and a concept's name."""
+ReadThumbnails = Callable[[Sequence[int]], Sequence[bytes | None]]
+"""Gives the small JPEG of each of some keyframes, by their ids."""
 
 DEPTH = 2000
 ROWS_PER_SHOT = 4
@@ -32,7 +35,9 @@ class Judged(NamedTuple):
 
     odds: np.ndarray
     graph: np.ndarray | None = None
-    neighbours: np.ndarray | float = 0
+    neighbours: np.ndarray | None = None
+    likeness: Likeness | None = None
+    """What the second look found, if there was one."""
 
 
 class Fused(NamedTuple):
@@ -58,9 +63,14 @@ class Candidates:
     """The shots that were put forward, and what each part says of each. Where it says nothing, odds are -infinity."""
 
     def __init__(
-        self, answers: Mapping[Part, Evidence], keys: Mapping[Part, np.ndarray], shots: np.ndarray, marks: Marks
+        self,
+        answers: Mapping[Part, Evidence],
+        keys: Mapping[Part, np.ndarray],
+        shots: np.ndarray,
+        marks: Marks,
+        thumbnails: ReadThumbnails | None,
     ) -> None:
-        self.answers, self.shots = answers, shots
+        self.answers, self.shots, self.thumbnails = answers, shots, thumbnails
         calls = [functools.partial(best_rows, keys[part], answers[part].odds, shots) for part in answers]
         self.rows = dict(zip(answers, side_by_side(calls), strict=True))
         self.odds = {part: self.per_shot(part, answers[part].odds, -np.inf).astype(float) for part in answers}
@@ -106,13 +116,19 @@ class Fusion(abc.ABC):
     def score(self, candidates: Candidates, listed: np.ndarray) -> tuple[dict[str, Judged], np.ndarray]:
         """Each kind's odds, and each shot's score from 0 to 1, or -1 to drop it. Only `listed` shots become hits."""
 
-    def fuse(self, answers: Mapping[Part, Evidence], top: int, marks: Marks = NO_MARKS) -> Fused:
+    def fuse(
+        self,
+        answers: Mapping[Part, Evidence],
+        top: int,
+        marks: Marks = NO_MARKS,
+        thumbnails: ReadThumbnails | None = None,
+    ) -> Fused:
         """Shots that are marked right lead with a score above one half, and those marked wrong are dropped."""
         keys = {part: shot_keys(evidence.documents) for part, evidence in answers.items()}
         leading = list(filter(self.counts, leading_parts(list(answers))))
         best = [self.put_forward(keys[part], answers[part].odds, top) for part in leading]
         shots = self.widened(distinct(np.concatenate([*best, *marks])), [kind for kind, _ in leading])
-        candidates = Candidates(answers, keys, shots, marks)
+        candidates = Candidates(answers, keys, shots, marks, thumbnails)
         right, rows = candidates.right, {part: its for part, its in candidates.rows.items() if self.counts(part)}
         listed = np.any([right, *(rows[part] >= 0 for part in leading)], axis=0) & ~candidates.wrong
         kinds, scores = self.score(candidates, listed)

@@ -9,9 +9,9 @@ import numpy as np
 from insearch.channels.evidence import Evidence, Findings
 from insearch.media.events import video_track_of
 from insearch.retrieval.shots import file_and_number
-from insearch.search.confidence import Verdicts, is_sure
+from insearch.search import verdict
 from insearch.search.fusion import Fused, Part, leading_parts
-from insearch.search.query import KINDS, WORDS
+from insearch.search.query import CONCEPT, KINDS, WORDS
 from insearch.store.reader import Reader, in_pixels
 from insearch.store.segments import FILE
 
@@ -24,23 +24,32 @@ class Hit:
     """A shot. Times are seconds as a player shows them, and None for a photo."""
 
     shot: str
+    """Its id in the shot table, or else its percent-encoded path under the indexed folder, with `#FIRST_FRAME` in a
+    video or `#PAGE` in a file of pages. A later folder whose paths collide gets its name as a prefix."""
     file: str
+    """The absolute path at which it was last indexed, or to which it has moved with the index."""
     start: float | None
     end: float | None
     time: float | None
     """The time of the keyframe that matched best, or of the words that were sought."""
     box: list[int] | None
-    """[x1, y1, x2, y2] in pixels of the picture as displayed; None where the target couldn't be located."""
+    """[x1, y1, x2, y2] in pixels of the picture as displayed. It is None where the target couldn't be located, and a
+    guess where the hit isn't confident."""
     size: list[int]
+    """The picture's [width, height]."""
     score: float
     confident: bool
-    """This is a match, and not merely the nearest thing."""
+    """This is a match, and not merely the nearest thing: its `probability` is at least 0.75."""
     evidence: dict[str, dict[str, dict[str, Any]]]
     """The figures behind the score, by kind of example and channel."""
     keyframe: int = field(repr=False, compare=False)
     """For `Index.thumbnail`."""
     video_track: int = 0
     """Which of its file's video tracks the shot is in; 0 is the main one."""
+    probability: float = field(default=0.0, kw_only=True)
+    """The calibrated probability that the shot shows the target. With several kinds, it is that of the least sure."""
+    name: str = field(default="", kw_only=True)
+    """The file's name in the index, with which its shots' ids usually begin."""
 
     @property
     def said(self) -> str:
@@ -69,14 +78,9 @@ class _Told(NamedTuple):
     findings: Findings
     verifies: bool
 
-    def verdicts(self, count: int) -> Verdicts:
-        """The verdicts for all `count` hits. Where this part has no row, they are false."""
-
-        def spread(values: np.ndarray) -> np.ndarray:
-            return np.bincount(self.shots, values, count) > 0
-
-        others = self.findings.in_view, self.findings.recognised
-        return Verdicts(spread(self.findings.confident), *(None if one is None else spread(one) for one in others))
+    def spread(self, values: np.ndarray, count: int) -> np.ndarray:
+        """From a value for each row to one for each of all `count` hits, which is 0 where this part has no row."""
+        return np.bincount(self.shots, values, count)
 
 
 def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, top: int) -> list[Hit]:
@@ -94,7 +98,8 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
         file, shot = file_and_number(int(fused.shots[chosen[unseen]]))
         documents[unseen] = reader.first_keyframe(file, shot), file, shot
-    sure = _confident(told, fused, chosen)
+    by_kind = {kind: _probabilities(kind, told, fused, chosen) for kind in fused.kinds}
+    probabilities = np.where(fused.right[chosen], 1, np.min(list(by_kind.values()), axis=0))
     records = reader.shots(documents)
     sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)
     pixels = np.rint(np.nan_to_num(in_pixels(records, boxes)).clip(0, np.tile(sizes, 2))).astype(int)
@@ -103,23 +108,32 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
         [box if box[0] < box[2] and box[1] < box[3] else None for box in pixels.tolist()],
         sizes.tolist(),
         fused.scores[chosen].tolist(),
-        (np.logical_and.reduce(list(sure.values())) | fused.right[chosen]).tolist(),
-        _details(told, fused, chosen, sure),
+        (probabilities >= verdict.CONFIDENT).tolist(),
+        _details(told, fused, chosen, by_kind),
         [record.keyframe for record in records],
         [video_track_of(record.shot) for record in records],
         strict=True,
     )
-    hits = [Hit(*record[:4], *rest) for record, rest in zip(records, columns, strict=True)]
+    hits = [
+        Hit(*record[:4], *rest, probability=probability, name=record.file_name)
+        for record, rest, probability in zip(records, columns, probabilities.tolist(), strict=True)
+    ]
     return sorted(hits, key=lambda hit: (-hit.score, hit.shot))[:top]
 
 
-def _confident(told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray) -> dict[str, np.ndarray]:
-    """For each kind, which of the chosen shots surely show it."""
-    result = {}
-    for kind, judged in fused.kinds.items():
-        verdicts = [one.verdicts(len(chosen)) for (its, _), one in told.items() if its == kind]
-        result[kind] = is_sure(kind, judged, chosen, verdicts, len(fused.kinds) == 1)
-    return result
+def _probabilities(kind: str, told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray) -> np.ndarray:
+    """That each of the chosen shots shows one kind. One sure channel is enough, but several concepts must each be."""
+    own, measures, count = [], dict[str, np.ndarray](), len(chosen)
+    for one in (one for (its, _), one in told.items() if its == kind):
+        for name, values in one.findings.measures.items():
+            measures[name] = np.maximum(one.spread(values, count), measures.get(name, 0))
+        if not one.findings.measures:
+            own.append(one.spread(verdict.from_own_verdict(one.odds, one.findings.confident), count))
+    if not measures:
+        return np.min(own, axis=0) if kind == CONCEPT else np.max(own, axis=0)
+    probabilities = verdict.probabilities(fused.kinds[kind], chosen, measures, list(fused.kinds) == ["place"])
+    # The fused odds already hold what the other channels think, so only their own confident verdicts add to it.
+    return np.max([probabilities, *(one * (one >= verdict.CONFIDENT) for one in own)], axis=0)
 
 
 def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -138,19 +152,25 @@ def _locate(told: Mapping[Part, _Told], count: int) -> tuple[np.ndarray, np.ndar
 
 
 def _details(
-    told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray, sure: Mapping[str, np.ndarray]
+    told: Mapping[Part, _Told], fused: Fused, chosen: np.ndarray, probabilities: Mapping[str, np.ndarray]
 ) -> list[dict[str, dict[str, dict[str, Any]]]]:
     details: list[dict[str, dict[str, dict[str, Any]]]] = [{} for _ in chosen]
 
     def note(kind: str, source: str, shots: np.ndarray, odds: np.ndarray, **figures: np.ndarray) -> None:
-        figures = {"score": np.exp(-np.logaddexp(0, -odds.astype(float)))} | figures
+        figures = {"score": verdict.logistic(odds)} | figures
         for shot, *values in zip(shots.tolist(), *(one.tolist() for one in figures.values()), strict=True):
             details[shot].setdefault(kind, {})[source] = dict(zip(figures, values, strict=True))
 
     for (kind, channel), (shots, _, odds, findings, _) in told.items():
         note(kind, channel, shots, odds, confident=findings.confident, **findings.details)
     for kind, judged in fused.kinds.items():
-        if judged.graph is not None:
-            odds, graph, neighbours = (np.asarray(one)[chosen] for one in judged)
-            note(kind, "fused", np.arange(len(chosen)), odds, confident=sure[kind], graph=graph, neighbours=neighbours)
+        if judged.graph is not None and judged.neighbours is not None:
+            steps = {"graph": judged.graph[chosen], "neighbours": judged.neighbours[chosen]}
+            sure = probabilities[kind] >= verdict.CONFIDENT
+            note(kind, "fused", np.arange(len(chosen)), judged.odds[chosen], confident=sure, **steps)
+        if judged.likeness is not None:
+            likeness = judged.likeness.of(chosen)
+            for shot in np.flatnonzero(~np.isnan(likeness.mismatch)).tolist():
+                figures = {name: round(float(column[shot]), 4) for name, column in likeness._asdict().items()}
+                details[shot][kind].get("fused", {}).update(figures)
     return details

@@ -48,7 +48,7 @@ class Searcher:
         if self._files is not None:
             right = right[np.isin(file_and_number(right)[0], self._files)]
         answers = dict(sorted(answers.items(), key=lambda item: item[0][0] not in (*EXAMPLE_KINDS, CONCEPT)))
-        fused = fusion.fuse(answers, top, Marks(right, wrong))
+        fused = fusion.fuse(answers, top, Marks(right, wrong), self._reader.thumbnails)
         return Hits(best_hits(self._reader, answers, fused, top), self._warnings)
 
     def _answers(self, channels: Mapping[str, Channel]) -> dict[Part, Evidence]:

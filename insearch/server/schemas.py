@@ -105,6 +105,8 @@ class Hit(BaseModel):
     evidence: Annotated[dict[str, dict[str, dict[str, Any]]], AfterValidator(_checked_figures)]
     keyframe: int = Field(-1, description="For /api/thumbnails; -1 if the shot is blank.")
     video_track: Number = Field(0, description="For /api/frame and /api/clip; 0 is a file's main video track.")
+    probability: float = Field(0, ge=0, le=1, description="That the shot shows the target.")
+    name: str = Field("", description="The file's name in the index.")
 
 
 class Results(BaseModel):

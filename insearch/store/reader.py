@@ -70,6 +70,7 @@ class ShotRecord(NamedTuple):
     top: int
     side: int
     """With `left` and `top`, where the keyframe or tile lies in the picture: its corner and its longer side."""
+    file_name: str
 
 
 def in_pixels(records: Sequence[ShotRecord], fractions: np.ndarray) -> np.ndarray:
@@ -214,7 +215,7 @@ class Reader:
             f"""SELECT s.name, f.path, s.start, s.end, k.time, coalesce(whole.width, k.width, 0),
                       coalesce(whole.height, k.height, 0),
                       CASE WHEN {left} IS NULL THEN coalesce(k.id, -1) ELSE whole.id END,
-                      coalesce({left}, 0), coalesce({top}, 0), coalesce(max(k.width, k.height), 0)
+                      coalesce({left}, 0), coalesce({top}, 0), coalesce(max(k.width, k.height), 0), f.name
                FROM json_each(?) wanted
                CROSS JOIN shots s ON s.file = json_extract(value, '$[1]') AND s.number = json_extract(value, '$[2]')
                CROSS JOIN files f ON f.id = s.file
@@ -241,7 +242,10 @@ class Reader:
 
     def thumbnail(self, keyframe: int) -> bytes | None:
         """A keyframe's small JPEG, unless its file has been replaced."""
-        return Thumbnails(self.db, self.folder).get(keyframe)
+        return self.thumbnails([int(keyframe)])[0]
+
+    def thumbnails(self, keyframes: Sequence[int]) -> list[bytes | None]:
+        return Thumbnails(self.db, self.folder).get(keyframes)
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:

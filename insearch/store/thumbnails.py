@@ -1,6 +1,7 @@
 """The keyframes' small JPEGs, in segments under the name `pictures`. A keyframe's row says where its own lies."""
 
 import itertools
+import json
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -26,13 +27,17 @@ class Thumbnails:
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self._db, self._storage = db, SegmentStorage(db, folder, STORAGE)
 
-    def get(self, keyframe: int) -> bytes | None:
-        for id, row in self._db.execute("SELECT thumbnails, thumbnail FROM keyframes WHERE id = ?", (keyframe,)):
+    def get(self, keyframes: Sequence[int]) -> list[bytes | None]:
+        """The JPEG of each keyframe, or None for one that the index doesn't have."""
+        query = (
+            "SELECT thumbnails, id, thumbnail FROM keyframes WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 1"
+        )
+        found = {}
+        for id, rows in itertools.groupby(self._db.execute(query, (json.dumps(keyframes),)), lambda row: row[0]):
             if segment := self._storage.segment(id):
                 arrays = segment.load()
-                start, end = arrays["starts"][row : row + 2].tolist()
-                return arrays["jpeg"][start:end].tobytes()
-        return None
+                found |= {key: arrays["jpeg"][slice(*arrays["starts"][at : at + 2])].tobytes() for _, key, at in rows}
+        return list(map(found.get, keyframes))
 
     def add(self, jpegs: Sequence[bytes]) -> Segment:
         return self._write(np.array(list(map(len, jpegs))), iter([np.frombuffer(b"".join(jpegs), np.uint8)]))

@@ -50,13 +50,6 @@ POSTINGS = 16
 """The scoring budget, in postings per keyframe. To meet it, only some tokens are scored, evenly spread, which loses
 less than fewer probes would."""
 GOLDEN = (5**0.5 - 1) / 2
-IN_VIEW = 0.17
-"""The similarity at which a good part of an example is in view."""
-RECOGNISED = 0.11
-"""The similarity at which the best shot is taken for the place. Other places of its kind seldom reach it."""
-ALIGNED = 0.02
-"""The `aligned` figure that does the same. Other light weakens a place's matches but leaves them where they are,
-whereas another place of its kind has like things in other spots. All three were tuned on the labelled sets."""
 MOST_SHOWN = 40
 """The most pairs of tokens that a comparison shows."""
 
@@ -188,13 +181,10 @@ class RegionMatcher:
 
     def explain(self, rows: np.ndarray) -> Findings:
         boxes, similarity, aligned = self.locate(rows)
-        return Findings(
-            similarity >= self._options.certainty,
-            boxes,
-            {"similarity": similarity, "aligned": aligned},
-            in_view=similarity >= IN_VIEW,
-            recognised=(similarity >= RECOGNISED) | (aligned >= ALIGNED),
-        )
+        scale = RegionOptions.certainty / self._options.certainty
+        measures = {"similarity": scale * similarity, "layout": scale * aligned}
+        details = {"similarity": similarity, "aligned": aligned}
+        return Findings(similarity >= self._options.certainty, boxes, details, measures=measures)
 
     def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's box, similarity and `aligned` figure, by its best view. Beyond the shortlist: NaN, 0 and 0."""

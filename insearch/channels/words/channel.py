@@ -72,6 +72,7 @@ class WordsChannel(Channel):
             np.array([*(window[:2] * UNITS), side]) / max(target.whole.size),
             self._negative(features, pixels) if kind == "object" and self._options.negative else None,
             self._background(target) if target.box is not None and self._options.background else None,
+            target.template(),
         )
 
     def _negative(self, features: Features, pixels: np.ndarray) -> Sample:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.channels.base import Scope
-from insearch.channels.evidence import Evidence, Findings, odds_of_strengths
+from insearch.channels.evidence import Alignment, Evidence, Findings, odds_of_strengths
 from insearch.channels.words.certainty import Shape, certainty_of
 from insearch.channels.words.codebook import Codebook
 from insearch.channels.words.probes import FULL, LIGHT, ViewProbes, probes_from_row, probes_of
@@ -94,6 +94,7 @@ class Views:
     negative: Sample | None
     """The target with light and dark swapped, as logos and prints often are."""
     background: Sample | None
+    template: np.ndarray
 
 
 class _Strengths(NamedTuple):
@@ -126,35 +127,51 @@ class Matcher:
         self._stored, self._options, self._scope = stored, options, scope
         self._certainty, self._inliers = np.zeros(len(stored), np.float32), np.zeros(len(stored), np.int32)
         self._outlines = np.zeros((len(stored), 4, 2), np.float32)
+        self._example = np.full(len(stored), -1, np.int16)
+        """The example that each outline is of, or -1 if it is of a negative."""
         self._expanded = np.zeros(len(stored), bool)
         self._direct = np.zeros(len(stored), np.float32), np.zeros((len(stored), 4, 2), np.float32)
         """The certainties and outlines that the examples gave, before any expansion."""
 
     def run(self, examples: Sequence[Views]) -> Evidence:
         totals, is_place = np.zeros(len(self._stored), np.float32), self._scope.kind == "place"
-        for views, answers in zip(examples, self._answers(examples), strict=True):
-            for rows, values in self._strengths(views, answers):
+        for number, answers in enumerate(self._answers(examples)):
+            for rows, values in self._strengths(number, examples[number], answers):
                 totals[rows] += values / len(examples)
         seen = np.flatnonzero(self._inliers > 0)
         self._direct[0][seen], self._direct[1][seen] = self._certainty[seen], self._outlines[seen]
         right, best = self._seeds(totals)
         outlines = [FRAME if is_place and row in right else self._direct[1][row] for row in right + best]
         expansions = side_by_side([partial(self._expand, *seed) for seed in zip(right + best, outlines, strict=True)])
-        for row, (rows, values, batches) in zip(right + best, expansions, strict=True):
-            self._remember(batches, row)
+        for row, example, (rows, values, batches) in zip(
+            right + best, self._example[right + best], expansions, strict=True
+        ):
+            self._remember(batches, example, expanded=True)
             totals[rows] += (
                 values / len(right) if row in right else _level_off(values, EXPANSION_LIMIT) / len(best) ** 0.5
             )
         self._listed = rows = np.flatnonzero((totals > 0) & self._scope.allowed(self._stored))
         odds, verified = odds_of_totals(totals[rows], is_place), self._certainty[rows] >= self._options.certainty
-        return Evidence(self._stored.documents.take(rows, axis=0), odds, self._explain, verified=verified)
+        documents, align = self._stored.documents.take(rows, axis=0), partial(self._align, examples)
+        return Evidence(documents, odds, self._explain, verified=verified, align=align)
+
+    def _align(self, examples: Sequence[Views], rows: np.ndarray) -> list[Alignment]:
+        rows = self._listed[rows]
+        located = (self._certainty[rows] >= SEED_SHARE * self._options.certainty) | self._expanded[rows]
+        groups = [np.flatnonzero(located & (self._example[rows] == number)) for number in range(len(examples))]
+        return [
+            Alignment(views.template, members, self._outlines[rows[members]] / UNITS)
+            for views, members in zip(examples, groups, strict=True)
+            if len(members)
+        ]
 
     def _explain(self, rows: np.ndarray) -> Findings:
         rows = self._listed[rows]
         located, boxes = np.flatnonzero(self._inliers[rows] >= LOCATED), np.full((len(rows), 4), np.nan, np.float32)
         boxes[located] = box_round(self._outlines[rows[located]] / UNITS)
         details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
-        return Findings(self._certainty[rows] >= self._options.certainty, boxes, details)
+        measures = {"matches": self._certainty[rows] * (MatchingOptions.certainty / self._options.certainty)}
+        return Findings(self._certainty[rows] >= self._options.certainty, boxes, details, measures=measures)
 
     def _answers(self, examples: Sequence[Views]) -> list[dict[str, _Answer]]:
         """For each example, the answers of its views, by their names."""
@@ -181,11 +198,11 @@ class Matcher:
         shape = Shape(outline_of(views.box), views.box[2:] - views.box[:2], views.window)
         return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
 
-    def _strengths(self, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
+    def _strengths(self, number: int, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
         norm, (rows, values, batches) = _norm(len(views.target.positions)), answers["target"]
-        self._remember(batches, None)
+        self._remember(batches, number)
         if negative := answers.get("negative"):
-            self._remember(negative.batches, None)
+            self._remember(negative.batches, -1)
             both = np.zeros(len(self._stored), np.float32)
             both[rows] = values
             both[negative.rows] = np.maximum(both[negative.rows], NEGATIVE_WEIGHT * negative.values)
@@ -243,12 +260,12 @@ class Matcher:
                 break
         return _Answer(ranked, strength, batches)
 
-    def _remember(self, batches: Sequence[_Verified], seed: int | None) -> None:
+    def _remember(self, batches: Sequence[_Verified], example: int, expanded: bool = False) -> None:
         if not batches:
             return
         rows, inliers, certainty, outlines = map(np.concatenate, zip(*batches, strict=True))
         known = self._certainty[rows]
-        if seed is None:
+        if not expanded:
             better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
         else:
             # What a hit shows within the outline may be a passer-by or a caption. So a match with a hit gives a box,
@@ -259,7 +276,7 @@ class Matcher:
             certainty = np.where(seconded, certainty, known)
         rows = rows[better]
         self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
-        self._outlines[rows], self._expanded[rows] = outlines[better], seed is not None
+        self._outlines[rows], self._expanded[rows], self._example[rows] = outlines[better], expanded, example
 
 
 def odds_of_totals(totals: np.ndarray, is_place: bool) -> np.ndarray:

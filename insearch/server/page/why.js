@@ -32,7 +32,7 @@ export function explain(hit, shot, results, signal) {
       examples.length > 0 && comparisons(kind, examples, shot, signal),
       h("dl.reasons", {}, kind === "concept" ? likelihoods(channels) : reasons(channels)));
   });
-  return [h(hit.confident ? "p.verdict.sure" : "p.verdict.unsure", {}, verdict, h("span.quiet", {}, `score ${hit.score.toFixed(2)}`)), kinds];
+  return [h(hit.confident ? "p.verdict.sure" : "p.verdict.unsure", {}, verdict, h("span.quiet", {}, `probability ${Math.round(100 * hit.probability)}%`)), kinds];
 }
 
 const row = (name, text, isSure) => [h("dt", {}, name), h(isSure ? "dd.sure" : "dd", {}, text)];

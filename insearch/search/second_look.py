@@ -1,0 +1,138 @@
+"""A closer look at the best verified hits of an object, which tells it from look-alikes that share part of its design.
+
+Each hit's thumbnail is warped onto the example, balanced for its light, and compared with it in colour. A pixel counts
+as far as it parts the hits: it weighs nothing where all of them match, as on a brand's logo, or none, as on the
+example's background. Hits that look the same share their results, which evens out hands, glare and poor alignment.
+"""
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from insearch.channels.evidence import Alignment
+
+BLACK_LEVEL = 100
+"""Added to each level before its logarithm is taken, so that noise in the shadows doesn't pass for colour."""
+OPPONENT = np.array([[0.1, 1, 0.5], [0.1, -1, 0.5], [0.1, 0, -1]], np.float32)
+"""From log RGB to brightness, which counts for little, red against green, and yellow against blue."""
+FLAT = 0.02
+"""A pixel of the example that differs from its neighbours by less than this is backdrop or blank, and is left out."""
+MOST_DIFFERENCE = 0.3
+"""A pixel differs by at most this much, so that something in front of the target doesn't outweigh the rest."""
+BEST_SHARE = 0.1
+"""A pixel's usual difference among the hits is compared with the one that this share of them achieves."""
+NEIGHBOURS, SHARED, STEPS = 5, 0.8, 3
+"""The share SHARED of a hit's figures comes from the hits that look most like it, in so many steps."""
+COLOURLESS = 0.008
+"""A picture whose colours vary less than this is taken for black and white, and isn't compared."""
+LEAST_SEEN = 0.3
+"""The share of the target that must lie within the hit's frame."""
+
+
+class Likeness(NamedTuple):
+    """For each hit, NaN where it wasn't compared."""
+
+    mismatch: np.ndarray
+    """How much more its colours differ from the example's than those of the best hit do."""
+    pattern: np.ndarray
+    """The correlation of its edges with the example's, from -1 to 1."""
+    colourfulness: np.ndarray
+    """How much the example's own colours vary."""
+
+    @classmethod
+    def unknown(cls, count: int) -> "Likeness":
+        return cls(*np.full((3, count), np.nan))
+
+    def of(self, hits: np.ndarray) -> "Likeness":
+        return Likeness(*(column[hits] for column in self))
+
+
+def look_again(alignment: Alignment, thumbnails: Sequence[bytes | None], labels: np.ndarray) -> Likeness:
+    """Compare hits with the example that located them. `labels` is 1 and -1 for those marked right and wrong."""
+    result, height, width = Likeness.unknown(len(labels)), *alignment.template.shape[:2]
+    warped = np.array([_warped(*hit, width, height) for hit in zip(thumbnails, alignment.outlines, strict=True)])
+    example, hits = (np.log(one[..., :3] + np.float32(BLACK_LEVEL)) for one in (alignment.template, warped))
+    steps = [np.abs(np.diff(example, axis=axis, append=example.take([-1], axis))).sum(axis=2) for axis in (0, 1)]
+    target = (alignment.template[..., 3] > 127) & (steps[0] + steps[1] > FLAT)
+    seen = (warped[..., 3] > 250) & target
+    example, hits = example @ OPPONENT, hits @ OPPONENT
+    usable = (seen.sum(axis=(1, 2)) > LEAST_SEEN * target.sum()) & (_colourfulness(hits, seen) > COLOURLESS)
+    if not usable.any() or (colourfulness := _colourfulness(example[None], target[None])[0]) <= COLOURLESS:
+        return result
+    hits, seen, labels = hits[usable], seen[usable], labels[usable]
+    hits -= np.array([np.median((hit - example)[where], axis=0) for hit, where in zip(hits, seen, strict=True)])[
+        :, None, None
+    ]
+    differences = _differences(example, hits)
+    best = np.quantile(np.where(seen, differences, MOST_DIFFERENCE), BEST_SHARE, axis=0)
+    usual = (differences * seen).sum(axis=0) / seen.sum(axis=0).clip(1)
+    weights = target * np.square((usual - best).clip(0) + 1e-3)
+    mismatch = (differences * seen * weights).sum(axis=(1, 2)) / (seen * weights).sum(axis=(1, 2))
+    figures = np.column_stack([mismatch, _pattern(example[..., 0], hits[..., 0], seen, weights)])
+    looks = np.where(seen[..., None], hits, example) * np.sqrt(weights)[..., None]
+    mismatch, result.pattern[usable] = _shared(figures, looks, labels).T
+    result.mismatch[usable], result.colourfulness[usable] = mismatch - mismatch.min(), colourfulness
+    return result
+
+
+def _warped(jpeg: bytes | None, outline: np.ndarray, width: int, height: int) -> np.ndarray:
+    """What lies within `outline` as RGBA of this size. It is transparent beyond the picture's edges."""
+    if jpeg is None:
+        return np.zeros((height, width, 4), np.uint8)
+    picture = Image.open(io.BytesIO(jpeg)).convert("RGBA")
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (2 * width, 2 * height)
+    equations = []
+    for (x, y), (u, v) in zip(corners, outline * max(picture.size), strict=True):
+        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y, u], [0, 0, 0, x, y, 1, -v * x, -v * y, v]]
+    homography = np.linalg.lstsq(np.array(equations)[:, :8], np.array(equations)[:, 8])[0].tolist()
+    size = (2 * width, 2 * height)
+    return np.asarray(
+        picture.transform(size, Image.Transform.PERSPECTIVE, homography, Image.Resampling.NEAREST).reduce(2)
+    )
+
+
+def _colourfulness(pictures: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The standard deviation of each picture's colours, over the pixels that are `seen`."""
+    shares = (seen / seen.sum(axis=(1, 2), keepdims=True).clip(1)).astype(np.float32).reshape(len(seen), 1, -1)
+    colours = pictures[..., 1:].reshape(len(seen), -1, 2)
+    return np.sqrt((shares @ np.square(colours - shares @ colours)).sum(axis=(1, 2)))
+
+
+def _differences(example: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    """The distance from each pixel of the example to the nearest colour in each hit, within one pixel of its place."""
+    height, width, _ = example.shape
+    planes = np.pad(hits.transpose(3, 0, 1, 2), ((0, 0), (0, 0), (1, 1), (1, 1)), "edge")
+    wanted, least = example.transpose(2, 0, 1)[:, None], np.float32(MOST_DIFFERENCE**2)
+    for down, right in np.ndindex(3, 3):
+        errors = planes[..., down : down + height, right : right + width] - wanted
+        least = np.minimum(least, np.einsum("c...,c...->...", errors, errors))
+    return np.sqrt(least)
+
+
+def _pattern(example: np.ndarray, hits: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted correlation of the brightness gradients. They span two pixels, to forgive some misalignment."""
+    both = (seen[:, 2:, 2:] & seen[:, :-2, 2:] & seen[:, 2:, :-2]) * np.sqrt(weights[1:-1, 1:-1], dtype=np.float32)
+    ours, theirs = (
+        np.stack([one[:, 2:, 2:] - one[:, :-2, 2:], one[:, 2:, 2:] - one[:, 2:, :-2]]) * both
+        for one in (example[None], hits)
+    )
+    product, *squares = ((a * b).sum(axis=(0, 2, 3)) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs)))
+    return product / np.sqrt(squares[0] * squares[1] + 1e-12)
+
+
+def _shared(figures: np.ndarray, looks: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Spread each hit's mismatch and pattern over the kNN graph of `looks`. A marked hit has the best or the worst."""
+    figures[labels > 0, 0], figures[labels < 0, 0] = figures[:, 0].min(), figures[:, 0].max()
+    if len(figures) <= 2 * NEIGHBOURS:
+        return figures
+    coarse = (looks[:, :-1:2, :-1:2] + looks[:, 1::2, 1::2]).reshape(len(looks), -1)
+    products = coarse @ coarse.T
+    distances = products.diagonal() - 2 * products + np.diag(np.full(len(looks), np.inf))
+    nearest, shares = np.argsort(distances, axis=1, kind="stable")[:, :NEIGHBOURS], SHARED * (labels == 0)[:, None]
+    spread = figures
+    for _ in range(STEPS):
+        spread = (1 - shares) * figures + shares * spread[nearest].mean(axis=1)
+    return spread
