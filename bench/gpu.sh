@@ -32,7 +32,8 @@ timeout 30 python -c 'from insearch.native.device import gpu; print(gpu().descri
 
 # Nothing here is timed, so it all runs at once.
 pytest=(python -m pytest -q -p no:cacheprovider --require-gpu)
-kernels=(tests/test_{features,vocabulary,vocabulary_training,inverted,signed,dense,graph,gpu_arrays,gpu_memory}.py)
+kernels=(tests/native/test_{features,vocabulary,vocabulary_training,inverted,signed,graph,gpu_arrays,gpu_memory}.py)
+kernels+=(tests/retrieval/test_vectors.py)
 step kernels 100 "${pytest[@]}" -k cuda "${kernels[@]}" &
 for tool in memcheck racecheck; do
   if command -v compute-sanitizer >/dev/null; then
@@ -45,7 +46,7 @@ done
 if python -c 'import av' 2>/dev/null; then
   step doctor 100 python -m insearch doctor --device cuda &
   for part in search indexing faces; do
-    step "test_$part" 100 "${pytest[@]}" "tests/test_$part.py" &
+    step "test_$part" 100 "${pytest[@]}" tests/*/"test_$part.py" &
   done
 else
   record "doctor, and the tests that index video" "skipped, PyAV isn't installed"

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from test_dense import add_file, running_on, writer  # noqa: F401
+from retrieval.test_vectors import add_file, running_on, writer  # noqa: F401
 
 from insearch import DeviceError, InputError, InvertedIndex, KnnGraph, Probes, SignedIndex, Vocabulary
 from insearch.channels.words.codebook import Codebook

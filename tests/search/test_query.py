@@ -117,7 +117,7 @@ def test_a_new_kind_reaches_every_interface_and_changes_no_stored_search(archive
     index = archive.copy()
     old = index.saved.save(Search("Old", object=archive.picture, text="kettle"))
     command = [sys.executable, "-c", WITH_NEW_KINDS, index.folder, archive.picture, tmp_path / "topics.json"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parent)
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
     assert done.returncode == 0, done.stderr
     told, printed = map(json.loads, done.stdout.split("\n", 1))
     assert told["version"] == old.version

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPTS = Path(__file__).parents[1] / "bench"
+SCRIPTS = Path(__file__).parents[2] / "bench"
 
 
 def test_a_quick_suite_is_reported_beside_its_peer():

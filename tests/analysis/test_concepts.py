@@ -248,7 +248,7 @@ def test_a_search_with_concepts_is_saved(index):
 
 
 def test_the_manuals_example_runs(index, monkeypatch):
-    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/concepts.md").read_text(), re.S)
+    (example,) = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/concepts.md").read_text(), re.S)
     shutil.move(index.folder, index.folder.with_name("archive"))
     monkeypatch.chdir(index.folder.parent)
     exec(example.replace(".jpg", ""), names := {})

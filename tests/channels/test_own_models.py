@@ -81,7 +81,7 @@ def test_a_pooled_model_gives_the_vectors_of_onnx_runtime(media, tmp_path, shape
 
 
 def test_the_manuals_command_and_program_run(media, tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[1] / "docs/channels.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/channels.md").read_text()
     media.rename(tmp_path / "videos")
     pooled(tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)

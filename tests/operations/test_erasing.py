@@ -178,7 +178,7 @@ def test_the_next_writer_finishes_an_erasure(built, index, monkeypatch, cut, wri
 
 
 def test_what_format_2_only_hid_is_erased(tmp_path):
-    index = Index.open(shutil.copytree(Path(__file__).parent / "indexes/2/index", tmp_path / "index"))
+    index = Index.open(shutil.copytree(Path(__file__).parents[1] / "indexes/2/index", tmp_path / "index"))
     needles = {b"1.jpg", b"ea79c42ef6d425288717e6100f55b9e7"}
     for arrays in map(load_arrays, index.folder.glob("segments/*raw*")):
         own = (arrays["documents"][:, FILE] == 2).repeat(arrays["lengths"])

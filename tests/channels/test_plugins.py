@@ -27,7 +27,7 @@ from insearch.media.drawing import street, write_video
 from insearch.native.arrayfile import load_arrays
 from insearch.server.app import create_app
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/channels.md").read_text()
 CODE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[0]
 (PROJECT,) = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
@@ -65,7 +65,7 @@ def site(tmp_path_factory):
     (source / "pyproject.toml").write_text(PROJECT)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
     subprocess.run([sys.executable, "-m", "pip", "install", "-q", *offline, "--target", site, source], check=True)
-    shutil.copy(Path(__file__).with_name("odd_channels.py"), site)
+    shutil.copy(Path(__file__).parents[1] / "odd_channels.py", site)
     register(site, "odd", OTHERS)
     return site
 

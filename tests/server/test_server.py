@@ -332,7 +332,7 @@ def test_the_manuals_examples_run(archive, tmp_path, monkeypatch):
         "media": archive.media,
     }.items():
         (tmp_path / name).symlink_to(target)
-    manual, names = (Path(__file__).parents[1] / "docs/serve.md").read_text(), {}
+    manual, names = (Path(__file__).parents[2] / "docs/serve.md").read_text(), {}
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), names)
     with running(names["app"]) as client:

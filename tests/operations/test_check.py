@@ -130,7 +130,7 @@ def test_a_damaged_schema_is_mended(index, text):
 
 
 def test_format_3_is_checked_by_its_page_sums_which_its_next_writer_deletes(tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "indexes/3/index", tmp_path / "index")
+    folder = shutil.copytree(Path(__file__).parents[1] / "indexes/3/index", tmp_path / "index")
     for database in folder.rglob("*.sqlite"):
         flip(database, 80)  # in the header's unused bytes
         assert [one.file for one in check(folder).damage] == [str(database)]
@@ -217,7 +217,7 @@ def test_a_file_that_is_offline_during_a_repair_is_read_by_the_next_index(tmp_pa
 
 @pytest.mark.parametrize("format", ["1", "2"])
 def test_an_earlier_format_that_has_lost_its_thumbnails_is_repaired(tmp_path, format):
-    folder = shutil.copytree(Path(__file__).parent / "indexes" / format, tmp_path / format) / "index"
+    folder = shutil.copytree(Path(__file__).parents[1] / "indexes" / format, tmp_path / format) / "index"
     for path in (lost := sorted(folder.glob("segments/pictures-*"))):
         path.unlink()
     checked = check(folder, repair=True)

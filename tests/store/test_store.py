@@ -22,7 +22,7 @@ from insearch.native.arrayfile import load_arrays, save_arrays
 from insearch.store.catalogue import FORMAT
 
 EMBLEM = np.asarray(emblem(0))
-INDEXES = Path(__file__).parent / "indexes"
+INDEXES = Path(__file__).parents[1] / "indexes"
 KEPT = sorted((path.name for path in INDEXES.iterdir() if path.name.isdigit()), key=int)
 
 
@@ -38,7 +38,7 @@ def small(tmp_path_factory):
 
 
 def test_kills_a_full_disk_and_flipped_bytes():
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     command = [sys.executable, root / "bench" / "faults.py", "--kills", "4", "--full-disks", "4", "--flips", "1"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(root)})
     assert done.returncode == 0 and " 4  kills\n" in done.stdout, done.stdout + done.stderr

@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from test_vocabulary import all_distances, points
+from native.test_vocabulary import all_distances, points
 
 from insearch import InputError
 from insearch.native import kmeans, vectors

@@ -12,8 +12,8 @@ import pytest
 import scenes
 import scipy.sparse
 import toy_faces
+from cluster.test_cluster import ADDRESS, link  # noqa: F401
 from PIL import Image
-from test_cluster import ADDRESS, link  # noqa: F401
 
 from insearch import Example, Index, InputError
 from insearch.channels.evidence import Evidence

@@ -272,7 +272,7 @@ def test_a_jpeg_needs_no_video_or_heic_library(tmp_path):
         "import sys; from insearch.media import picture, stream; picture.read_picture(sys.argv[1]);"
         "assert not {'av', 'pi_heif', 'cv2', 'rawpy', 'tifffile', 'imagecodecs', 'pypdfium2'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", script, saved(tmp_path / "a.jpg")], check=True, cwd=Path(__file__).parents[1])
+    subprocess.run([sys.executable, "-c", script, saved(tmp_path / "a.jpg")], check=True, cwd=Path(__file__).parents[2])
 
 
 @pytest.mark.parametrize("ending", ["jpg", "png", "tif"])
