@@ -12,7 +12,8 @@ from footage import Reading, error, scene, stills, write
 from PIL import Image
 
 from insearch.errors import InputError, Problem
-from insearch.media.files.finding import find_media, text
+from insearch.media.files import text
+from insearch.media.files.finding import find_media
 from insearch.media.shots.table import Span, read_shot_table
 
 LIST = "<VideoFileList><VideoFile><id>7</id><filename>été.mp4</filename></VideoFile></VideoFileList>"
