@@ -51,7 +51,8 @@ def box_round(outlines: np.ndarray) -> np.ndarray:
 
 
 def within_outline(outline: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Which of `points` lie inside a convex outline whose corners run clockwise on the screen."""
+    """Which of `points` lie inside a convex outline whose corners may run either way round."""
     (x, y), (left, top) = points.T, outline.T[..., None]
     across, down = (np.roll(outline, -1, axis=0) - outline).T[..., None]
-    return (across * (y - top) >= down * (x - left)).all(axis=0)
+    sides = across * (y - top) - down * (x - left)
+    return (sides >= 0).all(axis=0) | (sides <= 0).all(axis=0)

@@ -23,13 +23,15 @@ LEAST_SIDE = 320
 MOST_ENLARGEMENT = 4
 """A small target is enlarged towards LEAST_SIDE pixels, for the fine features that a closer shot of it will have."""
 SIDE_FEATURES = 500
-"""The negative of a target and its background are each searched with this many of their strongest features."""
+"""A target's negative, its mirror image and its background are each searched with this many of the strongest features."""
 
 
 @dataclass(frozen=True)
 class WordsOptions(MatchingOptions):
     negative: bool = True
     """Also look for an object with light and dark swapped."""
+    mirrored: bool = True
+    """Also look for the target's mirror image, as in flipped footage or a selfie."""
     features: FeatureOptions = field(default_factory=FeatureOptions)
     vocabulary: VocabularyOptions = field(default_factory=VocabularyOptions)
 
@@ -73,6 +75,7 @@ class WordsChannel(Channel):
             self._negative(features, pixels) if kind == "object" and self._options.negative else None,
             self._background(target) if target.box is not None and self._options.background else None,
             target.template(),
+            self._mirrored(features, pixels, box) if self._options.mirrored else None,
         )
 
     def _negative(self, features: Features, pixels: np.ndarray) -> Sample:
@@ -81,6 +84,15 @@ class WordsChannel(Channel):
         if not self._options.features.upright:
             frames[:, 2:] *= -1
         return _sample(Features(frames, self._extractor.describe(255 - pixels, frames)), pixels)
+
+    def _mirrored(self, features: Features, pixels: np.ndarray, box: np.ndarray) -> Sample:
+        """Describe the same regions with one axis reversed, and reflect their positions about the middle of `box`."""
+        frames = features.frames[:SIDE_FEATURES].copy()
+        frames[:, [2, 4] if self._options.features.upright else [3, 5]] *= -1
+        descriptors = self._extractor.describe(pixels, frames)
+        frames[:, 0] = (box[0] + box[2]) * max(pixels.shape[:2]) / UNITS - 1 - frames[:, 0]
+        frames[:, [2, 3]] *= -1
+        return _sample(Features(frames, descriptors), pixels)
 
     def _background(self, target: Target) -> Sample:
         pixels = target.whole.pixels

@@ -35,7 +35,10 @@ USUALLY_VERIFIED = 0.5
 FEW_FEATURES = 30
 SIGNATURE_KNEE = 10
 """The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
-NEGATIVE_WEIGHT = 0.8
+VARIANT_WEIGHT = 0.8
+"""What a match with the target's negative or its mirror image is worth, against one with the target itself."""
+MIRRORED_BATCHES = 8
+"""The first batch that is verified for the mirror image is the shortlist divided by this."""
 BACKGROUND_LIMIT = 1
 EXPANSION_LIMIT = 4
 """The most that the background and the expansions can add to a total."""
@@ -95,6 +98,8 @@ class Views:
     """The target with light and dark swapped, as logos and prints often are."""
     background: Sample | None
     template: np.ndarray
+    mirrored: Sample | None = None
+    """The target's mirror image, within the same `box`."""
 
 
 class _Strengths(NamedTuple):
@@ -176,7 +181,7 @@ class Matcher:
     def _answers(self, examples: Sequence[Views]) -> list[dict[str, _Answer]]:
         """For each example, the answers of its views, by their names."""
         queries: dict[tuple[int, str], ViewProbes] = {}
-        for effort, names in ((FULL, ["target"]), (LIGHT, ["negative", "background"])):
+        for effort, names in ((FULL, ["target"]), (LIGHT, ["negative", "mirrored", "background"])):
             samples = {
                 (number, name): sample
                 for number, views in enumerate(examples)
@@ -196,18 +201,25 @@ class Matcher:
         if name == "background":
             return _Answer(*self._score(query))
         shape = Shape(outline_of(views.box), views.box[2:] - views.box[:2], views.window)
-        return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
+        if name != "mirrored":
+            return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
+        # Mirrored footage is rare, so few rows are verified at first, and only those that are certain count.
+        shape = shape._replace(outline=shape.outline[[1, 0, 3, 2]])
+        rows, values, batches = self._match(query, shape, -(-self._options.shortlist // MIRRORED_BATCHES))
+        sure = [_Verified(*(column[one.certainty >= self._options.certainty] for column in one)) for one in batches]
+        kept = np.isin(rows, [row for one in sure for row in one.rows])
+        return _Answer(rows[kept], values[kept], sure)
 
     def _strengths(self, number: int, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
         norm, (rows, values, batches) = _norm(len(views.target.positions)), answers["target"]
         self._remember(batches, number)
-        if negative := answers.get("negative"):
-            self._remember(negative.batches, -1)
-            both = np.zeros(len(self._stored), np.float32)
-            both[rows] = values
-            both[negative.rows] = np.maximum(both[negative.rows], NEGATIVE_WEIGHT * negative.values)
-            values = both[rows := np.flatnonzero(both > 0)]
-        yield _Strengths(rows, values / norm)
+        best = np.zeros(len(self._stored), np.float32)
+        best[rows] = values
+        for name, example in (("negative", -1), ("mirrored", number)):
+            if other := answers.get(name):
+                self._remember(other.batches, example)
+                best[other.rows] = np.maximum(best[other.rows], VARIANT_WEIGHT * other.values)
+        yield _Strengths(rows := np.flatnonzero(best > 0), best[rows] / norm)
         if background := answers.get("background"):
             hints = self._options.background * background.values / norm
             yield _Strengths(background.rows, _level_off(hints, BACKGROUND_LIMIT))

@@ -17,7 +17,7 @@ def word_pairs(
     """The matches that fit the best homography into any of the keyframes."""
     rows = np.flatnonzero(np.isin(stored.documents[:, KEYFRAME], keyframes))
     tolerance = TOLERANCE * np.hypot(*(views.box[2:] - views.box[:2]))
-    samples = [sample for sample in (views.target, views.negative) if sample is not None]
+    samples = [sample for sample in (views.target, views.negative, views.mirrored) if sample is not None]
     queries = [view.pairing for view in probes_of(stored, samples, options.probes)]
     verdicts = np.stack([stored.verify(query, rows, tolerance) for query in queries])
     if verdicts["inliers"].max(initial=0) < LOCATED:
@@ -34,4 +34,6 @@ def word_pairs(
         kept = kept[np.sort(np.unique(points[kept], axis=0, return_index=True)[1])]
     kept = kept[: verdict["inliers"]]
     box = box_round(project(verdict["homography"], outline_of(views.box)) / UNITS)
+    if samples[which] is views.mirrored:
+        here[:, 0] = views.box[0] + views.box[2] - here[:, 0]
     return Pairs.of(stored.documents[row[0], KEYFRAME], box, here[kept], views.box, there[kept] / UNITS)
