@@ -88,14 +88,16 @@ def test_a_clip_keeps_pictures_and_sound_in_time(tmp_path, name, codec, sound, p
             clip(path, start, end)
 
 
-@pytest.mark.parametrize("negative", [False, True])
-def test_matched_points_follow_the_planted_emblem(archive, negative):
+@pytest.mark.parametrize("variant", ["plain", "negative", "mirrored"])
+def test_matched_points_follow_the_planted_emblem(archive, variant):
     pixels = np.asarray(Image.open(archive.picture))
-    example = Example(255 - pixels if negative else pixels, archive.box)
+    pixels = {"plain": pixels, "negative": 255 - pixels, "mirrored": pixels[:, ::-1].copy()}[variant]
+    example = Example(pixels, archive.box)  # the emblem is in the middle, so its box is the same when mirrored
     (found,) = archive.index.compare(example, "2.jpg")
     points = np.array(found.points)
     assert found.channel == "words" and len(points) > 15 and found.example_box == archive.box
-    errors = (points[:, :2] - (200, 150)) * 150 / 160 + (130, 170) - points[:, 2:]
+    scale = np.array([-1 if variant == "mirrored" else 1, 1]) * 150 / 160
+    errors = (points[:, :2] - (200, 150)) * scale + (130, 170) - points[:, 2:]
     assert np.median(np.hypot(*errors.T)) < 2 and abs(errors).max() < 12
     assert scenes.overlap(found.box, archive.boxes["2.jpg"]) > 0.85
     assert sum(len(one.points) for one in archive.index.compare(example, "1.jpg")) < 8

@@ -100,6 +100,18 @@ def test_a_negative_print_is_found(collection):
     assert confident(collection.index.search(object=np.asarray(ImageOps.invert(emblem(0))))) == RIGHT
 
 
+@pytest.mark.parametrize("kind", ["object", "place"])
+def test_mirrored_footage_is_found_with_its_box(collection, kind):
+    picture = street(77, scenes.SIZE)
+    x1, y1, x2, y2 = place(picture, emblem(0), (120, 150), 160)
+    example = Example(np.asarray(ImageOps.mirror(picture)), (scenes.SIZE[0] - x2, y1, scenes.SIZE[0] - x1, y2))
+    hits = Index.open(collection.index.folder, channels=["words"]).search(**{kind: example})
+    assert confident(hits) == RIGHT
+    assert all(overlap(hit.box, collection.boxes[hit.shot]) > 0.8 for hit in hits[:4] if hit.time is None)
+    plain = Index.open(collection.index.folder, channels=["words"], options={"words.mirrored": False})
+    assert not confident(plain.search(**{kind: example}))
+
+
 @pytest.mark.parametrize("seed", range(1, 7))
 def test_what_is_absent_gives_no_confident_hit(collection, seed):
     hits = collection.index.search(object=np.asarray(emblem(seed)))
