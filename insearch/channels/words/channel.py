@@ -23,7 +23,7 @@ LEAST_SIDE = 320
 MOST_ENLARGEMENT = 4
 """A small target is enlarged towards LEAST_SIDE pixels, for the fine features that a closer shot of it will have."""
 SIDE_FEATURES = 500
-"""A target's negative, its mirror image and its background are each searched with this many of the strongest features."""
+"""The negative, the mirror image and the background are each searched with this many of their strongest features."""
 
 
 @dataclass(frozen=True)
