@@ -3,7 +3,7 @@
 1. Two passes propose faces: one over the picture, and one over a small, padded copy, for faces that fill it.
 2. Each proposal is cut out upright and detected again. That look costs a fiftieth of an embedding and throws out what
    isn't a face, so the first passes may accept very faint proposals.
-3. What remains gets a close look, as it is and mirrored. The mean of the two gives its landmarks and its score.
+3. What remains gets a close look, as it is and mirrored. The mean of the two gives its landmarks.
 4. A face on its side or upside down still makes a faint proposal. Doubtful proposals are therefore looked at in the
    three other ways up. Where one is plainly a face, the whole picture is turned that way and searched again.
 """
@@ -18,7 +18,7 @@ from insearch.models.faces.alignment import as_complex, as_points, cut_out, is_p
 from insearch.models.faces.detection import Detector, Faces, Sightings
 
 SMALL_PICTURE = 400
-"""A picture with no longer side than this, in pixels, is enlarged for the first pass, which then sees smaller faces."""
+"""A picture of up to this many pixels a side is enlarged for the first pass, which then sees smaller faces."""
 OVERVIEW_SIDE, OVERVIEW_MARGIN = 128, 32
 """The longer side of the small copy and the padding round it, in pixels."""
 LEAST_IN_OVERVIEW = 24
@@ -46,7 +46,9 @@ class Look(NamedTuple):
 
 
 QUICK, GLANCE = Look(64, 40), Look(96, 56)
+"""The looks at a turned proposal and at an upright one."""
 CLOSE, CLOSE_MIRRORED = Look(160, 96), Look(160, 96, mirrored=True)
+"""A profile's landmarks are far better at this size than at a glance's."""
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float, enlarge: bool = True) -> Faces:
@@ -69,7 +71,7 @@ def find_faces_in_each(
 
 
 def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float, enlarge: bool) -> Sightings:
-    """Ordered, and each place once."""
+    """The places that may show a face, each once, by picture and then best first."""
     sides = np.array([max(pixels.shape[:2]) for pixels in pictures])
     enlargements = np.where(enlarge & (sides <= SMALL_PICTURE), detector.enlargement, 1)
     shrinkages = OVERVIEW_SIDE / sides
