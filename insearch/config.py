@@ -52,7 +52,7 @@ class Preset:
         return load_channel(name)
 
     def provides(self, name: str) -> bool:
-        """Looking through the installed packages takes time, so it is done only for a name that isn't built in."""
+        """Whether the channel is built in or installed. The slow look through the packages is made only if needed."""
         if name in self.channels:
             return True
         from insearch.plugins import registered
@@ -120,7 +120,7 @@ class Configuration:
         return preset_named(self.preset)
 
     def changed(self, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
-        """With the channels and options that a user asks for now, which must not contradict it."""
+        """A copy with the channels and options that a user asks for now. They must not contradict pinned ones."""
         if preset not in (None, self.preset):
             preset_named(str(preset))  # raises if there is no such preset
             raise InputError(f"the index was made with preset {self.preset}; use another folder for {preset}")

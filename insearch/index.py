@@ -204,7 +204,7 @@ class Index:
     @unforked()
     @searches.held()
     def _prepare(self, given: Mapping[str, Any], lenient: bool = False) -> PreparedQuery:
-        """The models run outside a transaction, so that they don't hold up a writer."""
+        """Extract the features of a query's kinds. The models run outside a transaction, so a writer needn't wait."""
         with reading(self.folder) as reader:
             settings, files, gaps = reader.settings(), reader.count_files(), reader.gaps()
         if not files:

@@ -22,6 +22,7 @@ from insearch.bench.neighbours import (
 from insearch.native.vocabulary import Vocabulary
 
 PICTURE = 1500
+"""The descriptors of one picture, as many as `words` extracts by default."""
 FLANN_TREES = 8
 
 
@@ -29,7 +30,7 @@ FLANN_TREES = 8
 class _Work:
     truth: Truth
     queries: np.ndarray
-    """Picture after picture."""
+    """The descriptors to assign, one picture's after another's."""
     source: str
 
     def bulk(

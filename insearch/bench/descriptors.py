@@ -14,13 +14,14 @@ from insearch.errors import InputError
 from insearch.native.device import threads
 
 SIDE = 768
+"""The longer side, in pixels, that photos are shrunk to."""
 QUERY_SHARE = 8
 """One photo in so many is kept for the queries."""
 
 
 @dataclass(frozen=True)
 class Descriptors:
-    """uint8, of shape (n, 128), picture after picture. The queries come from other pictures than the collection."""
+    """Descriptors as uint8 (n, 128), one picture's after another's. The queries come from pictures of their own."""
 
     collection: np.ndarray
     queries: np.ndarray

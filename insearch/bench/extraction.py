@@ -23,7 +23,9 @@ from insearch.native.device import CPU, Device, threads
 from insearch.native.features import Extractor, FeatureOptions, Features
 
 COUNT = 1500
+"""The features of a frame, for every method."""
 TOLERANCE = 3
+"""The distance in pixels within which a feature counts as found again."""
 
 Extract = Callable[[Sequence[np.ndarray]], list[Features]]
 

@@ -54,7 +54,7 @@ def run(settings: Settings) -> Iterator[Row]:
 
 
 class _Indexing:
-    """The channels that can run here."""
+    """Indexes media with whichever of the default channels can run on this machine."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._device, self._folder = settings.device.name, folder
@@ -121,7 +121,7 @@ def _views(count: int) -> list[np.ndarray]:
 
 
 def _shots(count: int) -> Iterator[np.ndarray]:
-    """Slow pans."""
+    """The frames of `count` shots, each of which is a slow pan."""
     return (np.roll(view, step // 2, axis=1) for view in _views(count) for step in range(SHOT_FRAMES))
 
 

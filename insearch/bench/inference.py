@@ -25,7 +25,7 @@ SIZE = (322, 238)
 PEER = "transformers, fp32"
 
 Method = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-"""From pictures to their patch tokens."""
+"""A function from pictures to their patch tokens."""
 
 
 def ours(backbone: Dinov2, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -57,7 +57,7 @@ def transformer(weights: Path, device: str, folder: Path) -> Callable[[int, Sequ
 
 
 def peer(weights: Path, device: str, folder: Path) -> dict[str, Method]:
-    """Each way to spend the same threads."""
+    """The peer under each way of dividing the same threads among the pictures."""
     run = transformer(weights, device, folder)
 
     def batched(size: int, workers: int, pictures: Sequence[np.ndarray]) -> list[np.ndarray]:

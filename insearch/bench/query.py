@@ -36,7 +36,7 @@ FEATURES = 1500
 VIEWS = 20
 OTHERS = 10
 SEGMENT_KEYFRAMES = 1 << 15
-"""As merges leave them."""
+"""The keyframes in a segment once merging has made it as large as it gets."""
 BOX = (230, 150, 540, 420)
 
 

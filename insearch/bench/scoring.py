@@ -21,9 +21,10 @@ from insearch.native.device import Device, threads
 from insearch.native.inverted import InvertedIndex
 
 LENGTH = 1000
-"""Words drawn for a document or a query."""
+"""How many words are drawn for a document or a query."""
 K = 1000
 BLOCK = 10_000
+"""How many documents are drawn at a time."""
 PEER_NOTE = "holds only the queries' columns"
 
 
@@ -40,7 +41,7 @@ class RandomCorpus:
         return f"{self.documents:,} documents, {self.words:,} {'Zipf' if self.zipf else 'uniform'} words"
 
     def draw(self, rows: int, seed: int) -> Any:
-        """Rows of counts."""
+        """A sparse matrix of word counts, with this many random rows."""
         random = np.random.default_rng(seed)
         if self.zipf:
             words = (self.words ** random.random(rows * LENGTH, np.float32)).astype(np.int32) - 1
@@ -56,7 +57,7 @@ class RandomCorpus:
         return self.draw(rows, 10**6 + seed)
 
     def seeds(self) -> range:
-        """One for each block of documents."""
+        """The random seed of each block of documents."""
         return range(self.documents // BLOCK)
 
     def index(self, device: Device) -> tuple[InvertedIndex, float]:
@@ -78,7 +79,7 @@ class RandomCorpus:
 
 
 def workers() -> int:
-    """Threads that draw blocks, each of which takes some 200 MB."""
+    """How many threads draw blocks. Each block takes some 200 MB."""
     return min(threads(), 12)
 
 

@@ -19,6 +19,7 @@ Boundary = tuple[int, int]
 """The first frame after the old shot and the first frame of the new one, which at a cut are the same."""
 
 TOLERANCE = 2
+"""How many frames a boundary may lie from the true one."""
 _WIDTH, _HEIGHT = 768, 432
 
 

@@ -1,4 +1,4 @@
-"""Seeded weights in DINOv2's layout, which take as long as the published ones."""
+"""Random weights in DINOv2's layout, for timing where the published ones can't be had."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from insearch.models.files import fetch
 
 
 def dinov2_weights(folder: Path) -> tuple[Path, str]:
-    """The published ones if they can be had, and otherwise seeded ones in `folder` and a note that says so."""
+    """The published weights and no note, or else random ones in `folder` and a note that says so."""
     try:
         return fetch(SMALL), ""
     except ModelError:

@@ -41,7 +41,7 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Before long work whose result goes to `path`. Nothing is written."""
+    """Raise `InputError` unless `path` can be written, so that long work isn't done in vain. Nothing is written."""
     nearest = next(filter(os.path.exists, (path, *path.absolute().parents)))
     if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
         raise InputError(f"can't write {path}; name a file in a folder that you may write to")
@@ -55,8 +55,8 @@ def write_text(path: Path, text: str) -> None:
         raise InputError(f"can't write {path}: {error.strerror}") from error
 
 
-class _Teller(logging.Handler):
-    """Tells each of the library's messages once."""
+class _OnceHandler(logging.Handler):
+    """Writes each of the library's log messages to standard error, once."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -84,7 +84,7 @@ class _StandardOutput(io.FileIO):
 def run_app(app: Callable[..., object], name: str) -> None:
     """Run a command line. An error that the user can mend is one line on standard error, and exit status 2."""
     log = logging.getLogger("insearch")
-    log.addHandler(_Teller())
+    log.addHandler(_OnceHandler())
     log.setLevel(logging.INFO)
     try:
         if sys.stdout is None:

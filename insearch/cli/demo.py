@@ -24,7 +24,7 @@ APPEARANCES = {
     6: ((330, 300), 230, -10, 0.7),
     8: ((150, 360), 85, 0, 1.0),
 }
-"""By shot: the emblem's centre, side, rotation and foreshortening. The other shots show other emblems."""
+"""The emblem's centre, side, rotation and foreshortening in each shot that shows it. The others show other emblems."""
 
 
 @dataclass(frozen=True)

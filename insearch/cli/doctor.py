@@ -133,7 +133,7 @@ def _models(device: str) -> Iterator[Finding]:
 
 
 def _gpu_backends() -> Iterator[tuple[str, Finding]]:
-    """One that isn't installed is absent. One that is, and then fails on a model, is broken there."""
+    """A finding for each back end of networks on a GPU. One that isn't installed is absent, and not broken."""
     for name in ("onnxruntime", "tensorrt", "torch"):
         finding = _attempt(f"cuda, {name}", _installed, name)
         yield name, finding if finding.state == "ok" else finding._replace(state="absent")

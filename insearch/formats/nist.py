@@ -25,7 +25,7 @@ _KINDS = {"OBJECT": "object", "PERSON": "person", "CHARACTER": "person", "LOCATI
 _IN_PLACE = re.compile(r"(?:find )?(?:shots of )?(.+?) ?(?: in | at |\+) ?(?:th(?:e|is) )?(.+?)\.?", re.IGNORECASE)
 _NAME = re.compile(r"(?:[Ff]ind )?(?!(?:Th(?:e|is|ese|at)|An?)\b)((?:[A-Z][\w.'-]*)(?: [A-Z][\w.'-]*)*)")
 _DTD = "http://www-nlpir.nist.gov/projects/tv2016/dtds/videoSearchResults.dtd"
-"""Runs have had this form since 2016, when the attribute `condition` was dropped."""
+"""The DTD of a run. Runs have had this form since 2016, when the attribute `condition` was dropped."""
 
 
 def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
@@ -125,7 +125,7 @@ class _Pictures:
 
     @functools.cached_property
     def _places(self) -> dict[str, list[Path]]:
-        """Pictures by the first part of their name, and by their folder's."""
+        """The pictures that may show each place, by the first part of their name and by the name of their folder."""
         places: dict[str, list[Path]] = {}
         for path in self._all:
             if ".mask." not in path.name.lower():

@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SMALL = 1 << 20
-"""Bytes up to which a sum is cheaper to compute than to remember."""
+"""Up to this size in bytes, a file's SHA-256 is cheaper to compute again than to look up."""
 CLOCK_TICK = 0.02
-"""Seconds within which a second write may leave a file's times as they were."""
+"""A second write within this many seconds may leave a file's times as they were, so its sum isn't kept yet."""
 UNUSED = 30 * 86400
 """Seconds after which an entry that nothing has used is deleted."""
 

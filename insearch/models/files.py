@@ -22,7 +22,7 @@ __all__ = ["ModelFile", "digest", "fetch", "graph_digest", "locate", "models_fol
 log = logging.getLogger(__name__)
 
 PATIENCE = 5.0
-"""Seconds that the hub has for its first answer."""
+"""How many seconds the hub has for its first answer."""
 
 
 @dataclass(frozen=True)

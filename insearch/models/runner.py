@@ -130,7 +130,7 @@ def _check(session: Session, reference: Session) -> None:
 
 
 def _sample(inputs: Sequence[Input], white: int) -> list[Arrays]:
-    """Two seeded requests."""
+    """Two requests of seeded random pixels, whose values go up to `white`."""
     random = np.random.default_rng(0)
 
     def draw(value: Input) -> np.ndarray:

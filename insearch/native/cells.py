@@ -12,6 +12,7 @@ from insearch.native.vocabulary import Vocabulary
 
 ARRAYS = ("cell_codes", "cell_scales", "cell_starts")
 ROWS_A_CELL = 32
+"""The mean number of rows in a cell."""
 ITERATIONS = 2
 """The iterations of k-means that place a segment's cells."""
 SPREAD = 32

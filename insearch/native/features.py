@@ -14,6 +14,7 @@ from insearch.native.libraries import library_of
 
 MAX_PIXELS = 1 << 27
 MAX_SIDE = 1 << 20
+"""The limits on a picture's area and on its longer side, in pixels."""
 DIMENSIONS = {"sift": 128, "colour": 192}
 
 

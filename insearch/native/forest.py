@@ -14,6 +14,7 @@ from insearch.native.vectors import Rows, aligned, aligned_copy
 TILE = 32
 """How many nodes' codes are stored together, to be scored at once."""
 CODE_LIMIT, CODE_NORM, MAX_CODE_DIMS = 63, 180, 256
+"""A code's largest component, its greatest length, and the most dimensions that it has."""
 INPUT_STEPS, PROJECTION_STEPS = 2**4, 2**11
 """Fixed-point steps of the input in one step of a code, and of the projection in 1."""
 MAX_BEAM = 8192
@@ -23,12 +24,14 @@ EXACT_WORDS = 256
 FLAT_WORDS, TWO_LEVEL_WORDS = 1024, 8192
 """Up to these sizes, it is faster to score every word, or every leaf, than to add a level above them."""
 TREES, BRANCH, LEAF = 2, 32, 64
+"""The number of trees, the children of an inner node, and the words in a leaf."""
 SHORTLIST, REACH = 12, 32
-"""The words that are measured exactly: at most so many, with a score within so many 256ths of the best."""
+"""At most SHORTLIST words are measured exactly: those whose score is within REACH 256ths of the best."""
 LONGEST_SHORTLIST = 512
 ROUTING_REACH = 160
 """Above the last level the reach decides nothing, and is only where the bisection starts."""
 WIDEST_EFFORT = 32
+"""The greatest factor by which `calibrate` widens a search."""
 
 Beam = tuple[int, int, int]
 

@@ -17,14 +17,18 @@ from insearch.native.libraries import library_of
 MOST_DOCUMENTS = 250_000_000
 MOST_WORDS = 2**28
 MOST_COUNT = 1e20
+"""The limits on an index's documents and words, and on one word's count in one document."""
 MOST_RESULTS = 2**31
 """The limit on queries times k in one call."""
 
 _FORMAT = 1
 _OWN_STATISTICS = -1
+"""Stands in the header for the checksum of `Statistics`, where the norms come from the index's own frequencies."""
 _LISTS = {"words": np.uint32, "frequencies": np.uint32, "offsets": np.uint64, "lists": np.uint8}
 _TILES = (4096, 8192, 16384, 32768, 65536)
+"""The numbers of documents that may be scored together, in one tile."""
 _RUN_LENGTH = 256
+"""How many postings an average word should have in one tile."""
 _POSTINGS_A_STEP = 1 << 22
 
 
@@ -196,7 +200,7 @@ def _rows(name: str, matrix: Any, first: int, end: int) -> tuple[np.ndarray, np.
 
 
 def _tile(block: Any) -> int:
-    """The smallest tile in which an average word's run is long: its sums fit a faster cache, and threads share more."""
+    """The smallest tile in which an average word has a long run. Small tiles fit the cache and divide evenly."""
     cells = block.shape[0] * block.shape[1]
     return next((tile for tile in _TILES if tile * block.nnz > _RUN_LENGTH * cells), _TILES[-1])
 

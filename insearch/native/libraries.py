@@ -33,7 +33,7 @@ class Torch(Library):
         return bool(array.layout == self._torch.strided)
 
     def dtype(self, array: Any) -> np.dtype:
-        """float32 stands for the short floats that NumPy lacks."""
+        """The array's type as NumPy names it. float32 stands for the short floats that NumPy lacks."""
         name = str(array.dtype).removeprefix("torch.")
         return np.dtype("float32" if name.startswith(("bfloat", "float8")) else name)
 
@@ -91,7 +91,7 @@ class Cupy(Library):
 
 NUMPY = Library()
 GpuLibrary = Torch | Cupy
-"""Those whose arrays may be on a GPU. Their operations run in the caller's current stream."""
+"""The libraries whose arrays may be on a GPU. Their operations run in the caller's current stream."""
 
 
 def library_of(values: Any) -> Library:

@@ -13,6 +13,7 @@ from insearch.native.device import CPU
 from insearch.native.signed import DAMAGED, MOST_DOCUMENTS
 
 PIECE_BYTES = 32 << 20
+"""About how much of a merged array is held in memory at a time."""
 
 
 class _Part(NamedTuple):

@@ -14,10 +14,11 @@ from insearch.native.device import CPU, Device, check_agreement, choose
 from insearch.native.libraries import library_of
 
 BITS = 128
-"""The length of a signature."""
+"""The length of a signature, in bits."""
 MOST_DOCUMENTS = 1 << 16
 """Document numbers take two bytes. A larger collection is several indexes, whose frequencies add up."""
 PROJECTION_RANGE = 1 << 12
+"""The largest magnitude of an entry of a `Signer`'s projection."""
 DAMAGED = "the postings are damaged"
 
 
@@ -76,7 +77,7 @@ class Probes:
         return other
 
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """As the bindings take them."""
+        """The probes' arrays, in the order that the bindings take them."""
         return self.words, self.signatures, self.weights, self.kernel
 
 
@@ -201,7 +202,7 @@ class SignedGroup:
 
 
 def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """For `rows` that were read from an array too large to be verified whenever it is loaded."""
+    """`array[rows]`, where `rows` may be damaged: they come from an array too large to verify at every load."""
     try:
         return array.take(rows, axis=0)
     except IndexError:

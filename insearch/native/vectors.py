@@ -18,6 +18,7 @@ MAX_DIMS = 4096
 MAX_VALUE = 1e17
 """Beyond this, a squared distance would overflow float32."""
 CHUNK_BYTES = 2**28
+"""How many bytes of descriptors are converted and searched at a time."""
 
 
 Rows = TypeVar("Rows", np.ndarray, GpuArray)

@@ -7,6 +7,7 @@ from insearch.retrieval.shots import shot_keys
 from insearch.store.segments import SegmentStorage
 
 FEATURES_A_STEP = 1 << 21
+"""How many features are read at a time to measure the shots' lengths, which bounds the memory."""
 
 
 def classic_idf(bags: Bags, generation: int, words: np.ndarray) -> np.ndarray:
@@ -85,7 +86,7 @@ class ShotLengths:
                 storage.add("lengths", {"shots": self._shots, "lengths": self._lengths})
 
     def _measure(self, bags: Bags, rows: np.ndarray) -> None:
-        """`rows` are all those of some shots."""
+        """Work out the lengths of some shots. `rows` must hold every keyframe of those shots."""
         shots, places = np.unique(self._shot_of[rows], return_inverse=True)
         features = bags.words_of(rows)
         cells, cell_of = np.unique(places.repeat(bags.lengths[rows]) << 32 | features.words, return_inverse=True)
@@ -94,7 +95,7 @@ class ShotLengths:
 
 
 def likeness(bags: Bags, rows: np.ndarray) -> np.ndarray:
-    """A vector for each of `rows`, with the cosines that their tf-idf bags have among themselves."""
+    """Short dense vectors for `rows`, whose cosines among themselves are those of the rows' tf-idf bags."""
     import scipy.sparse
 
     words = bags.generation_of[rows].repeat(bags.lengths[rows]) << 32 | bags.words_of(rows).words

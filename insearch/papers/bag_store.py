@@ -19,7 +19,9 @@ from insearch.retrieval.postings.reader import Postings
 from insearch.store.segments import SegmentStorage
 
 MEASURED = 20_000
+"""How many of the training descriptors the variance of `closeness` is estimated from."""
 ANY_DISTANCE = np.ones(BITS + 1, np.float32)
+"""The match kernel that ignores signatures, so that any two features of one word are a match."""
 
 
 def closeness(squared_distances: np.ndarray, variance: float) -> np.ndarray:
@@ -37,7 +39,7 @@ class Quantiser:
 
     @classmethod
     def train(cls, sample: np.ndarray, words: int, iterations: int, device: str, progress: Progress) -> Self:
-        """A small word lies nearer to the descriptors that made it than to any later one, so they can't measure it."""
+        """The variance is measured to the second nearest word, since the nearest was fitted to the descriptor."""
         vocabulary = train_vocabulary(sample, words, iterations, device, progress)
         return cls(vocabulary, max(float(vocabulary.assign(sample[:MEASURED], min(words, 2))[1][:, -1].mean()), 1))
 
@@ -65,29 +67,29 @@ class Words(NamedTuple):
     closeness: np.ndarray
     positions: np.ndarray
     weights: np.ndarray
-    """By the region that each lies in."""
+    """Each feature's weight, which depends on whether it lies in the target or in the background."""
 
     def where(self, kept: np.ndarray) -> "Words":
         return Words(*(column[kept] for column in self))
 
 
 Bag = Mapping[int, Words]
-"""By generation."""
+"""A picture's features in the words of each generation."""
 
 
 class Occurrences(NamedTuple):
     """The stored features of one segment that are in some words, ordered by word and then by document."""
 
     rows: slice
-    """The segment's."""
+    """The segment's rows among those of the whole store."""
     terms: np.ndarray
-    """Each one's place among the words."""
+    """For each occurrence, the index of its word among those that were asked for."""
     documents: np.ndarray
-    """Its document within the segment."""
+    """For each occurrence, its document's number within the segment."""
     closeness: np.ndarray
 
     def sums(self, values: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """By document, of a value for each of the `chosen` occurrences."""
+        """For each document, the sum of `values`, which has an item for each of the `chosen` occurrences."""
         return np.bincount(self.documents[chosen], values, self.rows.stop - self.rows.start)
 
 

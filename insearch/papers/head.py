@@ -13,12 +13,13 @@ from insearch.papers import needed
 from insearch.retrieval.vectors import Vectors, unit
 
 SAMPLE = 2048
+"""How many stored vectors are drawn from the collection, to take the negatives from."""
 LEAST_NEGATIVES = 16
-"""With fewer, nothing is trained."""
+"""With fewer negatives than this, nothing is trained."""
 DAMPED = 8
-"""Principal directions, which are shrunk to the spread of the next."""
+"""How many principal directions are damped. Each is shrunk to the spread of the first one that isn't."""
 LEAST_DAMPED, STRETCH = 0.25, 2.0
-"""The least that is left of one of those, and the multiple of the learned direction that is added."""
+"""The smallest factor by which a direction is damped, and the multiple of the learned direction that is added."""
 
 
 class Head(NamedTuple):
@@ -26,7 +27,7 @@ class Head(NamedTuple):
     basis: np.ndarray
     """Orthonormal rows, which span all that the layer changes."""
     images: np.ndarray
-    """What it makes of each."""
+    """What the layer maps each row of `basis` to."""
 
     @classmethod
     def untrained(cls, dimensions: int) -> Self:
@@ -67,5 +68,5 @@ class Head(NamedTuple):
 
 
 def fitted(model: Any, positives: np.ndarray, negatives: np.ndarray) -> Any:
-    """A classifier of scikit-learn's, trained."""
+    """Fit one of scikit-learn's classifiers to the two classes, and return it."""
     return model.fit(np.concatenate([positives, negatives]), np.repeat([1, 0], [len(positives), len(negatives)]))

@@ -11,6 +11,7 @@ from insearch.native.checks import whole_number
 from insearch.native.features import DIMENSIONS, Extractor, FeatureOptions, Features
 
 AFFINE = {"hessian": True, "harris": False, "mser": True}
+"""For each detector, whether its regions are ellipses and not circles."""
 PAIRS = tuple(f"{detector}-{descriptor}" for detector in AFFINE for descriptor in DIMENSIONS)
 
 

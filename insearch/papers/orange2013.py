@@ -35,7 +35,9 @@ from insearch.search import fusion
 from insearch.search.fusion import Candidates, Judged, Part
 
 RUNS = {1: ("words", "faces"), 2: ("words",), 3: ("cnn",), 4: ("words",)}
+"""The channels that each of the paper's runs ranks by."""
 WALKED_SHOTS = 1000
+"""How many of the best shots the random walk goes over."""
 TINY = 1e-12
 
 
@@ -120,6 +122,6 @@ def _lacking(option: str, channel: str) -> InputError:
 
 
 CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMaps}
-"""Of two sure channels, the earlier gives a hit its box."""
+"""The order matters: where two channels are confident, the earlier one gives a hit its box."""
 OPTIONAL = ("cnn",)
 OPTIONS = {"media.max_side": 768, "cnn.cells": 6}

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from insearch.analysis.concepts.base import ConceptEvidence, Learner, Lesson, Locator
+from insearch.analysis.concepts.base import ConceptEvidence, Learner, Locator, TrainingSet
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence
 from insearch.errors import InputError
@@ -29,7 +29,7 @@ from insearch.native.arrayfile import Arrays
 from insearch.papers import check_installed
 from insearch.papers.semantic.coding import shrunk
 from insearch.papers.semantic.store import SemanticReader, SemanticStore, as_jpeg
-from insearch.papers.semantic.system import SemanticOptions, System, locator_of
+from insearch.papers.semantic.system import SemanticOptions, SemanticSystem, locator_of
 from insearch.search import fusion
 from insearch.search.default_fusion import DefaultFusion
 from insearch.search.fusion import Candidates, Judged
@@ -47,7 +47,7 @@ class SemanticChannel(Channel, Learner):
 
     def __init__(self, options: SemanticOptions, runtime: Runtime) -> None:
         self._options, self.store = options, SemanticStore(runtime, options.freeze)
-        self._system = functools.lru_cache(1)(lambda stored: System(stored, options))
+        self._system = functools.lru_cache(1)(lambda stored: SemanticSystem(stored, options))
 
     def check_extras(self) -> None:
         check_installed("sklearn", "learning concepts in preset orange2013-concepts")
@@ -64,8 +64,8 @@ class SemanticChannel(Channel, Learner):
     def edition(self, stored: SemanticReader) -> str:
         return stored.edition
 
-    def learn(self, stored: SemanticReader, lesson: Lesson) -> Arrays:
-        return self._system(stored).learn(lesson)
+    def learn(self, stored: SemanticReader, training: TrainingSet) -> Arrays:
+        return self._system(stored).learn(training)
 
     def find(self, stored: SemanticReader, model: Arrays, scope: Scope) -> ConceptEvidence:
         return self._system(stored).find(model, scope.files)

@@ -23,19 +23,20 @@ from insearch.native.checks import one_of, real_number, whole_number
 from insearch.papers import check_installed, needed, srcnn
 from insearch.papers.cnn import as_odds
 from insearch.papers.head import LEAST_NEGATIVES, SAMPLE, Head, fitted
-from insearch.papers.recent import Recent
+from insearch.papers.recent import ContentCache
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.shots import shot_keys
 from insearch.retrieval.vectors import Vectors, unit
 from insearch.store.segments import SegmentStorage
 
 SRCNN = "srcnn"
-"""The kind of the segment that has its weights."""
+"""The kind of the segment that holds the weights of the super-resolution network."""
 STRANGER, LIKELY, SURE = 0.25, 0.35, 0.45
-"""Cosines to the examples' mean, before fine-tuning. A face below the first is trained against, and one below the
-second is never trained on: in a small collection, most of the top 100 shots show others. The third is confident."""
+"""Thresholds on a face's cosine to the examples' mean, before fine-tuning. Below STRANGER it is a negative. It can be a
+positive only from LIKELY up, since in a small collection most of the best shots show others. From SURE it is
+confident."""
 MOST_PER_SIM = 2
-"""A cosine plus a probability. The evidence has PerSim over this, as a cosine."""
+"""The most that the paper's PerSim, a cosine plus a probability, can be. The evidence holds PerSim divided by this."""
 
 
 @dataclass(frozen=True)
@@ -92,11 +93,11 @@ class Person(NamedTuple):
     """The vectors of the examples that aren't outliers."""
     head: Head
     svm: tuple[np.ndarray, float] | None
-    """Its weights and bias, over the tuned vectors."""
+    """The SVM's weights and bias, over the tuned vectors."""
 
 
-class _Cutter(ExampleReader):
-    """Gives the faces that the views are of."""
+class _CropReader(ExampleReader):
+    """Reads examples as `default` does, but gives the crops of their faces, to be enlarged and embedded later."""
 
     def faces(self, targets: Sequence[Target]) -> list[Face]:
         self._tried: dict[bytes, Face] = {}
@@ -129,14 +130,14 @@ class PersonChannel(FacesChannel):
 
     def __init__(self, options: Any, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self.store, self._people, self._warned = _StoreWithSrcnn(runtime), Recent[Person](64), False
+        self.store, self._people, self._warned = _StoreWithSrcnn(runtime), ContentCache[Person](64), False
 
     def check_extras(self) -> None:
         if self.options.fine_tune or self.options.svm:
             check_installed("sklearn", "learning a person's face")
 
     def prepare(self, clause: Clause) -> list[Any]:
-        return [_Cutter(self.models(), self.options, clause.warn).faces(clause.targets)]
+        return [_CropReader(self.models(), self.options, clause.warn).faces(clause.targets)]
 
     def search(self, stored: Any, query: list[Any], scope: Scope) -> Evidence:
         table: _GalleryWithSrcnn = stored

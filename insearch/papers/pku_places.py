@@ -14,7 +14,7 @@ from insearch.native.checks import whole_number
 from insearch.papers import check_installed
 from insearch.papers.cnn import CnnChannel
 from insearch.papers.head import SAMPLE, Head
-from insearch.papers.recent import Recent
+from insearch.papers.recent import ContentCache
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.vectors import Vectors
 
@@ -48,7 +48,7 @@ class PlaceChannel(CnnChannel):
 
     def __init__(self, options: PlaceOptions, runtime: Runtime) -> None:
         super().__init__(options, runtime)
-        self._examples, self._heads = Recent[np.ndarray](512), Recent[Head](64)
+        self._examples, self._heads = ContentCache[np.ndarray](512), ContentCache[Head](64)
 
     def check_extras(self) -> None:
         if self._options.fine_tune:

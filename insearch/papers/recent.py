@@ -11,8 +11,8 @@ import numpy as np
 T = TypeVar("T")
 
 
-class Recent(Generic[T]):
-    """What was lately worked out from some arrays, so that the topics that share a person or a place share it."""
+class ContentCache(Generic[T]):
+    """The latest results of some work on arrays, so that topics with the same person or place don't repeat it."""
 
     def __init__(self, most: int) -> None:
         self._most, self._lock = most, threading.Lock()

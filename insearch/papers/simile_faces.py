@@ -40,9 +40,11 @@ from insearch.store.segments import Segment, SegmentStorage
 log = logging.getLogger(__name__)
 
 REFERENCE_SIDE = 512
+"""The longer side, in pixels, at which the reference photos are read."""
 LEAST_REFERENCES = (2, 3)
 """The fewest reference people, and the fewest faces of each."""
 GAMMA, PENALTY = 0.5, 10.0
+"""The RBF kernel's gamma and the penalty C of each query's SVM."""
 SLOPE = 4.0
 """The log odds of a face on the SVM's margin."""
 

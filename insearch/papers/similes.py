@@ -25,17 +25,19 @@ COMPONENTS = {
 }
 """The landmarks that each is centred on, how far below them, and its side, in pixels of the 112-pixel template."""
 CELLS, CELL = 3, 12
+"""A component is described in CELLS by CELLS cells of CELL pixels. Its SIDE adds the border that LBP needs."""
 SIDE = CELLS * CELL + 2
 BINS = CELLS * CELLS * UNIFORM
 BLOCKS = 3 * len(COMPONENTS)
 """A block is one low-level descriptor of one component."""
 RIDGE = 1.0
-"""As a share of the mean eigenvalue of a block's scatter."""
+"""The least-squares SVMs' penalty, as a share of the mean eigenvalue of a block's scatter matrix."""
 NEGATIVES = 50
+"""How many reference faces are the negatives of each query's SVM."""
 
 
 def components(grey: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    """uint8 (12, SIDE, SIDE). Each has the face's size and lean, and follows its own landmarks."""
+    """A face's components as uint8 (12, SIDE, SIDE). Each has the face's size and lean, around its own landmarks."""
     scale, points, parts = complex(similarity(landmarks)[0]), as_complex(landmarks), []
     for anchors, below, side in COMPONENTS.values():
         centre, step = points[list(anchors)].mean() + 1j * below * scale, scale * side / SIDE
@@ -75,7 +77,7 @@ class Similes(NamedTuple):
 
     blocks: np.ndarray
     weights: np.ndarray
-    """(classifiers, BINS)"""
+    """The classifiers' weights, of shape (classifiers, BINS)."""
     biases: np.ndarray
     negatives: np.ndarray
     """Outputs for faces of the reference people, as they would be for strangers: each was left out of the training."""

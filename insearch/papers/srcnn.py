@@ -15,10 +15,12 @@ from insearch.papers import needed
 
 FACTOR = 2
 LAYERS = ((64, 1, 9), (32, 64, 1), (1, 32, 5))
-"""Each one's outputs, inputs and side."""
+"""Each convolution's output channels, input channels and kernel side, as in the paper."""
 BORDER = sum(side // 2 for *_, side in LAYERS)
 PATCH, BATCH = 33, 16
+"""The side of a training patch in pixels, as in the paper, and the patches in one step."""
 RATE = 2e-3
+"""The peak of the learning rate."""
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 Weights = Mapping[str, Any]
@@ -34,7 +36,7 @@ def enlarged(pixels: np.ndarray, weights: Weights | None) -> np.ndarray:
 
 
 def train(pictures: Sequence[np.ndarray], steps: int, progress: Progress = silent) -> dict[str, np.ndarray]:
-    """To restore uint8 RGB pictures, of more than PATCH pixels each way, from copies of half the size."""
+    """Train the network to restore uint8 RGB pictures, of over PATCH pixels each way, from copies of half the size."""
     torch, random = needed("torch", "training SRCNN"), np.random.default_rng(0)
     pairs = [np.stack([_luma(enlarged(small, None)), _luma(whole)]) for small, whole in map(_halved, pictures)]
     weights = {name: torch.tensor(array, requires_grad=True) for name, array in _initial(random).items()}
@@ -53,13 +55,13 @@ def train(pictures: Sequence[np.ndarray], steps: int, progress: Progress = silen
 
 
 def psnr(pictures: Sequence[np.ndarray], weights: Weights | None) -> float:
-    """Decibels, of the luma of `pictures` as restored from copies of half the size."""
+    """The PSNR in decibels of the luma of `pictures`, as restored from copies of half the size."""
     errors = [np.mean((_luma(enlarged(small, weights)) - _luma(whole)) ** 2) for small, whole in map(_halved, pictures)]
     return float(-10 * np.log10(max(np.mean(errors), 1e-10)))
 
 
 def _correction(x: Any, weights: Weights, convolve: Callable[..., Any]) -> Any:
-    """For luma (n, 1, h, w), less BORDER on each side, as arrays or as tensors."""
+    """The network's output for luma (n, 1, h, w), which is BORDER smaller on each side. It takes tensors too."""
     for layer in range(len(LAYERS)):
         x = convolve(x.clip(min=0) if layer else x, weights[f"kernel{layer}"], weights[f"bias{layer}"])
     return x
@@ -71,7 +73,7 @@ def _convolve(x: np.ndarray, kernel: np.ndarray, bias: np.ndarray) -> np.ndarray
 
 
 def _initial(random: np.random.Generator) -> dict[str, np.ndarray]:
-    """He's, but the first layer is blind to brightness and the last is zero."""
+    """He's initialisation, except that the first layer is blind to brightness and the last starts at zero."""
     weights: dict[str, np.ndarray] = {}
     for layer, (outputs, inputs, side) in enumerate(LAYERS):
         kernel = random.normal(0, (2 / inputs) ** 0.5 / side, (outputs, inputs, side, side))

@@ -24,10 +24,11 @@ from insearch.store.writer import writing
 log = logging.getLogger(__name__)
 
 LEAST_SIDE, MOST_SIDE = 48, 256
-"""Pixels of a face that is learned from. Of a larger one, the middle is taken."""
+"""The range of a training face's side, in pixels. A smaller face is left out, and of a larger one the middle is
+taken."""
 LEAST_FACES = 8
 HELD_OUT = 8
-"""One face in so many is kept for measuring."""
+"""One face in this many is left out of the training, to measure the result on."""
 
 
 class Trained(NamedTuple):

@@ -13,7 +13,7 @@ from insearch.models.faces.finder import find_faces_in_each
 
 CASCADE = "haarcascade_frontalface_alt2.xml"
 LOOK_SIDE, LOOK_FACE = 96, 56
-"""Pixels of the cut-out in which a face's landmarks are sought, and of the face in it."""
+"""The side, in pixels, of the crop in which a face's landmarks are sought, and of the face within it."""
 
 
 class ViolaJones:
@@ -21,7 +21,7 @@ class ViolaJones:
         self._own = threading.local()
 
     def cascade(self) -> Any:
-        """This thread's own. Raises `ModelError` if OpenCV has none."""
+        """This thread's own copy of the cascade. Raises `ModelError` if OpenCV has none."""
         import cv2
 
         if not hasattr(self._own, "cascade"):

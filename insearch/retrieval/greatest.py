@@ -4,7 +4,7 @@ import numpy as np
 
 STRIDE = 61
 MARGIN = 1.5
-"""Every STRIDE-th value is sampled, to set a bar that about MARGIN times the wanted number of values pass."""
+"""Every STRIDE-th value is sampled, to set a threshold that about MARGIN times the wanted number of values pass."""
 
 
 def greatest(values: np.ndarray, count: int, above: float = 0) -> np.ndarray:
@@ -20,7 +20,8 @@ def greatest(values: np.ndarray, count: int, above: float = 0) -> np.ndarray:
 
 
 def _in_order(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A float32 and its row fit one number, and sorting those is several times faster than a stable argsort."""
+    """Sort `rows` by falling value. A float32 and its row are packed in one number, which sorts several times
+    faster."""
     if values.dtype != np.float32:
         return rows[np.argsort(-values, kind="stable")]
     bits = (0 - values).view(np.int32)  # so that both zeros are alike

@@ -11,6 +11,7 @@ from insearch.store.terms import PAUSE, words_of
 from insearch.store.transcripts import RUNS_ON
 
 MOST_CHARACTERS = 1000
+"""The longest phrase that may be searched for."""
 LEAST_SHARE = 0.5
 """A cue must hold this share of a phrase's weight to be put forward."""
 
@@ -74,7 +75,7 @@ class Phrase:
                 yield Match(id, id, False, share, bm25)
 
     def _across_cues(self, db: sqlite3.Connection, weight: float) -> Iterator[Match]:
-        """Such a phrase begins in a cue that ends with some of it, and the next cue begins with more."""
+        """Matches that span cues. The first cue ends with the phrase's beginning, and the next begins with more."""
         cuts = range(1, len(self._terms))
         ends = {_quoted([*self._terms[max(cut - 3, 0) : cut], RUNS_ON]) for cut in cuts}
         beginnings = {f"^{_quoted([self._terms[cut]])}" for cut in cuts}
@@ -92,7 +93,10 @@ class Phrase:
 
 
 def _pattern(word: Sequence[str]) -> str:
-    """Two characters with punctuation between them aren't a word. More may be a sentence typed without any."""
+    """A regular expression for a word's terms, which are its characters in a script without spaces.
+
+    Two characters with punctuation between them aren't a word. More may be a sentence that was typed without any.
+    """
     return (" " if len(word) == 2 else _GAP).join(map(re.escape, word))
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from insearch.store.segments import Segment
 
 MERGE_FACTOR = 4
+"""The ratio between the sizes of one tier and the next, and so the number of segments that make a tier due."""
 
 
 def full_tiers(segments: Iterable[Segment], size: str, capacity: int) -> list[list[Segment]]:

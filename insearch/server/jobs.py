@@ -23,7 +23,7 @@ from insearch.index import Index
 from insearch.native.device import CPU
 from insearch.server.limits import QUEUE
 from insearch.server.pictures import Pictures
-from insearch.server.replies import told
+from insearch.server.replies import public_message
 from insearch.store.reader import reading
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ class Jobs:
         except _Cancelled:
             return {"state": "cancelled"}
         except InsearchError as error:
-            return {"state": "failed", "error": told(error)}
+            return {"state": "failed", "error": public_message(error)}
         except Exception as error:
             if self._is_python_ending():  # the job's own thread pools have refused it
                 return {"state": "cancelled"}

@@ -13,13 +13,14 @@ T = TypeVar("T")
 
 PICTURE_BYTES = 64 << 20
 JSON_BYTES = 8 << 20
+"""The largest body of an upload, and of any request that is neither an upload nor an export."""
 EXPORT_BYTES = 32 << 20
 """The largest body of an export. MOST_HITS hits, with evidence for every kind of example, take about half of it."""
 BODY_SECONDS = 60
 """The longest pause within a request's body."""
 MOST_HITS = 10_000
 QUEUE = 64
-"""How many requests may wait for the threads of one `Lane`."""
+"""How many requests may wait for the threads of one `BoundedExecutor`."""
 MOST_REQUESTS = 512
 """How many requests of all kinds may be in progress at once."""
 
@@ -30,7 +31,7 @@ def body_bytes(path: str) -> int:
 
 
 class Quota:
-    """A count of what is in progress. Past `most`, the answer is 503 at once."""
+    """Counts what is in progress. Past `most`, the answer is 503 at once."""
 
     def __init__(self, most: int, what: str) -> None:
         self._free = threading.Semaphore(most)
@@ -46,7 +47,7 @@ class Quota:
             self._free.release()
 
 
-class Lane(Quota):
+class BoundedExecutor(Quota):
     """A few threads for one kind of work, so that slow kinds don't hold up quick ones and memory has a bound."""
 
     def __init__(self, workers: int, queue: int, what: str) -> None:

@@ -48,7 +48,7 @@ def refusal(status: int, detail: str, headers: Mapping[str, str] | None = None, 
     return reply({"detail": "\\n".join(detail.splitlines()), **more}, status, headers)
 
 
-def told(error: InsearchError) -> str:
+def public_message(error: InsearchError) -> str:
     """What a caller is told of an error. Its advice is for whoever runs the server, and goes to the log."""
     if not error.advice:
         return error.cause
@@ -64,7 +64,7 @@ async def refuse(_request: Request, error: Exception) -> Response:
             first = error.errors()[0]
             return refusal(422, _in_words(first)[:300], field=".".join(map(str, first["loc"]))[:300])
         case InsearchError():
-            return refusal(next(status for kind, status in _STATUSES if isinstance(error, kind)), told(error))
+            return refusal(next(status for kind, status in _STATUSES if isinstance(error, kind)), public_message(error))
     return refusal(400, "the request was cut short")
 
 

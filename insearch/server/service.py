@@ -10,7 +10,7 @@ from insearch.index import Index
 from insearch.native.device import threads
 from insearch.server.guard import Token
 from insearch.server.jobs import Jobs
-from insearch.server.limits import QUEUE, Lane
+from insearch.server.limits import QUEUE, BoundedExecutor
 from insearch.server.pictures import Pictures
 from insearch.server.searching import CachingSearcher
 
@@ -22,9 +22,9 @@ class Service:
         self.searcher = CachingSearcher(index, self.pictures)
         self.jobs = Jobs(index, folders, self.pictures)
         workers = min(max(threads(), 2), 8)
-        self.searches = Lane(workers, QUEUE, "searches")
-        self.media = Lane(workers, QUEUE, "pictures and clips")
-        self.lookups = Lane(4, 4 * QUEUE, "look-ups")
+        self.searches = BoundedExecutor(workers, QUEUE, "searches")
+        self.media = BoundedExecutor(workers, QUEUE, "pictures and clips")
+        self.lookups = BoundedExecutor(4, 4 * QUEUE, "look-ups")
 
 
 async def _of(request: Request) -> Service:

@@ -15,9 +15,9 @@ from insearch.native.arrayfile import Arrays
 from insearch.retrieval.shots import shot_keys
 
 LEAST_EXAMPLES = 2
-"""One is held out while the rest are learned from, which is how a concept knows what a new match scores."""
+"""The fewest examples of a concept: one is held out, to show what a new match scores, and the rest are learned from."""
 LEAST_CONFIDENCE = 0.5
-"""A concept that can't find its own held-out examples is never confident."""
+"""The average precision on its own held-out examples below which a concept gives no confident hit."""
 
 Locator = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From RGB pixels to the best detection's score, above 0 for a match, and its box as fractions of the longer side."""
@@ -27,8 +27,9 @@ class TooFewError(InputError):
     """The index holds too little of what a concept needs."""
 
 
-class Lesson(NamedTuple):
-    """A concept's labels, as far as their shots are in the index. Shots are sorted keys."""
+class TrainingSet(NamedTuple):
+    """A concept's labels on those of its shots that the index has. Each kind of label is a sorted array of shot
+    keys."""
 
     right: np.ndarray
     wrong: np.ndarray
@@ -36,20 +37,20 @@ class Lesson(NamedTuple):
     boxed: np.ndarray
     """The id of each box's keyframe."""
     boxes: np.ndarray
-    """As fractions of the keyframe's longer side."""
+    """The boxes, as fractions of their keyframe's longer side."""
 
-    def with_marks(self, marks: Marks) -> "Lesson":
+    def with_marks(self, marks: Marks) -> "TrainingSet":
         """Where a mark and a label differ, the mark holds, unless that would leave too few examples to learn from."""
         right = np.union1d(np.setdiff1d(self.right, marks.wrong), marks.right)
         if len(right) < LEAST_EXAMPLES:
             right = np.union1d(self.right, marks.right)
         return self._replace(right=right, wrong=np.setdiff1d(np.union1d(self.wrong, marks.wrong), right))
 
-    def rows(self, documents: np.ndarray, live: np.ndarray) -> "Labelled":
-        """Raises `TooFewError` unless there is enough to learn from."""
+    def rows(self, documents: np.ndarray, live: np.ndarray) -> "LabelledRows":
+        """Sort a store's rows by their labels. Raises `TooFewError` unless there is enough to learn from."""
         keys = shot_keys(documents)
         right, wrong, junk = (np.isin(keys, shots) & live for shots in self[:3])
-        found = Labelled(*map(np.flatnonzero, (right, wrong, live & ~(right | wrong | junk))))
+        found = LabelledRows(*map(np.flatnonzero, (right, wrong, live & ~(right | wrong | junk))))
         if (count := len(np.unique(keys[found.right]))) < LEAST_EXAMPLES:
             raise TooFewError(
                 f"it needs at least {LEAST_EXAMPLES} examples with features in the index, and has {count}; "
@@ -63,8 +64,8 @@ class Lesson(NamedTuple):
         return found
 
 
-class Labelled(NamedTuple):
-    """A channel's live rows, without those of junk."""
+class LabelledRows(NamedTuple):
+    """The live rows of a channel's store, by their label. Those of junk shots are in none of the three."""
 
     right: np.ndarray
     wrong: np.ndarray
@@ -80,7 +81,7 @@ def sample(tags: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def average_precision(scores: np.ndarray, is_right: np.ndarray) -> float:
-    """Among equal scores, the wrong ones come first."""
+    """The average precision of the ranking by `scores`. Among equal scores, the wrong ones are ranked first."""
     ranks = np.flatnonzero(is_right[np.lexsort((is_right, -scores))]) + 1
     return float((np.arange(1, len(ranks) + 1) / ranks).mean())
 
@@ -95,18 +96,18 @@ class Learner(abc.ABC):
     """A way of learning concepts from the reader of one channel's store. A model is arrays, with its `confidence`."""
 
     stores_models: ClassVar[bool] = False
-    """Learning is slow, so models are kept in the index. Each then lists the `documents` that it has learned from."""
+    """True where learning is slow, so that models are kept in the index. Each lists its training `documents`."""
 
     @abc.abstractmethod
     def edition(self, stored: Any) -> str:
-        """A model is learned again once this has changed."""
+        """A string that identifies the stored features. A model is learned again once it has changed."""
 
     @abc.abstractmethod
-    def learn(self, stored: Any, lesson: Lesson) -> Arrays: ...
+    def learn(self, stored: Any, training: TrainingSet) -> Arrays: ...
 
     @abc.abstractmethod
     def find(self, stored: Any, model: Arrays, scope: Scope) -> ConceptEvidence: ...
 
     def locator(self, model: Arrays) -> Locator | None:
-        """What finds the concept in a picture that isn't a keyframe, if the model can."""
+        """A function that finds the concept in any picture, or None if the model has no detector."""
         return None

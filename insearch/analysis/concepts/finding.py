@@ -1,11 +1,13 @@
-"""A concept over the whole collection: rough odds for all, through the inverted index and the frame vectors, and then
-exact ones for a shortlist."""
+"""Finding a concept in the whole collection.
+
+Every keyframe gets approximate odds, from the inverted index and its frame vector, and a shortlist gets exact ones.
+"""
 
 import functools
 
 import numpy as np
 
-from insearch.analysis.concepts.base import LEAST_CONFIDENCE, ConceptEvidence, Learner, Lesson, sample
+from insearch.analysis.concepts.base import LEAST_CONFIDENCE, ConceptEvidence, Learner, TrainingSet, sample
 from insearch.analysis.concepts.learning import PartsModel, learn
 from insearch.analysis.concepts.stored import Responses, SceneFeatures
 from insearch.channels.base import Scope
@@ -17,13 +19,15 @@ from insearch.native.tokens import pitches_of
 from insearch.retrieval.greatest import greatest
 
 SHORTLIST = 1000
+"""How many of the best keyframes are matched against the parts exactly."""
 VOTES = 0.15
 """The weight of the parts' votes beside the frame vector's log odds. A part votes once for each match."""
 SURVEY = 64
-"""Keyframes from all over the collection that are matched too, to put rough scores on the scale of exact ones."""
+"""How many keyframes from all over the collection are matched too, to put rough scores on the scale of exact ones."""
 SALIENT = 48
+"""How many of a keyframe's strongest responses its box is fitted to."""
 REACH, WIDTH = 3.0, 2.4
-"""In deviations of the responses' places from a box's centre: how far they count, and how far the box goes."""
+"""In standard deviations from a box's centre: how far away a response still counts, and where the box's edge lies."""
 
 
 class PartsLearner(Learner):
@@ -35,8 +39,8 @@ class PartsLearner(Learner):
     def edition(self, stored: StoredScene) -> str:
         return self._features(stored).edition
 
-    def learn(self, stored: StoredScene, lesson: Lesson) -> Arrays:
-        return learn(self._features(stored), lesson)._asdict()
+    def learn(self, stored: StoredScene, training: TrainingSet) -> Arrays:
+        return learn(self._features(stored), training)._asdict()
 
     def find(self, stored: StoredScene, model: Arrays, scope: Scope) -> ConceptEvidence:
         finder = _Finder(scene := self._features(stored), PartsModel(**model), scope.allowed(stored))
@@ -60,7 +64,7 @@ class _Finder:
         self.odds[rows] = exact
 
     def _rough(self) -> np.ndarray:
-        """The weightier half of the parts vote."""
+        """Approximate scores for all rows, in which only the half of the parts with the greater weights vote."""
         weights = self._model.part_weights
         voting = weights >= np.median(weights)
         return VOTES * self._scene.votes(self._model.parts[voting], weights[voting].clip(0)) + self._by_frame
@@ -78,7 +82,7 @@ class _Finder:
 
 
 def _boxes(model: PartsModel, responses: Responses) -> np.ndarray:
-    """Round the strongest responses. The fit starts at the best and widens, so that it settles on one instance."""
+    """A box around each row's strongest responses. The fit starts at the best one, so it settles on one instance."""
     weights = np.maximum(responses.values - model.usual, 0) * model.salience + 1e-12
     best = np.argsort(-weights, axis=1, kind="stable")[:, :SALIENT]
     weights, positions = (np.take_along_axis(one, best, axis=1) for one in (weights, responses.positions))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.analysis.concepts.base import Lesson
+from insearch.analysis.concepts.base import TrainingSet
 from insearch.errors import InputError
 from insearch.media.files.text import read_rows
 from insearch.native.arrayfile import Arrays
@@ -17,6 +17,7 @@ from insearch.retrieval.shots import file_and_number, shot_key
 from insearch.store.reader import Reader
 
 MOST_NAME = 200
+"""The most characters in a concept's name."""
 OVERHANG = 0.02
 """The share of a side by which a box may pass the picture's edge."""
 
@@ -28,11 +29,11 @@ class Box(NamedTuple):
     box: Sequence[float]
     """x1, y1, x2, y2 in pixels of the picture as displayed."""
     time: float | None = None
-    """Seconds, in a video: the box is on the shot's keyframe that is nearest to them, or else on its first."""
+    """The time in a video, in seconds. The box is on the shot's nearest keyframe, or on its first if there is none."""
 
 
 def checked_name(name: Any) -> str:
-    """With accents composed, as a keyboard types them."""
+    """A concept's name, checked, and with its accents composed as a keyboard types them."""
     if not (isinstance(name, str) and name.isprintable() and name == name.strip() and 0 < len(name) <= MOST_NAME):
         wanted = f"1 to {MOST_NAME} printable characters with no space at either end"
         raise InputError(f"a concept's name must be {wanted}, not {name!r:.80}")
@@ -40,7 +41,7 @@ def checked_name(name: Any) -> str:
 
 
 def read_boxes(path: Path) -> dict[str, list[Box]]:
-    """By concept, from lines of `concept shot x1,y1,x2,y2`, with the seconds after them in a video."""
+    """The boxes of each concept, from lines of `concept shot x1,y1,x2,y2`, followed by the seconds for a video."""
     boxes: dict[str, list[Box]] = {}
     for _, (name, box) in read_rows(path, "concept shot x1,y1,x2,y2 [seconds]", _parse_box):
         boxes.setdefault(name, []).append(box)
@@ -56,7 +57,7 @@ def _parse_box(fields: list[str]) -> tuple[str, Box]:
 
 
 class Labels(NamedTuple):
-    """They name shots by their ids, and so outlast new vocabularies and the indexing of a file again."""
+    """A concept's labels as they are stored. They name shots by id, so they outlast retraining and reindexing."""
 
     relevance: dict[str, int]
     """1 for an example, 0 for a counter-example and -1 for junk."""
@@ -98,15 +99,15 @@ class Labels(NamedTuple):
         return {"examples": values.count(1), "counter_examples": values.count(0), "boxes": len(self.boxes)}
 
     def keys(self, reader: Reader) -> dict[str, int]:
-        """Of those of the shots that the index has."""
+        """The key of each labelled shot that the index has, by the shot's id."""
         return {shot.id: shot_key(shot.file, shot.number) for shot in reader.shots_named(list(self.relevance))}
 
     def only(self, keys: Mapping[str, int]) -> "Labels":
         relevance = {shot: value for shot, value in self.relevance.items() if shot in keys}
         return Labels(relevance, [box for box in self.boxes if box.shot in keys])
 
-    def lesson(self, reader: Reader, keys: Mapping[str, int], strict: bool = False) -> Lesson:
-        """With `strict`, a box that doesn't fit its picture is refused, and otherwise it is left out."""
+    def resolved(self, reader: Reader, keys: Mapping[str, int], strict: bool = False) -> TrainingSet:
+        """The labels as a learner takes them. A box outside its picture is left out, or with `strict` refused."""
         right, wrong, junk = (
             np.unique(np.array([key for shot, key in keys.items() if self.relevance[shot] == value], np.int64))
             for value in (1, 0, -1)
@@ -119,7 +120,7 @@ class Labels(NamedTuple):
                 if strict:
                     raise
         boxed, boxes = np.array([id for id, _ in placed], np.int64), np.array([box for _, box in placed])
-        return Lesson(right, wrong, junk, boxed, boxes.reshape(-1, 4))
+        return TrainingSet(right, wrong, junk, boxed, boxes.reshape(-1, 4))
 
 
 def _checked_box(given: Any) -> Box:

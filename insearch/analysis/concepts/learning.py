@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from insearch.analysis.concepts.base import Lesson, average_precision, sample
+from insearch.analysis.concepts.base import TrainingSet, average_precision, sample
 from insearch.analysis.concepts.stored import SceneFeatures
 from insearch.channels.target import within_boxes
 from insearch.native.geometry import UNITS, points_of
@@ -20,27 +20,31 @@ from insearch.retrieval.vectors import unit
 from insearch.store.segments import KEYFRAME
 
 MOST_RIGHT, MOST_WRONG = 384, 768
+"""The most keyframes of examples, and of counter-examples, that are learned from."""
 BACKGROUND = (128, 384)
-"""The least unlabelled keyframes that serve as counter-examples, and the number up to which they fill in for those."""
+"""Unlabelled keyframes serve as counter-examples too: at least the first number, and up to the second in all."""
 DONORS = 24
-"""The examples whose tokens may become parts."""
+"""How many of the examples have their tokens considered as parts."""
 CANDIDATES, TELLING, PARTS = 3000, 1600, 128
+"""How many tokens are tried, how many of the most telling are clustered, and the most parts that come of them."""
 LEAST_GAIN = 1e-3
 STRANGERS = 40
-"""The counter-examples that say what a token's usual response is."""
+"""How many counter-examples are used to estimate a token's usual response."""
 FRAME_SHARE = 0.25
+"""The weight of the frame vector's regression in the score. That of the parts' regression is the rest."""
 RIDGE = 1.0
+"""The ridge regressions' penalty, as a multiple of their features' total variance."""
 OWN = 0.5
-"""How far an example is taught with the responses that its own tokens bring about."""
+"""In training, the share of an example's responses that is kept where its own tokens are what brings them about."""
 SUSPECT, OUTLYING = 0.6, 4.0
-"""An unlabelled keyframe is left out if it scores this share of the way from the usual to the examples' mean, and
-so many deviations above the usual."""
+"""An unlabelled keyframe is taken for a match, and left out, if its score lies both this share of the way from the
+usual score to the examples' mean and this many standard deviations above the usual."""
 EVEN = 0.5
-"""The share of that way at which the odds are even, unless the counter-examples reach beyond it."""
+"""The odds are even at this share of the way from the usual score to the examples' mean, or higher as DOUBT says."""
 DOUBT = 0.5
-"""Even odds lie at least so many of the counter-examples' deviations above the most that chance gives a collection."""
+"""Even odds lie at least this many standard deviations above the best score that chance gives a whole collection."""
 STEEPNESS = 5.0
-"""Log odds, from the usual score to that of even odds."""
+"""How much the log odds rise between the usual score and the score of even odds."""
 
 
 class PartsModel(NamedTuple):
@@ -56,15 +60,15 @@ class PartsModel(NamedTuple):
     confidence: np.ndarray
 
 
-def learn(scene: SceneFeatures, lesson: Lesson) -> PartsModel:
-    labelled = lesson.rows(scene.documents, scene.live)
-    right, wrong = _examples(scene, labelled.right, lesson), sample(scene.tags, labelled.wrong, MOST_WRONG)
+def learn(scene: SceneFeatures, training: TrainingSet) -> PartsModel:
+    labelled = training.rows(scene.documents, scene.live)
+    right, wrong = _examples(scene, labelled.right, training), sample(scene.tags, labelled.wrong, MOST_WRONG)
     unknown = sample(scene.tags, labelled.unknown, max(BACKGROUND[0], BACKGROUND[1] - len(wrong)))
     rows = np.concatenate([right, wrong, unknown])
     kinds = np.repeat([1, 0, -1], [len(right), len(wrong), len(unknown)])
     frames = scene.frames(rows)
     others = _unsuspected(frames, kinds) & (kinds < 1)
-    parts, *without = _parts(scene, right[:DONORS], sample(scene.tags, rows[others], STRANGERS), lesson)
+    parts, *without = _parts(scene, right[:DONORS], sample(scene.tags, rows[others], STRANGERS), training)
     responses = scene.matcher(rows)(parts).values
     usual = responses[others].mean(axis=0)
     as_if_new = responses.copy()
@@ -87,10 +91,10 @@ def learn(scene: SceneFeatures, lesson: Lesson) -> PartsModel:
     )
 
 
-def _examples(scene: SceneFeatures, rows: np.ndarray, lesson: Lesson) -> np.ndarray:
-    """One keyframe of each shot: a boxed one, or else that most like the other shots. Boxed ones come first."""
+def _examples(scene: SceneFeatures, rows: np.ndarray, training: TrainingSet) -> np.ndarray:
+    """One keyframe of each example shot: a boxed one, or else the one most like the other shots. Boxed ones lead."""
     rows = sample(scene.tags, rows, len(rows))
-    boxed = np.isin(scene.documents[rows, KEYFRAME], lesson.boxed)
+    boxed = np.isin(scene.documents[rows, KEYFRAME], training.boxed)
     first = np.argsort(~boxed, kind="stable")[: 4 * MOST_RIGHT]
     rows, boxed = rows[first], boxed[first]
     shots, frames = np.unique(shot_keys(scene.documents[rows]), return_inverse=True)[1], scene.frames(rows)
@@ -99,10 +103,10 @@ def _examples(scene: SceneFeatures, rows: np.ndarray, lesson: Lesson) -> np.ndar
     return rows[np.sort(order[np.unique(shots[order], return_index=True)[1]])][:MOST_RIGHT]
 
 
-def _parts(scene: SceneFeatures, donors: np.ndarray, strangers: np.ndarray, lesson: Lesson) -> np.ndarray:
+def _parts(scene: SceneFeatures, donors: np.ndarray, strangers: np.ndarray, training: TrainingSet) -> np.ndarray:
     """The parts, and then the same as they would be without each donor: zero where one has only its tokens."""
     random = np.random.default_rng(0)
-    given = [_tokens(scene, row, lesson) for row in donors.tolist()]
+    given = [_tokens(scene, row, training) for row in donors.tolist()]
     tokens, owners = np.concatenate(given), np.repeat(np.arange(len(donors)), list(map(len, given)))
     chosen = random.permutation(len(tokens))[:CANDIDATES]
     tokens, owners = tokens[chosen], owners[chosen]
@@ -118,7 +122,7 @@ def _parts(scene: SceneFeatures, donors: np.ndarray, strangers: np.ndarray, less
 
 
 def _clustered(tokens: np.ndarray, weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """By k-means under the first row of `weights`. Returns the clusters' directions under each row."""
+    """Cluster by k-means, weighted by the first row of `weights`. Returns the clusters' directions under each row."""
     gains = weights[0].astype(float)
     count = min(PARTS, -(-len(tokens) // 3))
     centres = tokens[random.choice(len(tokens), count, replace=False, p=gains / gains.sum())]
@@ -130,10 +134,12 @@ def _clustered(tokens: np.ndarray, weights: np.ndarray, random: np.random.Genera
     return unit(np.stack([weights[:, own] @ tokens[own] for own in members], axis=1))
 
 
-def _tokens(scene: SceneFeatures, row: int, lesson: Lesson) -> np.ndarray:
-    """Those in the keyframe's boxes, or all if those hold none."""
+def _tokens(scene: SceneFeatures, row: int, training: TrainingSet) -> np.ndarray:
+    """The tokens in the keyframe's boxes, or all its tokens if the boxes hold none."""
     tokens, positions = scene.tokens(row)
-    inside = within_boxes(points_of(positions), lesson.boxes[lesson.boxed == scene.documents[row, KEYFRAME]] * UNITS)
+    inside = within_boxes(
+        points_of(positions), training.boxes[training.boxed == scene.documents[row, KEYFRAME]] * UNITS
+    )
     return tokens[inside] if inside.any() else tokens
 
 
@@ -165,7 +171,7 @@ def _ridge(taught: np.ndarray, tested: np.ndarray, is_right: np.ndarray) -> _Fit
 
 
 def _unsuspected(features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
-    """All rows but the unlabelled ones that stand out from the rest, and lie towards the examples."""
+    """A mask of all rows but the unlabelled ones that seem to be matches, as SUSPECT defines them."""
     is_right, features = kinds == 1, features - features[kinds < 1].mean(axis=0)
     examples = features[is_right]
     scores = features @ examples.mean(axis=0)

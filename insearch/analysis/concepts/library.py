@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from insearch.analysis.concepts.base import ConceptEvidence, Learner, Lesson, TooFewError
+from insearch.analysis.concepts.base import ConceptEvidence, Learner, TooFewError, TrainingSet
 from insearch.analysis.concepts.finding import PartsLearner
 from insearch.analysis.concepts.labels import Box, Labels, checked_name
 from insearch.analysis.concepts.locating import Location, locate
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 STORAGE = "concepts"
 MOST_LISTED = 12
+"""How many concepts an error names when it lists those that the index has."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Concept:
     """From 0 to 1: when it was trained, the average precision with which it found examples that were held out."""
 
 
-class _Teacher(NamedTuple):
+class _LearningChannel(NamedTuple):
     """The channel that concepts are learned from, and how."""
 
     name: str
@@ -61,14 +62,16 @@ class Concepts:
 
     def __init__(self, folder: Path, preset: str, channels: Mapping[str, Channel]) -> None:
         self._folder, self._preset = folder, preset
-        teachers = [_Teacher(name, one, one) for name, one in channels.items() if isinstance(one, Learner)]
-        teachers += [_Teacher(name, one, PartsLearner()) for name, one in channels.items() if type(one) is SceneChannel]
-        self._chosen = teachers[0] if teachers else None
+        sources = [_LearningChannel(name, one, one) for name, one in channels.items() if isinstance(one, Learner)]
+        sources += [
+            _LearningChannel(name, one, PartsLearner()) for name, one in channels.items() if type(one) is SceneChannel
+        ]
+        self._chosen = sources[0] if sources else None
         self._learned: dict[str, tuple[Path, str, Arrays]] = {}
-        """By name: the labels' file, the edition and the model."""
+        """The models that this object has learned, by name, each after its labels' file and the features' edition."""
 
     def all(self) -> list[Concept]:
-        """In order of name."""
+        """Every concept of the index, in order of name."""
         with reading(self._folder) as reader:
             return [Concept(**segment.facts) for _, segment in sorted(_by_name(reader, "labels").items())]
 
@@ -89,24 +92,24 @@ class Concepts:
 
         wanted = _checked(labels, {} if boxes is None else boxes)
         with writing(self._folder) as writer, one_blas_thread():
-            teacher, lessons = self._teacher(writer), {}
+            source, sets = self._checked_channel(writer), {}
             models: dict[str, Arrays] = {}
             for name, given in wanted.items():
                 with concerning(f"concept {name}"):
                     keys = _known(writer, name, given, skip_unknown)
-                    wanted[name], lessons[name] = given.only(keys), given.lesson(writer, keys, strict=True)
-            for name, lesson in lessons.items():
-                progress("learning concepts", len(models) / len(lessons))
+                    wanted[name], sets[name] = given.only(keys), given.resolved(writer, keys, strict=True)
+            for name, training in sets.items():
+                progress("learning concepts", len(models) / len(sets))
                 with concerning(f"concept {name}"):
-                    models[name] = teacher.learner.learn(teacher.open(writer), lesson)
+                    models[name] = source.learner.learn(source.open(writer), training)
             _drop(writer, wanted)
-            edition = teacher.learner.edition(teacher.open(writer))
+            edition = source.learner.edition(source.open(writer))
             concepts = [self._store(writer, name, wanted[name], edition, model) for name, model in models.items()]
             writer.commit()
         return concepts
 
     def remove(self, names: str | Iterable[str]) -> list[str]:
-        """Returns their names. If one is unknown, none is removed."""
+        """Delete concepts with their labels, and return their names. If one is unknown, none is deleted."""
         from insearch.store.writer import writing
 
         with writing(self._folder) as writer:
@@ -119,12 +122,12 @@ class Concepts:
         return removed
 
     def evidence(self, reader: Reader, name: str, scope: Scope) -> ConceptEvidence:
-        """Marks count as labels, where learning is quick."""
-        teacher, segment = self._teacher(reader, scope.warn), _named(reader, name)
+        """The concept's odds for every keyframe. Where learning is quick, the search's marks count as labels."""
+        source, segment = self._checked_channel(reader, scope.warn), _named(reader, name)
         with concerning(f"concept {name}"):
-            learner, stored = teacher.learner, teacher.open(reader)
+            learner, stored = source.learner, source.open(reader)
             if any(map(len, scope.marks)) and not learner.stores_models:
-                model = learner.learn(stored, _lesson(reader, segment).with_marks(scope.marks))
+                model = learner.learn(stored, _training_set(reader, segment).with_marks(scope.marks))
             else:
                 model = self._model(reader, segment)
             return learner.find(stored, model, scope)
@@ -138,7 +141,7 @@ class Concepts:
         if not isinstance(shots, list | tuple) or not all(isinstance(shot, str) for shot in shots):
             raise InputError(f"shots must be a list of shot ids, not {shots!r:.80}")
         with reading(self._folder) as reader:
-            learner, segment = self._teacher(reader).learner, _named(reader, name)
+            learner, segment = self._checked_channel(reader).learner, _named(reader, name)
             with concerning(f"concept {name}"):
                 if (locator := learner.locator(self._model(reader, segment))) is None:
                     raise InputError("it has no detector; train it with boxes, in an index of orange2013-concepts")
@@ -179,7 +182,7 @@ class Concepts:
                 self._store(writer, name, Labels.from_arrays(segment.load()), edition, model)
                 writer.commit()
 
-    def _teacher(self, reader: Reader, warn: Warn = log.warning) -> _Teacher:
+    def _checked_channel(self, reader: Reader, warn: Warn = log.warning) -> _LearningChannel:
         settings, files = reader.settings(), reader.count_files()
         if not files:
             raise InputError(f"the index in {self._folder} holds no media yet; index some first")
@@ -206,7 +209,7 @@ class Concepts:
             return stored.load()
         learned = self._learned.get(name)
         if learned is None or learned[:2] != (labels.path, edition):
-            model = learner.learn(features, _lesson(reader, labels))
+            model = learner.learn(features, _training_set(reader, labels))
             learned = self._learned[name] = labels.path, edition, model
         return learned[2]
 
@@ -245,9 +248,9 @@ def _known(reader: Reader, name: str, labels: Labels, skip_unknown: bool) -> dic
     return keys
 
 
-def _lesson(reader: Reader, segment: Segment) -> Lesson:
+def _training_set(reader: Reader, segment: Segment) -> TrainingSet:
     labels = Labels.from_arrays(segment.load())
-    return labels.lesson(reader, labels.keys(reader))
+    return labels.resolved(reader, labels.keys(reader))
 
 
 def _by_name(reader: Reader, kind: str) -> dict[str, Segment]:
@@ -255,7 +258,7 @@ def _by_name(reader: Reader, kind: str) -> dict[str, Segment]:
 
 
 def _named(reader: Reader, name: Any) -> Segment:
-    """Its labels."""
+    """The segment that holds the labels of the concept with this name."""
     known = _by_name(reader, "labels")
     if (name := checked_name(name)) in known:
         return known[name]

@@ -11,18 +11,19 @@ from insearch.collection import Collection, Shot
 from insearch.media.picture import Picture
 
 MAX_SIDE = 1024
+"""The longer side, in pixels, at which frames are read for the detector."""
 
 
 @dataclass(frozen=True)
 class Location:
     shot: str
     time: float | None
-    """Of the frame, in seconds; None for a photo."""
+    """The frame's time in seconds, or None for a photo."""
     box: list[int] | None
     """[x1, y1, x2, y2] in a picture of `size`; None where the detector finds nothing."""
     size: list[int]
     score: float
-    """The detector's, or 0 where it finds nothing."""
+    """The detector's score, or 0 where it finds nothing."""
 
 
 def locate(collection: Collection, locator: Locator, id: str, every: float) -> Iterator[Location]:

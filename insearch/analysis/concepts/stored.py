@@ -30,7 +30,7 @@ class Responses(NamedTuple):
 
 
 class SceneFeatures:
-    """Vectors go in and out in the newest generation's whitening, whichever a keyframe was stored under."""
+    """The methods take and give vectors in the newest generation's whitening, whichever a keyframe is stored in."""
 
     def __init__(self, stored: StoredScene) -> None:
         self._postings, self._frames = stored.tokens, stored.frames
@@ -38,7 +38,7 @@ class SceneFeatures:
 
     @cached_property
     def edition(self) -> str:
-        """It changes when a keyframe comes or goes, and when a generation does."""
+        """A string that changes whenever a keyframe or a generation of the vocabulary comes or goes."""
         return f"{self.live.sum()} {self.documents[self.live, KEYFRAME].sum()} {sorted(self._postings.codebooks)}"
 
     @cached_property
@@ -50,7 +50,7 @@ class SceneFeatures:
 
     @cached_property
     def tags(self) -> np.ndarray:
-        """A number for each row that comes of its picture, and not of when it was indexed."""
+        """A number for each row that depends on its picture and not on when it was indexed, for stable sampling."""
         return self._frames.column("scales")[self._frame_rows].view(np.uint32)
 
     def frame_products(self, weights: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class SceneFeatures:
         return self._turned(signs / np.float32(BITS**0.5), generation, max(self._postings.codebooks)), positions
 
     def matcher(self, rows: np.ndarray) -> Callable[[np.ndarray], Responses]:
-        """What matches vectors in full against `rows`, whose tokens are read once."""
+        """A function that matches vectors exactly against `rows`, whose tokens are read only once."""
         gathered = self._gather(rows)
 
         def match(vectors: np.ndarray) -> Responses:
@@ -79,7 +79,7 @@ class SceneFeatures:
         return match
 
     def votes(self, vectors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """For every row, through the inverted index: about the weighted sum of the vectors' strong responses."""
+        """For every row, an estimate from the inverted index of the weighted sum of the vectors' strong responses."""
         probes = {}
         for generation, codebook in self._postings.codebooks.items():
             count = RegionOptions().probes_in(codebook)
@@ -93,7 +93,7 @@ class SceneFeatures:
         return [(id, own, Tokens(*self._postings.gather(rows[own]))) for id, own in self._postings.by_generation(rows)]
 
     def _turned(self, vectors: np.ndarray, source: int, target: int) -> np.ndarray:
-        """From one generation's whitening to another's, which keeps nearly the same directions of the same network."""
+        """Map vectors from one generation's whitening to another's. Both keep nearly the same principal directions."""
         if source != target:
             before, after = (self._postings.codebooks[id].projection for id in (source, target))
             vectors = unit(vectors @ np.linalg.lstsq(before, after)[0])

@@ -25,7 +25,7 @@ from insearch.models.backbones.graph_builder import GraphBuilder
 from insearch.models.backbones.pixels import IMAGENET
 
 EPSILON = 1e-6
-"""That of the published model's layer norms."""
+"""The epsilon of the published model's layer norms."""
 NORMED_LIMIT = 4.2
 """Standard deviations at which a normed, rotated token is clipped."""
 KEY_LIMIT = 90.0
@@ -136,7 +136,7 @@ class Int8Transformer(Transformer):
         return self.op("QuantizeLinear", self.unit(x), NORMED_LIMIT / 127, np.uint8(128))
 
     def last_norm(self, x: str, scale: np.ndarray, shift: np.ndarray) -> str:
-        """It also rotates back."""
+        """The final norm, which also rotates the tokens back out of the residual stream."""
         return self.op("Add", self.op("MatMul", self.unit(x), rotate(np.diag(scale)).T), shift)
 
     def read(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:

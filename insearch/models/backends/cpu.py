@@ -93,7 +93,7 @@ class CpuSession(Session):
 
 @dataclass(frozen=True)
 class _Graph:
-    """Two with the same name in the cache are the same graph."""
+    """The key of `_pooled`. Two graphs with the same name in the cache are the same graph."""
 
     name: str
     open: Callable[[int], ort.InferenceSession] = field(compare=False)

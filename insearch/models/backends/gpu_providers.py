@@ -70,7 +70,7 @@ class TensorrtSession(GpuSession):
         require(TENSORRT)
         self._smallest = smallest
         self._engines: dict[tuple[int, int], ort.InferenceSession] = {}
-        """By their profile's largest batch and ceiling."""
+        """The loaded engines, by their profile's largest batch and its ceiling."""
         # A build that failed for want of memory would take minutes to fail again at every start.
         built = [size for size in BATCHES if size <= largest and any(self._folder(size, FIRST_CEILING).glob(ENGINES))]
         self._largest = max(built, default=largest)

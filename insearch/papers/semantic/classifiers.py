@@ -10,8 +10,11 @@ from insearch.papers import needed
 from insearch.papers.semantic.nine import SIZES
 
 FEATURES = ("dss", "doss", "olbp", "9f")
+"""The paper's names for dense SIFT and opponent SIFT as super-vectors, OLBP, and the nine features of `nine.py`."""
 COST = 10.0
+"""The SVMs' penalty C."""
 FOLDS = 5
+"""The folds of the cross-validation that gives the held-out decisions."""
 
 
 def sklearn(module: str) -> Any:
@@ -19,7 +22,7 @@ def sklearn(module: str) -> Any:
 
 
 def squared_distances(some: np.ndarray, others: np.ndarray) -> list[np.ndarray]:
-    """In each of the nine features."""
+    """The squared distances between two sets of rows, in each of the nine features."""
     bounds = np.cumsum(list(SIZES.values()))[:-1]
     pairs = zip(np.split(some, bounds, axis=1), np.split(others, bounds, axis=1), strict=True)
     return [((a * a).sum(axis=1)[:, None] + (b * b).sum(axis=1) - 2 * a @ b.T).clip(0) for a, b in pairs]
@@ -39,7 +42,7 @@ class Svm(NamedTuple):
 
     @classmethod
     def fit(cls, kernel: np.ndarray, is_right: np.ndarray, rows: np.ndarray) -> "Svm":
-        """To `rows`. The linear ones are solved in the dual too, since examples are far fewer than dimensions."""
+        """Fit an SVM to `rows`. The linear ones use a kernel too, since examples are far fewer than dimensions."""
         machine = sklearn("svm").SVC(C=COST, kernel="precomputed", class_weight="balanced")
         machine.fit(kernel[np.ix_(rows, rows)], is_right[rows])
         return cls(rows[machine.support_], machine.dual_coef_[0].astype(np.float32), float(machine.intercept_[0]))

@@ -14,17 +14,20 @@ from insearch.papers.semantic.nine import nine_features
 from insearch.retrieval.vectors import unit
 
 WORDS = {"dss": 256, "doss": 512}
+"""The size of the codebook of each super-vector."""
 COLUMNS = {"dss": slice(256, 384), "doss": slice(0, 384)}
-"""Of opponent SIFT."""
+"""The columns of opponent SIFT that each super-vector is made from."""
 S = 0.1 * BYTE
 """The paper's small constant: a tenth of a SIFT descriptor's length."""
 PER_PICTURE = 200
+"""How many descriptors of each picture the codebooks are trained on."""
 ITERATIONS = 8
 LEAST_SIDE = 48
+"""The shortest side, in pixels, that a picture is padded to."""
 
 
 def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
-    """With a longer side of `side`. A thin picture is padded at its right or bottom, so boxes keep their places."""
+    """The picture with a longer side of `side`. A thin one is padded at its right or bottom, so boxes stay put."""
     scale = side / max(pixels.shape[:2])
     width, height = (max(round(length * scale), 1) for length in pixels.shape[1::-1])
     small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
@@ -33,13 +36,13 @@ def shrunk(pixels: np.ndarray, side: int) -> np.ndarray:
 
 
 def some_descriptors(pixels: np.ndarray) -> np.ndarray:
-    """For training a `SuperVectorCoder`."""
+    """A random few of a picture's descriptors, to train the codebooks on."""
     descriptors = opponent_sift(opponent(pixels)).reshape(-1, 384)
     return descriptors[np.random.default_rng(0).permutation(len(descriptors))[:PER_PICTURE]]
 
 
 class SuperVectorCoder:
-    """The two codebooks."""
+    """The two codebooks, with which it describes a picture."""
 
     def __init__(self, vocabularies: dict[str, Vocabulary]) -> None:
         self._vocabularies = vocabularies
@@ -60,7 +63,7 @@ class SuperVectorCoder:
         return {f"{name}_{k}": array for name, one in self._vocabularies.items() for k, array in one.arrays().items()}
 
     def encode(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """`dss`, `doss` and `olbp`, each at length 1, and `9f`."""
+        """The picture's four vectors by name. All but `9f` have length 1."""
         planes = opponent(pixels)
         grid = opponent_sift(planes)
         rows, columns = np.indices(grid.shape[:2]).reshape(2, -1)

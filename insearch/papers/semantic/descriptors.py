@@ -16,6 +16,7 @@ FLAT = 120.0
 BYTE = 512
 """The length of each colour's part of a descriptor."""
 POINTS, RADII = 8, (1, 2, 3, 4)
+"""OLBP's number of neighbours on a circle, and the circles' radii in pixels."""
 
 _NEIGHBOURS = np.array([1, 6, 1], np.float32) / 8
 _FALL_OFF = np.exp(-((np.arange(4, dtype=np.float32) - 1.5) ** 2) / 8)

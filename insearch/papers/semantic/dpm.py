@@ -15,15 +15,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from insearch.papers.semantic.descriptors import orientation_cells
 
 CELL = 8
-"""Pixels of a root's cell. A part's is half as wide."""
+"""The side of a root filter's cell, in pixels. A part's cell is half as wide."""
 DIRECTIONS = 12
+"""The gradient directions in a full turn. A cell also has half as many without their sign, which makes DEPTH."""
 DEPTH = DIRECTIONS * 3 // 2
 LEVELS_AN_OCTAVE = 3
 MARGIN = 2
 """The cells by which a root may pass the picture's edge."""
 PART = 4
 SLACK = 2
-"""In its own cells: a part's side, and how far it may move."""
+"""The side of a part, and how far it may move from its anchor, both in its own cells."""
 
 _dy, _dx = np.indices((2 * SLACK + 1,) * 2, np.float32) - SLACK
 MOVES = np.stack([_dx, _dy, _dx**2, _dy**2], axis=2) / 4
@@ -33,7 +34,7 @@ MOVES = np.stack([_dx, _dy, _dx**2, _dy**2], axis=2) / 4
 class Level(NamedTuple):
     coarse: np.ndarray
     fine: np.ndarray
-    """With SLACK more cells on every side."""
+    """Cells at twice the resolution, with SLACK more of them on every side."""
     cell: float
     """A coarse cell, as a fraction of the picture's longer side."""
 
@@ -52,7 +53,7 @@ def pyramid(pixels: np.ndarray) -> list[Level]:
 
 
 def _normalised(cells: np.ndarray, margin: int) -> np.ndarray:
-    """Directions with and without their sign, over the contrast round each cell, within a margin of zeros."""
+    """Each cell's directions with and without their sign, divided by the local contrast and padded with zeros."""
     unsigned = cells[..., : DIRECTIONS // 2] + cells[..., DIRECTIONS // 2 :]
     contrast = np.sqrt(np.abs(cv2.blur(np.einsum("yxk,yxk->yx", unsigned, unsigned), (3, 3))) + 400)
     features = np.minimum(np.concatenate([cells, unsigned], axis=2) / (2 * contrast[..., None]), 0.3)
@@ -83,7 +84,7 @@ class Component(NamedTuple):
     bias: np.ndarray
 
     def scores(self, levels: Sequence[Level]) -> Iterator[tuple[Level, np.ndarray]]:
-        """Of each place of the root's corner, in the levels where it fits."""
+        """The score of each position of the root's corner, in each level that the root fits in."""
         for level in levels:
             if (np.array(level.coarse.shape) < self.root.shape).any():
                 return
@@ -97,12 +98,12 @@ class Component(NamedTuple):
             yield level, total
 
     def boxes(self, level: Level, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
-        """As fractions of the picture's longer side."""
+        """The windows at these positions, as fractions of the picture's longer side."""
         height, width, _ = self.root.shape
         return (np.stack([xs, ys, xs + width, ys + height], axis=-1) - MARGIN) * level.cell
 
     def features(self, level: Level, y: int, x: int) -> np.ndarray:
-        """Those of a window with its parts at their best places: what `root`, `parts` and `costs` weigh, in turn."""
+        """A window's features with its parts at their best places, in the order of `root`, `parts` and `costs`."""
         height, width, _ = self.root.shape
         parts, moves, reach = [], [], PART + 2 * SLACK
         for weights, (top, left), cost in zip(

@@ -13,16 +13,20 @@ Boxed = tuple[Levels, np.ndarray]
 """A picture's pyramid, and one box in it."""
 
 MOST_COMPONENTS, BOXES_A_COMPONENT = 3, 15
+"""A model has a component for every so many boxes, up to the most."""
 ROOT_CELLS = (12, 36)
+"""The least and the greatest area of a root filter, in cells."""
 PARTS = 6
 ROUNDS = 2
-"""Of choosing the windows and fitting, without parts and then with them."""
+"""How often the windows are chosen and the SVM is fitted, first without parts and then again with them."""
 OVERLAP = 0.65
+"""The intersection over union from which a window counts as lying on a box."""
 MINED = 2
-"""The windows that each level of a counter-example gives in a round."""
+"""How many hard negatives each level of a counter-example gives in a round."""
 COST = 0.1
+"""The SVM's penalty C."""
 LEAST_COST = 0.04
-"""Of a squared move, so that no part roams for free."""
+"""The least weight of a part's squared displacement, so that no part moves for free."""
 
 
 def train(boxed: Sequence[Boxed], wrong: Sequence[Levels], side: int) -> list[Component]:
@@ -36,7 +40,7 @@ def train(boxed: Sequence[Boxed], wrong: Sequence[Levels], side: int) -> list[Co
 
 
 def threshold(right: np.ndarray, wrong: np.ndarray) -> float:
-    """The wrong picture's score above which the F-score is best."""
+    """The threshold with the best F-score, chosen among the scores of the wrong pictures."""
     bars = wrong[np.isfinite(wrong)]
     found, false = ((one[:, None] > bars).sum(axis=0) for one in (right, wrong))
     return float(bars[np.lexsort((bars, found / (len(right) + found + false)))[-1]]) if len(bars) else 0.0

@@ -11,7 +11,7 @@ from insearch.papers.semantic.descriptors import local_differences, orientation_
 from insearch.retrieval.vectors import unit
 
 SIDE = 120
-"""The first seven see the picture as a square of this side."""
+"""The first seven features see the picture as a square with this side, in pixels."""
 SIZES = {
     "colour moments": 225,
     "colour histogram": 162,
@@ -26,9 +26,9 @@ SIZES = {
 
 
 def nine_features(pixels: np.ndarray, bags: Sequence[np.ndarray]) -> np.ndarray:
-    """One after another, each at length 1. `bags` are the last two's counts.
+    """The nine features end to end, each at length 1. `bags` are the counts of the last two.
 
-    Histograms are rooted, so that the Euclidean distance between them is Hellinger's.
+    The histograms' square roots are taken, so that the Euclidean distance between them is Hellinger's.
     """
     small = cv2.resize(pixels, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)

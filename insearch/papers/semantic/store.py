@@ -28,10 +28,12 @@ from insearch.retrieval.vectors import Vectors, VectorStore
 from insearch.store.segments import KEYFRAME, Segment, SegmentStorage
 
 SLICES = {"dss": 4, "doss": 4, "olbp": 1, "9f": 1}
+"""How many slices each feature's vector is cut into to be stored."""
 KINDS = {name: [f"{name}{part}" for part in range(count)] for name, count in SLICES.items()}
 SAMPLED = 200
-"""The pictures that a codebook is trained on."""
+"""How many pictures a codebook is trained on."""
 BATCH = 128
+"""How many pictures are encoded before their vectors are written."""
 PICTURES_A_SEGMENT = 4096
 _JPEG = [cv2.IMWRITE_JPEG_QUALITY, 92, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 

@@ -7,9 +7,9 @@ import numpy as np
 from insearch.analysis.concepts.base import (
     LEAST_CONFIDENCE,
     ConceptEvidence,
-    Lesson,
     Locator,
     TooFewError,
+    TrainingSet,
     average_precision,
     sample,
 )
@@ -26,9 +26,11 @@ from insearch.retrieval.shots import shot_keys
 from insearch.store.segments import FILE, KEYFRAME
 
 STAND_INS = 200
-"""The unlabelled keyframes that serve as counter-examples too, where those are fewer than the examples."""
+"""How many unlabelled keyframes serve as counter-examples too, where those are fewer than the examples."""
 MOST_BOXES, DETECTOR_WRONG = 200, 60
+"""The most boxes, and the most counter-examples, that a detector is trained on."""
 CHUNK = 2048
+"""How many keyframes the composite kernel is computed for at a time, which bounds the memory."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class SemanticOptions:
         real_number("semantic.detection", self.detection, 0)
 
 
-class System:
+class SemanticSystem:
     """The system over one state of the store."""
 
     def __init__(self, stored: SemanticReader, options: SemanticOptions) -> None:
@@ -67,11 +69,11 @@ class System:
         self.stored, self._documents, self._options = stored, stored.documents, options
         self._last: tuple[np.ndarray, dict[str, np.ndarray], np.ndarray] | None = None
 
-    def learn(self, lesson: Lesson) -> Arrays:
+    def learn(self, training: TrainingSet) -> Arrays:
         """All four classifiers, and their held-out decisions, so that a search can fuse any of them."""
         classifiers.sklearn("svm")
         documents, most = self._documents, self._options.examples
-        labelled = lesson.rows(documents, np.ones(len(documents), bool))
+        labelled = training.rows(documents, np.ones(len(documents), bool))
         right = sample(documents[:, KEYFRAME], labelled.right, most // 2)
         wrong = sample(documents[:, KEYFRAME], labelled.wrong, most - len(right))
         count = min(max(STAND_INS, len(right)), most - len(right) - len(wrong)) if len(wrong) < len(right) else 0
@@ -91,7 +93,7 @@ class System:
             else:
                 model[name] = np.concatenate([svm.duals @ vectors for vectors in slices])
             model[f"{name}_bias"] = np.array([svm.bias])
-        boxed, detector = self._detector(lesson, wrong[:DETECTOR_WRONG])
+        boxed, detector = self._detector(training, wrong[:DETECTOR_WRONG])
         confidence = np.array([self._confidence(model)])
         return {**model, **detector, "documents": documents[np.union1d(rows, boxed)], "confidence": confidence}
 
@@ -114,7 +116,7 @@ class System:
         return ConceptEvidence(self._documents, odds, explain, confidence=confidence)
 
     def _kernels(self, rows: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """And the composite one's widths. They are kept, since concepts often have labels on the same shots."""
+        """Each feature's kernel, and the composite one's widths. They are cached, as concepts often share shots."""
         if (last := self._last) is None or not np.array_equal(last[0], rows):
             kernels = {
                 name: np.sum([vectors @ vectors.T for vectors in self.stored.slices(name, rows)], axis=0)
@@ -142,15 +144,15 @@ class System:
     def _confidence(self, model: Arrays) -> float:
         return average_precision(self._fused(model, self._held_out(model)), model["is_right"] > 0)
 
-    def _detector(self, lesson: Lesson, wrong: np.ndarray) -> tuple[np.ndarray, Arrays]:
+    def _detector(self, training: TrainingSet, wrong: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """The rows that have boxes, and the detector's arrays."""
         ids = self._documents[:, KEYFRAME]
-        usable = np.flatnonzero(np.isin(lesson.boxed, ids))
+        usable = np.flatnonzero(np.isin(training.boxed, ids))
         usable = np.random.default_rng(0).permutation(usable)[:MOST_BOXES]
-        if not len(rows := np.searchsorted(ids, lesson.boxed[usable])):
+        if not len(rows := np.searchsorted(ids, training.boxed[usable])):
             return rows, {}
         pyramids = on_all_cores(lambda row: dpm.pyramid(self.stored.picture(row)), [*rows, *wrong])
-        boxed = list(zip(pyramids, lesson.boxes[usable], strict=False))
+        boxed = list(zip(pyramids, training.boxes[usable], strict=False))
         components = dpm_training.train(boxed, pyramids[len(rows) :], self._options.side)
         return rows, {f"dpm{at}_{k}": array for at, one in enumerate(components) for k, array in one._asdict().items()}
 

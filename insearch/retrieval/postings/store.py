@@ -30,11 +30,13 @@ GROWTH = 2
 SAMPLE_STRETCH = 4
 """A vocabulary that is trained on a cluster's sample is sized for at most this many times the sample's descriptors."""
 DRAFT_WORDS = 256
+"""The most words in the draft vocabulary of the first commit."""
 FEW_WORDS = 512
 LEAST_FEATURES_PER_WORD = 12
 """A tiny collection gets finer words, up to FEW_WORDS, since coarse ones pair too many features by chance."""
 SAMPLE_PER_WORD = 24
 MOST_SAMPLED = 1 << 23
+"""A vocabulary is trained on SAMPLE_PER_WORD descriptors for each word, and on at most MOST_SAMPLED in all."""
 BUILT_FEATURES = 1_500_000
 """The largest segment that is built in memory, at about 70 bytes a feature. Larger ones come from merges."""
 DEAD_SHARE = 0.25
