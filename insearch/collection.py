@@ -1,8 +1,6 @@
 """Looking through what an index holds: its files and shots, and their pictures."""
 
 import os
-import sqlite3
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -15,7 +13,7 @@ from insearch.media.files.finding import name_key
 from insearch.media.picture import FilePath, Picture
 from insearch.media.video.timecode import Timecode, read_timecode
 from insearch.native.checks import whole_number
-from insearch.store.catalogue import format_of
+from insearch.store.database import format_of
 from insearch.store.reader import Reader, reading
 
 MOST_ROWS = 1 << 62
@@ -52,7 +50,7 @@ class File:
     duration: float | None
     """Where its last shot ends, in seconds; None for a photo."""
     keyframe: int | None
-    """Its first, for `Collection.thumbnail`; None if it is blank."""
+    """The id of its first keyframe, for `Collection.thumbnail`; None if it is blank."""
     size: list[int]
 
 
@@ -67,7 +65,7 @@ class Shot:
     start: float | None
     end: float | None
     time: float | None
-    """Of its first keyframe."""
+    """The time of its first keyframe."""
     keyframe: int | None
     video_track: int = 0
     """Which of its file's video tracks it is in; 0 is the main one."""
@@ -93,28 +91,29 @@ class Collection:
             return int(_matching(reader, query, (key,))[0][0])
 
     def file(self, name: FilePath) -> File:
-        name = self._name(name)
         with reading(self._folder) as reader:
-            return _file(reader, _one(reader.db.execute(_FILES.format("name = ?"), (name, 1, 0)), "file", name))
+            return _file(reader, reader.db.execute(_FILES.format("name = ?"), (_name(reader, name), 1, 0)).fetchone())
 
     def shots(self, name: FilePath, offset: int = 0, limit: int = MOST_ROWS) -> list[Shot]:
         """Those of a file, from the one whose number is `offset`."""
-        name, (limit, offset) = self._name(name), _window(offset, limit)
+        limit, offset = _window(offset, limit)
         with reading(self._folder) as reader:
-            _one(reader.db.execute("SELECT 1 FROM files WHERE name = ? AND state = 'live'", (name,)), "file", name)
             query = _SHOTS.format("f.name = ? AND s.number BETWEEN ? AND ?")
-            return [_shot(row) for row in reader.db.execute(query, (name, offset, offset + limit - 1))]
+            return list(map(_shot, reader.db.execute(query, (_name(reader, name), offset, offset + limit - 1))))
 
     def shot(self, id: str) -> Shot:
         id = checked_text("a shot's id", id)
         with reading(self._folder) as reader:
-            return _shot(_one(reader.db.execute(_SHOTS.format("s.name = ?"), (id,)), "shot", id))
+            if (row := reader.db.execute(_SHOTS.format("s.name = ?"), (id,)).fetchone()) is None:
+                raise NotFoundError(f"the index has no shot {id}; it may have been removed")
+            return _shot(row)
 
     def around(self, id: str, count: int = 3) -> list[Shot]:
         """A shot, among up to `count` neighbours on each side."""
         shot, count = self.shot(id), whole_number("count", count, 0, MOST_ROWS // 4)
         first = max(shot.number - count, 0)
-        return self.shots(shot.file_name, first, shot.number + count + 1 - first)
+        near = self.shots(shot.file_name, first, shot.number + count + 1 - first)
+        return [one for one in near if one.video_track == shot.video_track]
 
     def said(self, id: str) -> list[str]:
         """The text that is spoken in a shot, cue by cue."""
@@ -133,10 +132,9 @@ class Collection:
 
     def media(self, name: FilePath) -> Path:
         """Where a file is. Raises `MediaError` unless what lies there is what was indexed."""
-        name = self._name(name)
         query = "SELECT path, size, fingerprint FROM files WHERE name = ? AND state = 'live'"
         with reading(self._folder) as reader:
-            stored, size, content = _one(reader.db.execute(query, (name,)), "file", name)
+            stored, size, content = reader.db.execute(query, (_name(reader, name),)).fetchone()
             path = reader.path(stored)
         if size is None:
             raise MediaError(path, "it was indexed from arrays, so there is no file to show")
@@ -148,9 +146,10 @@ class Collection:
 
     def timecode(self, name: FilePath) -> Timecode:
         """A video's frame rate and the timecode of its first frame. Before format 4, only the file itself has them."""
-        name, query = self.file(name).name, "SELECT timecode FROM files WHERE name = ? AND state = 'live'"
+        query = "SELECT timecode FROM files WHERE name = ? AND state = 'live'"
         with reading(self._folder) as reader:
-            stored = _one(reader.db.execute(query, (name,)), "file", name)[0] if format_of(reader.db) >= 4 else None
+            name = _name(reader, name)
+            stored = reader.db.execute(query, (name,)).fetchone()[0] if format_of(reader.db) >= 4 else None
         return Timecode.from_text(stored) if stored else read_timecode(self.media(name))
 
     def frame(
@@ -177,12 +176,12 @@ class Collection:
 
         return clip(self.media(name), checked_seconds("start", start), checked_seconds("end", end), video_track)
 
-    def _name(self, file: FilePath) -> str:
-        path = checked_path("a file's name or path", file)
-        with reading(self._folder) as reader:
-            if (name := reader.name_of(file)) is None:
-                raise NotFoundError(f"the index has no file {path}; it may have been removed")
-            return name
+
+def _name(reader: Reader, file: FilePath) -> str:
+    path = checked_path("a file's name or path", file)
+    if (name := reader.name_of(file)) is None:
+        raise NotFoundError(f"the index has no file {path}; it may have been removed")
+    return name
 
 
 def _key(matching: str) -> str:
@@ -210,9 +209,3 @@ def _file(reader: Reader, row: tuple) -> File:
 
 def _shot(row: tuple) -> Shot:
     return Shot(*row, video_track_of(row[0]))  # type: ignore[call-arg]
-
-
-def _one(rows: Iterable[sqlite3.Row], noun: str, name: str) -> tuple:
-    for row in rows:
-        return tuple(row)
-    raise NotFoundError(f"the index has no {noun} {name}; it may have been removed")

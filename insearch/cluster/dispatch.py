@@ -73,7 +73,7 @@ class WorkerState:
 
 
 class Dispatch:
-    """`files` has each file's jobs, in their order."""
+    """Deals out the jobs of `files`, each of which is a list of one file's jobs in order, and records the results."""
 
     def __init__(
         self, group: WorkerGroup, files: Iterable[Sequence[Job]], channels: Channels, catalogue: CatalogueWriter
@@ -86,7 +86,7 @@ class Dispatch:
 
     def run(self, on_files_left: Callable[[int], None] = lambda _: None) -> None:
         while self._open:
-            self._enlist()
+            self._begin_new_workers()
             self._instruct()
             storing = [worker.storing.future for worker in self._workers.values() if worker.storing]
             calls = [*self._exchanges(), *storing]
@@ -102,7 +102,7 @@ class Dispatch:
     def _exchanges(self) -> list[Future[Reply]]:
         return [worker.exchange for worker in self._workers.values() if worker.exchange]
 
-    def _enlist(self) -> None:
+    def _begin_new_workers(self) -> None:
         """Begin the round on the workers that have started since the last call."""
         new = [actor for actor in self._group.pool.ready if actor not in self._workers]
         for actor, begun in [(actor, actor.call("begin", list(self._channels), self._videos)) for actor in new]:
@@ -178,15 +178,15 @@ class Dispatch:
     def _deal(self, workers: Sequence[WorkerState]) -> None:
         """Give one job to each worker in turn, so that a few jobs are spread out. Suspects go only to idle workers."""
         backlog, most_light = self._backlog, math.ceil(len(self._backlog.light) / self._group.size())
-        for line in (backlog.suspect, backlog.heavy, backlog.light):
+        for queue in (backlog.suspect, backlog.heavy, backlog.light):
             takers = sorted(workers, key=lambda worker: len(worker.reading))
-            while line and takers:
-                if line is backlog.suspect:
+            while queue and takers:
+                if queue is backlog.suspect:
                     takers = [worker for worker in takers if not worker.reading]
                 else:
-                    takers = [worker for worker in takers if worker.has_room(line is backlog.heavy, most_light)]
-                for worker in takers[: len(line)]:
-                    if not (task := line.popleft()).closed:
+                    takers = [worker for worker in takers if worker.has_room(queue is backlog.heavy, most_light)]
+                for worker in takers[: len(queue)]:
+                    if not (task := queue.popleft()).closed:
                         worker.dealt.append(Ticket(ticket := next(self._tickets), task.job, task.done))
                         worker.tasks[ticket] = worker.reading[ticket] = task
 
@@ -204,6 +204,7 @@ class Dispatch:
         return held < full
 
     def _must_wait(self) -> bool:
+        """Whether another worker is storing, and the channels allow only one at a time."""
         return any(worker.storing for worker in self._workers.values()) and self._group.takes_turns(self._channels)
 
     def _store(self, worker: WorkerState, due: dict[int, Task], most: int) -> None:

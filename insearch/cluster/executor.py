@@ -20,7 +20,7 @@ from insearch.cluster import Cluster
 from insearch.cluster.actors import ActorLost, result
 from insearch.cluster.dispatch import Dispatch
 from insearch.cluster.group import WorkerGroup
-from insearch.cluster.jobs import Divide, Found, Job, Measure, Sample
+from insearch.cluster.jobs import Answer, Divide, Job, Measure, Sample
 from insearch.cluster.worker import Setup
 from insearch.common.progress import Progress
 from insearch.config import Configuration
@@ -39,11 +39,11 @@ BYTES_PER_SECOND = 500_000
 """A guess, by which a video's length is estimated if its header doesn't give it."""
 SAMPLED_FROM = 2
 SAMPLE_SHARE = 1 / 3
-"""In units of the keyframes that a channel trains on: the smallest collection that is sampled, and the sample."""
+"""The size of the smallest collection that is sampled, and of the sample, as multiples of a channel's training size."""
 FRAMES_PER_JOB = 32
 """How many frames of the sample one job takes from a video."""
 PART_SECONDS = (60, 1200)
-"""The shortest and the longest part of a video."""
+"""The seconds in the shortest and the longest part of a video."""
 PARTS_PER_WORKER = 4
 """Long videos are divided so that each worker's share of the work is at least this many jobs."""
 ROUNDS_IN_ONE = 64
@@ -123,10 +123,8 @@ class ClusterExecutor(Executor):
     def _divide(self, sources: Sequence[Source]) -> dict[str, Any]:
         """The parts of the videos that would keep one worker busy after the others."""
         self._measure(sources)
-        share = sum(max(self._length(one), SECONDS_PER_KEYFRAME) for one in sources) / (
-            PARTS_PER_WORKER * self._group.size()
-        )
-        share = max(share, PART_SECONDS[0])
+        total = sum(max(self._length(one), SECONDS_PER_KEYFRAME) for one in sources)
+        share = max(total / (PARTS_PER_WORKER * self._group.size()), PART_SECONDS[0])
         long = [one for one in sources if one.keyframes is None and self._length(one) > 1.5 * share]
         found = self._ask("dividing videos", [Divide(one, seconds=min(share, PART_SECONDS[1])) for one in long])
         return {path: parts for path, parts in found.items() if len(parts) > 1}
@@ -174,22 +172,16 @@ class _Sampler(CatalogueWriter):
         self._count += 1
         return [(-self._count, self._file, self._count)]
 
-    def note(self, source: Source, event: Any) -> None:
-        pass
-
 
 class _Listener(CatalogueWriter):
-    """Collects what jobs have `Found`, and writes nothing."""
+    """Collects what each job gives as its `Answer`, and writes nothing."""
 
     def __init__(self, writer: Writer) -> None:
         super().__init__(writer)
         self.answers: dict[str, Any] = {}
 
-    def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
-        return []
-
     def note(self, source: Source, event: Any) -> None:
-        if isinstance(event, Found):
+        if isinstance(event, Answer):
             self.answers[source.path] = event.value
 
 

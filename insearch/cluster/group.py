@@ -41,9 +41,10 @@ class WorkerGroup:
         )
 
     def lend(self, actor: Actor, channels: Channels, keyframes: int) -> Lease:
-        bases = {name: channel.store.shared_segments(self._writer.storage(name)) for name, channel in channels.items()}
-        shared = {segment.id for basis in bases.values() for segment in basis or ()}
-        whole = [name for name, basis in bases.items() if basis is None]
+        """A lease of what a worker needs in order to store: the shared segments, such as a vocabulary, and its own."""
+        needed = {name: channel.store.shared_segments(self._writer.storage(name)) for name, channel in channels.items()}
+        shared = {segment.id for segments in needed.values() for segment in segments or ()}
+        whole = [name for name, segments in needed.items() if segments is None]
         return self._staging.lend(whole, shared | self._own[actor], keyframes)
 
     def adopt(self, actor: Actor, lease: Lease, changes: Changes) -> None:

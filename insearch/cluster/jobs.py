@@ -1,7 +1,7 @@
 """What a worker can be asked to read. Doing a job again gives the same events."""
 
 import contextlib
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,15 +11,14 @@ from insearch.indexing.plan import Source
 from insearch.media.options import MediaOptions
 from insearch.media.picture import reading
 from insearch.media.shots.parts import Part, divide
-from insearch.media.stream import Decoding, Keyframe
+from insearch.media.stream import Decoding, Keyframe, OnFraction
 from insearch.media.video import frames_on
 from insearch.media.video.decoder import Video, open_media
 
-OnFraction = Callable[[float], None]
 Events = Generator[Any, None, None]
 
 
-class Found(NamedTuple):
+class Answer(NamedTuple):
     """The one event of a job that answers a question about a file."""
 
     value: Any
@@ -49,7 +48,7 @@ class Measure(Job):
 
     def events(self, options: MediaOptions, progress: OnFraction, decoding: Decoding) -> Events:
         with reading(self.source.path), contextlib.closing(open_media(self.source.path, None)) as media:
-            yield Found(media.seconds if isinstance(media, Video) else 0.0)
+            yield Answer(media.seconds if isinstance(media, Video) else 0.0)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Divide(Job):
 
     def events(self, options: MediaOptions, progress: OnFraction, decoding: Decoding) -> Events:
         with reading(self.source.path), contextlib.closing(open_media(self.source.path, None)) as media:
-            yield Found(divide(media.frame_times() if isinstance(media, Video) else [], self.seconds))
+            yield Answer(divide(media.frame_times() if isinstance(media, Video) else [], self.seconds))
 
 
 @dataclass(frozen=True)

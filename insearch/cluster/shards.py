@@ -140,16 +140,16 @@ class ClusterPlacement(ShardPlacement):
 
 
 class RemoteShards:
-    def __init__(self, hosts: ClusterPlacement, make: Make[Any], segments: Sequence[Placed]) -> None:
-        self._hosts, self._make, self._segments = hosts, make, segments
+    def __init__(self, cluster: ClusterPlacement, make: Make[Any], segments: Sequence[Placed]) -> None:
+        self._cluster, self._make, self._segments = cluster, make, segments
         self._placement: Placement | None = None
         with contextlib.suppress(ActorLost):  # open them now, while the actors still have the last commit's segments
-            self._placement = hosts.place(make, segments, None)
+            self._placement = cluster.place(make, segments, None)
 
     def ask(self, method: Callable[..., T], *arguments: Any) -> list[T]:
         for _ in range(TRIES):
             with contextlib.suppress(ActorLost):
-                self._placement = placement = self._hosts.place(self._make, self._segments, self._placement)
-                answers = self._hosts.call("ask", dict.fromkeys(placement.actors, (placement.key, method, arguments)))
+                self._placement = placement = self._cluster.place(self._make, self._segments, self._placement)
+                answers = self._cluster.call("ask", dict.fromkeys(placement.actors, (placement.key, method, arguments)))
                 return copy.deepcopy(answers)  # Ray's arrays are read-only
         raise ClusterError(f"one search lost {TRIES} actors in a row; the workers' logs say why")

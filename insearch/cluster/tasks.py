@@ -70,8 +70,8 @@ class Backlog:
         self.light: collections.deque[Task] = collections.deque()
 
     def put(self, task: Task, urgent: bool = True) -> None:
-        line = self.suspect if task.is_suspect else self.heavy if task.job.is_heavy else self.light
-        (line.appendleft if urgent else line.append)(task)
+        queue = self.suspect if task.is_suspect else self.heavy if task.job.is_heavy else self.light
+        (queue.appendleft if urgent else queue.append)(task)
 
 
 class File:

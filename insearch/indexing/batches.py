@@ -50,14 +50,14 @@ class Pace:
 
 
 class Extraction(NamedTuple):
-    """What is kept of a picture."""
+    """What is kept of a keyframe's picture."""
 
     thumbnail: bytes
     features: dict[str, Any]
 
 
 class Extractors:
-    """`submit` may be called from any thread, and waits while enough pictures are waiting."""
+    """The extraction threads. `submit` may be called from any thread, and blocks while their queue is full."""
 
     def __init__(self, channels: Mapping[str, Channel], pace: Pace, stopwatch: Stopwatch) -> None:
         self._channels, self._batch, self._stopwatch = channels, min(pace.batch, pace.at_once), stopwatch
@@ -77,7 +77,7 @@ class Extractors:
         return future
 
     def stop(self) -> None:
-        """Whoever waits for room, now or later, gets `Stopped`."""
+        """From now on, a thread that waits for room gets `Stopped`."""
         self._held.close()
         self._running.close()
 
@@ -95,8 +95,8 @@ class Extractors:
                 thumbnails = list(map(_thumbnail, frames.pictures))
             with self._running.holding(len(taken)):
                 features = self._extract(frames)
-            for (_, future), seen in zip(taken, map(Extraction, thumbnails, features), strict=True):
-                future.set_result(seen)
+            for (_, future), extraction in zip(taken, map(Extraction, thumbnails, features), strict=True):
+                future.set_result(extraction)
         except BaseException as error:
             for _, future in taken:
                 future.set_exception(error)
@@ -113,7 +113,7 @@ class Extractors:
 
 
 def _thumbnail(picture: Picture) -> bytes:
-    """By OpenCV, since Pillow would hold the interpreter's lock for a third of it."""
+    """A small JPEG. OpenCV makes it, since Pillow would hold the GIL for a third of the time."""
     import cv2
 
     height, width, _ = picture.pixels.shape

@@ -26,21 +26,22 @@ Place = tuple[int, int, int]
 Channels = Mapping[str, Channel]
 
 
-class CatalogueWriter(abc.ABC):
+class CatalogueWriter:
+    """By default it ignores events, and gives keyframes to no document."""
+
     adds_keyframes: ClassVar[bool] = False
     """Whether the keyframes are new to the catalogue, which then gives them their ids."""
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 
-    def watch(self, source: Source, event: Event) -> None:  # noqa: B027
+    def watch(self, source: Source, event: Event) -> None:
         """Called with `Opened` and `Advanced` as they happen, before anything of the file is stored."""
 
-    @abc.abstractmethod
     def places(self, source: Source, keyframe: Extracted) -> Sequence[Place]:
         """The documents that get a keyframe's features. Called again if a worker loses those features."""
+        return []
 
-    @abc.abstractmethod
     def note(self, source: Source, event: Event) -> None:
         """Record an event. Called once for each, in its file's order, when the keyframes up to it are stored."""
 
@@ -52,9 +53,9 @@ class Executor(abc.ABC):
     def prepare(self, sources: Collection[Source], channels: Channels) -> None:  # noqa: B027
         """Called before reading, with all the files that the channels are about to get."""
 
-    @abc.abstractmethod
     def rounds(self, sources: Iterable[Source]) -> Iterable[Sequence[Source]]:
         """Divide the files into groups. The channels may train and merge between two groups."""
+        return rounds(sources)
 
     @abc.abstractmethod
     def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
@@ -72,9 +73,6 @@ class Executor(abc.ABC):
 class LocalExecutor(Executor):
     def __init__(self, writer: Writer, pipeline: Pipeline, progress: Progress) -> None:
         self._writer, self._pipeline, self._progress = writer, pipeline, progress
-
-    def rounds(self, sources: Iterable[Source]) -> Iterable[Sequence[Source]]:
-        return rounds(sources)
 
     def read(self, sources: Sequence[Source], channels: Channels, catalogue: CatalogueWriter) -> None:
         batch: list[tuple[Place, Extracted]] = []

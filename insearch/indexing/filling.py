@@ -37,11 +37,13 @@ class Filler(CatalogueWriter):
         for (path, done), names in wanted.items():
             if file := self._writer.file_at(path):
                 groups[tuple(names), done].append(Source(path, file.name, file.size))
-        for (self._names, done), sources in groups.items():
-            self._fill(sources, done)
+        for (lacking, done), sources in groups.items():
+            self._fill(sources, lacking, done)
 
-    def _fill(self, sources: Sequence[Source], done: int) -> None:
-        channels, self._fraction = {name: self._channels[name] for name in self._names}, 0
+    def _fill(self, sources: Sequence[Source], names: Sequence[str], done: int) -> None:
+        """Give the named channels the files' keyframes whose ids are above `done`."""
+        self._names, self._fraction = names, 0
+        channels = {name: self._channels[name] for name in names}
         self._executor.prepare(sources, channels)
         for some in self._executor.rounds(sources):
             self._waiting = {one.path: self._writer.keyframes_after(self._files[one.path], done) for one in some}

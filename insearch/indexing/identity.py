@@ -14,7 +14,7 @@ from insearch.store.reader import FileRecord
 from insearch.store.writer import Writer
 
 _Known = tuple[str, FileRecord]
-"""An indexed file, after the path that the catalogue has for it."""
+"""The path that the catalogue has for an indexed file, and its record."""
 
 
 def _is_untouched(found: Found, known: FileRecord) -> bool:
@@ -46,7 +46,7 @@ class _LookAlikes:
 
 
 class Identities:
-    """Sorts the files whose path, size and times don't match a record. Whatever it doesn't list is new.
+    """Sorts the files whose path, size and times match no record into `same`, `changed` and `removed`. Others are new.
 
     A removed file that is among the `named` paths is wanted again.
     """
@@ -55,7 +55,7 @@ class Identities:
         self._writer, self._named = writer, named
         self._fingerprint, self._digest = functools.cache(fingerprint), functools.cache(digest)
         self._look_alikes: dict[tuple[int, str | None], _LookAlikes] = {}
-        self._any_removed = removed.any_at_all(writer.db)
+        self._any_removed = removed.is_any(writer.db)
         self.same: dict[str, FileRecord] = {}
         self.changed: dict[str, FileRecord] = {}
         self.removed: set[str] = set()
@@ -66,15 +66,15 @@ class Identities:
         self._times: dict[int, tuple[int, int]] = {}
 
     def follow(self, files: Iterable[Found]) -> None:
-        """The catalogue takes the new paths and times at the end, so each file is judged by the old ones."""
+        """Sort the files. New paths and times are stored at the end, so that each file is judged by the old ones."""
         unplaced = []
         for found in files:
             known = self._writer.file_at(found.path)
-            if known and (_is_untouched(found, known) or self._is_like(found.path, found.size, known)):
-                self._settle(found, known, has_moved=(known.ctime_ns or 0) < 0)
+            if known and (_is_untouched(found, known) or self._has_content_of(found.path, found.size, known)):
+                self._keep_or_reread(found, known, has_moved=(known.ctime_ns or 0) < 0)
             elif not self._is_removed_twin(found) and (origin := self._origin(found)):
                 self.moves[origin[0]] = found.path
-                self._settle(found, origin[1], has_moved=True)
+                self._keep_or_reread(found, origin[1], has_moved=True)
             else:
                 unplaced.append((found, known))
         for found, known in unplaced:
@@ -89,14 +89,14 @@ class Identities:
         for file, times in self._times.items():
             self._writer.note_times(file, *times)
 
-    def _is_like(self, path: str, size: int, known: FileRecord) -> bool:
+    def _has_content_of(self, path: str, size: int, known: FileRecord) -> bool:
         if size != known.size:
             return False
         ends, whole = self._writer.digests_of(known.id)
         return self._fingerprint(path) == ends and (whole is None or self._digest(path) == whole)
 
-    def _settle(self, found: Found, known: FileRecord, has_moved: bool) -> None:
-        """A new time is put down to a touch only where the digest covers every byte, or to a copy after a move."""
+    def _keep_or_reread(self, found: Found, known: FileRecord, has_moved: bool) -> None:
+        """A file with a new mtime counts as unchanged only if its digest covers every byte, or if it has moved."""
         is_sure = self._writer.digests_of(known.id)[1] is not None and (has_moved or found.size <= DIGESTED_BYTES)
         if found.mtime_ns == known.mtime_ns or is_sure:
             if (found.mtime_ns, found.ctime_ns) != (known.mtime_ns, known.ctime_ns):
@@ -114,17 +114,17 @@ class Identities:
         if alike.count > 1:
             self._look_alikes[key] = alike
         stamped = alike.by_stamp.get((found.path.rpartition("/")[2], found.mtime_ns, found.ctime_ns), [])
-        if len(stamped) == 1 and self._is_free(*stamped[0]):
+        if len(stamped) == 1 and self._has_left(*stamped[0]):
             return stamped[0]
         for whole in (self._digest(found.path), None) if alike.count else ():
             for trait in _traits(found.path, found.mtime_ns):
                 candidates = alike.by_content.get((whole, trait), [])
-                while candidates:  # one that isn't free never will be, so each is tried once
-                    if self._is_free(*(candidate := candidates.pop())):
+                while candidates:  # the answer for a file won't change, so each is tried once
+                    if self._has_left(*(candidate := candidates.pop())):
                         return candidate
         return None
 
-    def _is_free(self, path: str, known: FileRecord) -> bool:
+    def _has_left(self, path: str, known: FileRecord) -> bool:
         """Whether a file has left its path, and isn't accounted for. One that merely can't be read hasn't left."""
         if path in self.moves:
             return False
@@ -134,7 +134,7 @@ class Identities:
             return not os.path.lexists(path)
         except OSError:
             return False
-        return self._fingerprint(path) is not None and not self._is_like(path, size, known)
+        return self._fingerprint(path) is not None and not self._has_content_of(path, size, known)
 
     def _is_removed_twin(self, found: Found) -> bool:
         """A removed file at its own path mustn't be taken for a copy that is still indexed and has gone offline."""

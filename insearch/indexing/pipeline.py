@@ -84,14 +84,14 @@ Reader = Callable[[S, MediaOptions, Callable[[float], None], Decoding], Generato
 
 
 class _Pending(NamedTuple):
-    """The fields of an `Extracted`, of which the last are still being made."""
+    """A keyframe whose thumbnail and features are still being made. `head` has the other fields of `Extracted`."""
 
     head: tuple[int, int, float | None, tuple[int, int], int, Corner | None]
-    seen: Future[Extraction]
+    extraction: Future[Extraction]
 
 
 class Pipeline:
-    """How one run reads and extracts."""
+    """The settings and the stopwatch that all the rounds of one run share."""
 
     def __init__(self, options: MediaOptions, pace: Pace) -> None:
         self.options, self.pace, self.stopwatch = options, pace, Stopwatch()
@@ -135,8 +135,10 @@ class Round(Generic[S]):
         source, item = self._events.get(timeout=timeout)
         if isinstance(item, BaseException):
             raise item
-        event = Extracted(*item.head, *item.seen.result()) if isinstance(item, _Pending) else item
-        self._unread.give(_weight(item))
+        if not isinstance(item, _Pending):
+            return source, item
+        event = Extracted(*item.head, *item.extraction.result())
+        self._unread.give()
         return source, event
 
     def close(self) -> None:
@@ -150,7 +152,7 @@ class Round(Generic[S]):
 
     def _read(self, source: S) -> None:
         def put(item: Event | _Pending) -> None:
-            self._unread.take(_weight(item))
+            self._unread.take(isinstance(item, _Pending))  # other events are too small to count
             self._events.put((source, item))
 
         last: tuple[Picture, Future[Extraction]] | None = None
@@ -171,11 +173,6 @@ class Round(Generic[S]):
             self._events.put((source, Ended(error.reason)))
         except BaseException as error:
             self._events.put((source, error))
-
-
-def _weight(item: Event | _Pending) -> int:
-    """Only keyframes count towards the bound on unread events; the others are small."""
-    return int(isinstance(item, _Pending))
 
 
 def most_videos() -> int:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 ROUND_FILES = 4096
 ROUND_BYTES = 16 << 30
-"""Channels train between rounds of files, so what they see doesn't depend on which worker was faster."""
+"""The most in one round of files. Channels train between rounds, so the speed of threads can't affect what they see."""
 
 ShotTable = Mapping[str, Sequence[Span]]
 
@@ -49,7 +49,7 @@ Media = str | os.PathLike[str] | np.ndarray | Decoded
 
 @dataclass(frozen=True)
 class Source:
-    """One thing to read."""
+    """A file, or the caller's decoded media, that is to be read."""
 
     path: str
     name: str
@@ -150,7 +150,7 @@ class Plan:
                 doubtful.append(found)
 
     def _identify(self) -> None:
-        """This waits until all the paths are listed, since a file may have moved from any of them to any other."""
+        """Tell new files from moved and changed ones. All paths are listed first, as a file may move between them."""
         roots, self._roots = self._roots, {}
         identities = Identities(self.writer, named=set(map(str, roots)))
         identities.follow({found.path: found for doubtful in roots.values() for found in doubtful}.values())
@@ -263,6 +263,7 @@ def rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
 
 
 def _prefixes(folder: str) -> Iterator[str]:
+    """The prefixes that are tried in turn to make a name unique: none, `folder/`, `folder-2/` and so on."""
     stem = encode_name(folder or "root")
     return itertools.chain(["", f"{stem}/"], (f"{stem}-{number}/" for number in itertools.count(2)))
 

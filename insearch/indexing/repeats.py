@@ -1,17 +1,17 @@
-"""Whether a keyframe is the one before it again, and so may take its features."""
+"""Whether a keyframe repeats the one before it, and so can reuse its features."""
 
 import numpy as np
 
 from insearch.media.picture import Picture
 
-BLOCK = 8
+BLOCK = 8  # pixels along a side
 MOST_IN_BLOCK = 2
-"""Levels of mean difference, in any colour and any block: under the contrast of the faintest local feature."""
-MOST_IN_PIXEL = 24
+"""The most mean difference in any block and colour, in levels. The faintest local feature has more contrast."""
+MOST_IN_PIXEL = 24  # levels
 
 
 def repeats(old: Picture, new: Picture) -> bool:
-    """Blocks are taken at every offset, at the size that is indexed."""
+    """Compares the pictures at the size that is indexed, with a block at every offset."""
     if (old.size, old.pixels.shape) != (new.size, new.pixels.shape):
         return False
     import cv2

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 
 class Stopwatch:
-    """Any number of threads may use it."""
+    """Adds up CPU seconds by stage. Any number of threads may use it."""
 
     def __init__(self) -> None:
         self._seconds: dict[str, float] = collections.defaultdict(float)

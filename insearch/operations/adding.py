@@ -46,9 +46,8 @@ def add(folder: Path, channels: ChannelSet, concepts: Concepts, request: Request
     with writing(folder) as writer:
         finish_erasing(writer, channels.device, progress)
         # A cluster's driver only identifies the models, and leaves the GPUs to the workers.
-        run = (channels if cluster is None else ChannelSet(channels.configuration, list(channels.chosen), "cpu")).begin(
-            writer
-        )
+        own = channels if cluster is None else ChannelSet(channels.configuration, list(channels.chosen), "cpu")
+        run = own.begin(writer)
         plan = Plan(writer, table, folders)
         plan.add_all(request.media)
         if request.retrain:

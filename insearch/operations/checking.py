@@ -17,7 +17,7 @@ from insearch.operations.removal import finish_erasing
 from insearch.saved.searches import SavedSearches
 from insearch.store import thumbnails
 from insearch.store.catalogue import CATALOGUE, NewerFormatError
-from insearch.store.consistency import inconsistencies
+from insearch.store.consistency import require_consistent
 from insearch.store.database import DamageError, Digest, require_sound
 from insearch.store.reader import Reader, reading
 from insearch.store.salvage import is_legible, salvage
@@ -117,8 +117,7 @@ class _Inspection:
         segments = []
         self._check_digest(self.catalogue)
         with self._noting_damage(self.catalogue), reading(self.folder) as reader:
-            for fault in inconsistencies(reader):
-                raise DamageError(fault)
+            require_consistent(reader)
             segments = [(name, one) for name in reader.storage_names() for one in reader.storage(name).all()]
             self.checked.bytes = reader.bytes_on_disk()
             if not self.is_damaged(self.catalogue) or is_legible(reader.db):
@@ -160,7 +159,7 @@ class _Inspection:
         if self.is_damaged(self.catalogue):
             self.files |= everything
         for name, segment, reason in damaged:
-            if reader.storage(name).segment(segment.id):  # or a writer has merged it away meanwhile
+            if reader.storage(name).segment(segment.id):  # otherwise a writer has merged it away meanwhile
                 self._note(segment.path, reason + (f" ({name}: {its})" if (its := segment.facts.get("name")) else ""))
                 lost, files = _lost_with(reader, name, segment, everything)
                 self.lost += [one.id for one in lost]

@@ -22,11 +22,11 @@ def remove(folder: Path, paths: Iterable[str], device: str, progress: Progress) 
     with writing(folder) as writer:
         Configuration.stored(writer.settings())  # refuses before anything is hidden, if a channel can't be erased
         files: set[int] = set()
-        troubled: set[str] = set()
+        with_problems: set[str] = set()
         for path in paths:
             found, problems = _select(writer, path)
             files.update(found)
-            troubled.update(problems)
+            with_problems.update(problems)
             if found or problems:
                 continue
             cause = f"no indexed file lies within {path}"
@@ -34,7 +34,7 @@ def remove(folder: Path, paths: Iterable[str], device: str, progress: Progress) 
                 advice = "it was taken as a path; give the full path of the file that has it for a name"
                 raise InputError(cause, advice=advice if writer.files_named(path) else "")
             log.warning("%s; an earlier removal is being finished", cause)  # as when a killed command is given again
-        erased = sorted(troubled.union(map(writer.remove_file, files)))
+        erased = sorted(with_problems.union(map(writer.remove_file, files)))
         writer.note_unerased(len(erased))
         writer.commit()
         finish_erasing(writer, device, progress)
@@ -78,7 +78,7 @@ def finish_erasing(writer: Writer, device: str, progress: Progress) -> None:
 
 
 def _require_erased(storage: SegmentStorage) -> None:
-    """The marks that hide deleted files are about to go, so a document that was overlooked would be found again."""
+    """Raises if a deleted file is left in a segment. The rows that hide such files are about to be dropped."""
     for segment in storage.all():
         if "documents" in (arrays := segment.load()) and not storage.is_kept(arrays["documents"]).all():
             raise StoreError(f"{segment.path} still holds a removed file, and this program can't rewrite it")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from insearch.channel_set import ChannelSet
-from insearch.store.catalogue import format_of
+from insearch.store.database import format_of
 from insearch.store.reader import Reader
 
 

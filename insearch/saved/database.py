@@ -21,7 +21,16 @@ from insearch.native.checks import whole_number
 from insearch.search.query import EXAMPLE_KINDS
 from insearch.search.query_json import examples_in
 from insearch.store.catalogue import NewerFormatError, make_subfolder
-from insearch.store.database import DamageError, Digest, connect, locked, require_sound, store_error, vacuum
+from insearch.store.database import (
+    Digest,
+    connect,
+    format_of,
+    locked,
+    require_integrity,
+    require_sound,
+    store_error,
+    vacuum,
+)
 
 VERSION = 1
 _SCHEMA = (
@@ -45,7 +54,7 @@ class Record:
     changed: float = field(default_factory=time.time)
 
     def drop_examples(self, is_dropped: Callable[[dict[str, Any]], bool]) -> int:
-        """Returns how many were dropped."""
+        """Drop the examples for which `is_dropped` holds, and return how many there were."""
         dropped = list(filter(is_dropped, examples_in(self.query)))
         for kind in self.query.keys() & EXAMPLE_KINDS:
             self.query[kind] = [one for one in self.query[kind] if one not in dropped]
@@ -98,8 +107,7 @@ class Records:
         return {one[part] for one in examples for part in ("picture", "mask") if one[part]}
 
     def verify(self) -> None:
-        if (verdict := self._db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-            raise DamageError(" ".join(verdict.split()))
+        require_integrity(self._db)
 
 
 @contextlib.contextmanager
@@ -107,7 +115,7 @@ def transaction(file: Path, write: bool = False, wipe: bool = False) -> Iterator
     """Reading leaves the folder as it is, so that a read-only index can be served. `wipe` clears what was deleted."""
     try:
         with _writing(file, wipe) if write else _reading(file) as db:
-            if (version := _version(db)) > VERSION:
+            if (version := format_of(db)) > VERSION:
                 raise NewerFormatError(f"{file} has version {version} and this program reads {VERSION}; upgrade it")
             for statement in () if version else _SCHEMA:
                 db.execute(statement)
@@ -127,7 +135,7 @@ def _reading(file: Path) -> Iterator[sqlite3.Connection]:
     if file.exists():
         with connect(file) as db:
             db.execute("BEGIN")
-            if _version(db):  # its first writer has committed
+            if format_of(db):  # its first writer has committed
                 yield db
                 return
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
@@ -150,7 +158,3 @@ def _writing(file: Path, wipe: bool) -> Iterator[sqlite3.Connection]:
             if wipe:
                 vacuum(db)
         digest.renew()
-
-
-def _version(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from insearch.search import copies
 from insearch.store import removed
-from insearch.store.catalogue import format_of
+from insearch.store.database import format_of
 from insearch.store.reader import Reader
 
 
@@ -29,7 +29,7 @@ class Loss:
 
 def has_removed(reader: Reader) -> bool:
     """Whether any file was ever removed. Formats before 3 kept no record of that."""
-    return format_of(reader.db) >= 3 and removed.any_at_all(reader.db)
+    return format_of(reader.db) >= 3 and removed.is_any(reader.db)
 
 
 def is_of_removed_file(reader: Reader, picture: Path) -> bool:

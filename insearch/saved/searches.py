@@ -207,8 +207,8 @@ class SavedSearches:
         return Search(record.name, **arguments, id=record.id, changed=record.changed, version=version)
 
     def _lasting_within(self, reader: Reader, within: str) -> dict[str, str]:
-        """An indexed file goes by its path under the indexed folder, which outlasts a move of the media. A folder's
-        path is made absolute, since the next process may have another working folder."""
+        """The fields that store `within`. A file is stored by its name in the index, which outlasts a move.
+        A folder's path is made absolute, since the next process may have another working folder."""
         if has_removed(reader) and not reader.files_within(within):
             return {"within": REMOVED_PLACE}
         path = str(absolute(within))

@@ -27,14 +27,14 @@ from typing import Any
 from insearch.errors import InsearchError, StoreError
 from insearch.native.arrayfile import UnreadableError
 from insearch.store import links, removed, transcripts
-from insearch.store.database import ASK_CHECK, DamageError, connect, locked, store_error
+from insearch.store.database import ASK_CHECK, DamageError, connect, format_of, locked, store_error
 
 FORMAT = 4
 CATALOGUE = "insearch.sqlite"
 SEGMENTS = "segments"
 COMMIT_LOCK = "commit.lock"
-"""A commit holds it alone, and each transaction passes it before it starts. To SQLite the threads of one process are
-one reader, so a busy server would otherwise never let a commit through."""
+"""A commit locks this file exclusively, and each transaction waits for that before it starts. SQLite sees the threads
+of one process as one reader, so a busy server would otherwise never let a commit through."""
 LIVE_FILES, LACKING, DROPPED_TEXT, UNERASED = "live files", "lacking ", "dropped text", "unerased"
 """The names of the counts in the table `tallies`. LACKING is followed by a channel's name. DROPPED_TEXT counts the
 transcripts that have been deleted since the last erasure, and UNERASED the files that have been removed since then."""
@@ -42,7 +42,7 @@ transcripts that have been deleted since the last erasure, and UNERASED the file
 _APPLICATION_ID = int.from_bytes(b"insr")
 _PARTIAL = ".insearch-partial-"
 _CHECKSUM = "checksum"
-_KERNELS_COMPLAINT = re.compile("the [a-z ]+ (is|are) damaged")
+_KERNEL_DAMAGE = re.compile("the [a-z ]+ (is|are) damaged")
 """How a kernel refuses inconsistent arrays. It raises `InputError`, since it can't tell that they are an index's."""
 
 # Paths are blobs, since a file's name need not be valid text.
@@ -72,7 +72,7 @@ CREATE TABLE segments (
 """
 
 
-def _tallying(trigger: str, event: str, name: str, change: str) -> str:
+def _tally_trigger(trigger: str, event: str, name: str, change: str) -> str:
     return f"""CREATE TRIGGER {trigger} AFTER {event} BEGIN
         INSERT INTO tallies VALUES ({name}, {change}) ON CONFLICT (name) DO UPDATE SET count = count + excluded.count;
     END"""
@@ -99,13 +99,13 @@ _ADDITIONS = {
         f"INSERT INTO tallies SELECT '{LACKING}' || channel, count(*) FROM lacking GROUP BY channel",
         f"INSERT INTO tallies SELECT '{UNERASED}', count(*) FROM removed",
         f"INSERT INTO tallies VALUES ('{DROPPED_TEXT}', 1)",
-        _tallying("file_added", "INSERT ON files", f"'{LIVE_FILES}'", "new.state = 'live'"),
-        _tallying(
+        _tally_trigger("file_added", "INSERT ON files", f"'{LIVE_FILES}'", "new.state = 'live'"),
+        _tally_trigger(
             "file_changed", "UPDATE OF state ON files", f"'{LIVE_FILES}'", "(new.state = 'live') - (old.state = 'live')"
         ),
-        _tallying("gap_opened", "INSERT ON lacking", f"'{LACKING}' || new.channel", "1"),
-        _tallying("gap_closed", "DELETE ON lacking", f"'{LACKING}' || old.channel", "-1"),
-        _tallying("text_dropped", "DELETE ON transcripts", f"'{DROPPED_TEXT}'", "old.cues > 0"),
+        _tally_trigger("gap_opened", "INSERT ON lacking", f"'{LACKING}' || new.channel", "1"),
+        _tally_trigger("gap_closed", "DELETE ON lacking", f"'{LACKING}' || old.channel", "-1"),
+        _tally_trigger("text_dropped", "DELETE ON transcripts", f"'{DROPPED_TEXT}'", "old.cues > 0"),
         "DROP TABLE removed",
         *removed.FORMAT_3,
     ),
@@ -174,10 +174,6 @@ def new_catalogue(path: Path, version: int = FORMAT) -> sqlite3.Connection:
     return db
 
 
-def format_of(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
-
-
 def migrate(db: sqlite3.Connection, folder: Path, target: int = FORMAT) -> None:
     """Bring the catalogue to this program's format, as part of the open transaction. Only a writer does so."""
     # Format 2 has the paths of removed files, which become digests.
@@ -186,7 +182,7 @@ def migrate(db: sqlite3.Connection, folder: Path, target: int = FORMAT) -> None:
         for statement in _ADDITIONS[version]:
             db.execute(statement)
         db.execute(f"PRAGMA user_version = {version}")
-        _note_checksum(db)
+        _write_checksum(db)
     for path, size, fingerprint in hidden:
         removed.remember(db, folder, os.fsdecode(path), removed.content_digests(size, fingerprint, None))
 
@@ -215,7 +211,7 @@ def transaction(folder: Path) -> Iterator[sqlite3.Connection]:
                 )
             yield db
     except InsearchError as error:
-        if not isinstance(error, UnreadableError) and not _KERNELS_COMPLAINT.match(str(error)):
+        if not isinstance(error, UnreadableError) and not _KERNEL_DAMAGE.match(str(error)):
             raise
         raise DamageError(f"can't use the index in {folder}: {error}") from error
     except (sqlite3.DatabaseError, PermissionError) as error:
@@ -236,10 +232,10 @@ def write_settings(db: sqlite3.Connection, settings: Mapping[str, Any]) -> None:
     rows = [(key, json.dumps(value)) for key, value in settings.items()]
     if rows := [(key, text) for key, text in rows if key not in stored or json.loads(text) != stored[key]]:
         db.executemany("REPLACE INTO settings VALUES (?, ?)", rows)
-        _note_checksum(db)
+        _write_checksum(db)
 
 
-def _note_checksum(db: sqlite3.Connection) -> None:
+def _write_checksum(db: sqlite3.Connection) -> None:
     rows = dict(db.execute("SELECT key, value FROM settings WHERE key != ?", (_CHECKSUM,)))
     db.execute("REPLACE INTO settings VALUES (?, ?)", (_CHECKSUM, _checksum(rows)))
 

@@ -1,9 +1,8 @@
 """The rules that hold between the catalogue's tables. A breach shows damage, or a writer's bug."""
 
 import json
-from collections.abc import Iterator
 
-from insearch.store.catalogue import format_of
+from insearch.store.database import DamageError, format_of, require_integrity
 from insearch.store.reader import Reader
 
 _KEPT = "(SELECT id FROM files WHERE state != 'deleted')"
@@ -32,21 +31,20 @@ _RULES = (
 """For each rule: the first format that has it, a description of a breach, and a query that finds one."""
 
 
-def inconsistencies(reader: Reader) -> Iterator[str]:
+def require_consistent(reader: Reader) -> None:
+    """Raises `DamageError` at the first breach."""
     db, version = reader.db, format_of(reader.db)
-    if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-        yield " ".join(verdict.split())
-        return
+    require_integrity(db)
     for first, breach, query in _RULES:
         if version >= first and db.execute(query).fetchone():
-            yield breach
+            raise DamageError(breach)
     try:
         reader.settings()
         for storage in reader.storage_names():
             reader.storage(storage).all()
     except json.JSONDecodeError:
-        yield "its settings, or a segment's facts, can't be read"
+        raise DamageError("its settings, or a segment's facts, can't be read") from None
     if reader.count_files() != db.execute(f"SELECT count(*) FROM ({_LIVE})").fetchone()[0]:
-        yield "its count of files is wrong"
+        raise DamageError("its count of files is wrong")
     if version >= 2 and reader.gaps() != dict(db.execute("SELECT channel, count(*) FROM lacking GROUP BY channel")):
-        yield "its count of the files that lack a channel is wrong"
+        raise DamageError("its count of the files that lack a channel is wrong")

@@ -71,6 +71,16 @@ def connect(path: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
                     os.close(_descriptors.pop(path))
 
 
+def format_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def require_integrity(db: sqlite3.Connection) -> None:
+    """Raises `DamageError` if SQLite finds fault with the file's structure."""
+    if (verdict := db.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+        raise DamageError(" ".join(verdict.split()))
+
+
 def vacuum(db: sqlite3.Connection) -> None:
     """Rewrite the file, outside a transaction, so that it holds nothing that has been deleted.
 
@@ -115,12 +125,12 @@ class Digest:
         self._is_wrong = False
 
     def exists(self) -> bool:
-        """It doesn't while a writer is at work, after one was killed, or in format 1 or 2."""
+        """There is no digest while a writer is at work, after one was killed, or in format 1 or 2."""
         return bool(self._stored())
 
     def matches(self) -> bool | None:
         """Whether the file is as its last writer left it; None if there is no digest."""
-        with self._held_still() as descriptor:
+        with self._read_locked() as descriptor:
             if not (stored := self._stored()):
                 return None
             if stored.startswith(_FORMAT_3_MAGIC):
@@ -145,10 +155,10 @@ class Digest:
             sync_folder(self.path.parent)
 
     def renew(self) -> None:
-        """Call this after the last commit. It takes the file as it is, unless that still has a digest."""
+        """Call this after the last commit. It writes the digest of the file as it is, unless there still is one."""
         if not self.exists():
             self._page_sums.unlink(missing_ok=True)
-            with self._held_still() as descriptor, self.path.open("wb", buffering=0) as file:
+            with self._read_locked() as descriptor, self.path.open("wb", buffering=0) as file:
                 file.write(_digest(descriptor))
                 os.fsync(file.fileno())
 
@@ -161,7 +171,7 @@ class Digest:
         return b""
 
     @contextlib.contextmanager
-    def _held_still(self) -> Iterator[int]:
+    def _read_locked(self) -> Iterator[int]:
         """The file's descriptor. A read transaction holds off commits, and undoes one that a kill cut short."""
         with connect(self.database) as db:
             db.executescript("BEGIN; PRAGMA schema_version")

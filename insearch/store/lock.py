@@ -18,6 +18,7 @@ LOCK = "writer.lock"
 
 @contextlib.contextmanager
 def writing_in(folder: Path) -> Iterator[None]:
+    """Turns an `OSError`, such as that of a full disk, into a `StoreError` that names the folder."""
     try:
         yield
     except OSError as error:

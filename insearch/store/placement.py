@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Placed(NamedTuple):
-    """A segment's file, and which rows of the whole collection it has."""
+    """A segment's file, and the range of the whole collection's rows that it holds."""
 
     path: Path
     first_row: int

@@ -15,17 +15,8 @@ import numpy as np
 from insearch.errors import InsearchError, Problem
 from insearch.native.arrayfile import verify_arrays
 from insearch.store import removed
-from insearch.store.catalogue import (
-    CATALOGUE,
-    LACKING,
-    LIVE_FILES,
-    SEGMENTS,
-    UNERASED,
-    format_of,
-    read_settings,
-    transaction,
-)
-from insearch.store.database import ASK_CHECK, require_sound
+from insearch.store.catalogue import CATALOGUE, LACKING, LIVE_FILES, SEGMENTS, UNERASED, read_settings, transaction
+from insearch.store.database import ASK_CHECK, format_of, require_sound
 from insearch.store.places import UNDER, Places, bounds_under
 from insearch.store.segments import SegmentStorage
 from insearch.store.thumbnails import Thumbnails

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from insearch.store.database import format_of
+
 _INDEXES = ("CREATE INDEX removed_by_route ON removed (route)", "CREATE INDEX removed_by_content ON removed (content)")
 FORMAT_3 = ("CREATE TABLE removed (path TEXT PRIMARY KEY, route TEXT NOT NULL, content TEXT) WITHOUT ROWID", *_INDEXES)
 FORMAT_4 = (
@@ -65,18 +67,18 @@ def traces_at(db: sqlite3.Connection, index: Path, path: str) -> list[Trace]:
 
 
 def forget_sketches(db: sqlite3.Connection, index: Path, path: str) -> None:
-    """The user has asked for the file at this path, whatever it shows."""
+    """Stop comparing this path's file with removed ones, since the user has asked for it by name."""
     db.execute(f"UPDATE removed SET sketches = NULL WHERE {_AT} AND sketches NOT NULL", place_digests(path, index))
 
 
 def note_indexed(db: sqlite3.Connection, index: Path, path: str, content: Sequence[str]) -> None:
-    """If this content had been removed, it is wanted again. Removed copies of it stay out at their own paths."""
-    if any_at_all(db):
+    """A file has been indexed, so its path and content are wanted again. Removed copies at other paths stay out."""
+    if is_any(db):
         db.execute(f"UPDATE removed SET is_reused = 1 WHERE {_AT}", place_digests(path, index))
         db.executemany("UPDATE removed SET content = NULL WHERE content = ?", [(digest,) for digest in content])
 
 
-def any_at_all(db: sqlite3.Connection) -> bool:
+def is_any(db: sqlite3.Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM removed").fetchone())
 
 
@@ -88,7 +90,7 @@ def may_have(db: sqlite3.Connection, size: int, fingerprint: str | None) -> bool
 
 def has(db: sqlite3.Connection, digests: Iterable[str]) -> bool:
     """Whether one of the digests is of a removed file's content, or of its path while no other file has taken that."""
-    reused = "is_reused" if _has_format_4(db) else "0"
+    reused = "is_reused" if format_of(db) >= 4 else "0"
     query = f"SELECT 1 FROM removed WHERE ((path = ?1 OR route = ?1) AND NOT {reused}) OR content = ?1"
     return any(db.execute(query, (digest,)).fetchone() for digest in digests)
 
@@ -101,13 +103,9 @@ def reserve_name(db: sqlite3.Connection, index: Path, name: str, path: str) -> N
 def is_reserved(db: sqlite3.Connection, index: Path, name: str, unless_for: str | None = None) -> bool:
     """Whether a name was that of a file which has left the index, from another path than `unless_for`."""
     query = "SELECT path, route FROM reserved_names WHERE name = ?"
-    if not _has_format_4(db) or (place := db.execute(query, (_digest(f"name {name}"),)).fetchone()) is None:
+    if format_of(db) < 4 or (place := db.execute(query, (_digest(f"name {name}"),)).fetchone()) is None:
         return False
     return unless_for is None or set(place).isdisjoint(place_digests(unless_for, index))
-
-
-def _has_format_4(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("PRAGMA user_version").fetchone()[0] >= 4)
 
 
 def _digest(text: str) -> str:

@@ -11,14 +11,13 @@ from insearch.store.catalogue import (
     CATALOGUE,
     COMMIT_LOCK,
     UNERASED,
-    format_of,
     migrate,
     new_catalogue,
     read_settings,
     transaction,
 )
-from insearch.store.consistency import inconsistencies
-from insearch.store.database import DamageError, Digest, connect, locked
+from insearch.store.consistency import require_consistent
+from insearch.store.database import Digest, connect, format_of, locked
 from insearch.store.lock import holding, sign
 from insearch.store.reader import Reader
 
@@ -37,7 +36,7 @@ def is_legible(db: sqlite3.Connection) -> bool:
 
 
 def salvage(folder: Path) -> None:
-    """Every file is left noted as damaged, to be read again. Raises `StoreError` if the list of files is lost too."""
+    """Rebuild the catalogue, with every file due to be read again. Raises `StoreError` if the list of files is lost."""
     with holding(folder) as lock, contextlib.closing(new_catalogue(Path(":memory:"), 1)) as new:
         try:
             with transaction(folder) as old:
@@ -47,8 +46,7 @@ def salvage(folder: Path) -> None:
                 _copy_tables(old, new)
             migrate(new, folder)
             _forget_features(new)
-            for fault in inconsistencies(Reader(new, folder)):
-                raise DamageError(fault)
+            require_consistent(Reader(new, folder))
         except (StoreError, sqlite3.DatabaseError, ValueError, KeyError) as error:
             raise StoreError(
                 f"{folder / CATALOGUE} is beyond repair ({getattr(error, 'cause', error)})",

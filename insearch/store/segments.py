@@ -49,7 +49,7 @@ class SegmentStorage:
         return self.all(), self._files("state != 'live'")
 
     def segments(self, kind: str) -> list[Segment]:
-        """Oldest first."""
+        """The segments of this kind, the oldest first."""
         return self._where("channel = ? AND kind = ?", self._channel, kind)
 
     def all(self) -> list[Segment]:
@@ -72,7 +72,7 @@ class SegmentStorage:
         return ~np.isin(documents[:, FILE], self._files("state != 'live' AND state != 'pending'"))
 
     def dead_share(self, segment: Segment) -> float:
-        """Of its documents. A segment whose range of files has no deleted one isn't read."""
+        """The share of its documents whose files are deleted. It is loaded only if its range of files has one."""
         first, last = segment.facts.get("files", (0, 1 << 62))
         if not self._files(f"state != 'live' AND state != 'pending' AND +id BETWEEN {first:d} AND {last:d} LIMIT 1"):
             return 0
@@ -82,7 +82,7 @@ class SegmentStorage:
         return [id for (id,) in self.db.execute(f"SELECT id FROM files WHERE {condition}")]
 
     def add(self, kind: str, arrays: Mapping[str, np.ndarray | Pieces], **facts: Any) -> Segment:
-        """The fact `files` is the least and greatest file id in `documents`, for when those can't be read."""
+        """Write a segment. Its fact `files` is the range of file ids in `documents`, for a repair that lacks those."""
         if isinstance(documents := arrays.get("documents"), np.ndarray) and len(documents):
             facts["files"] = [int(documents[:, FILE].min()), int(documents[:, FILE].max())]
         if self._part is not None:
@@ -99,7 +99,7 @@ class SegmentStorage:
         self.db.execute("UPDATE segments SET facts = ? WHERE id = ?", (json.dumps(segment.facts | facts), segment.id))
 
     def drop(self, segments: Sequence[Segment]) -> None:
-        """They are verified first. Otherwise a merge would copy damage into a segment with sound checksums."""
+        """Verify segments and drop them. Unverified, a merge could copy damage into one with valid checksums."""
         for segment in segments:
             verify_arrays(segment.path)
         self.db.executemany("DELETE FROM segments WHERE id = ?", [(segment.id,) for segment in segments])

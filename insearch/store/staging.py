@@ -58,7 +58,7 @@ class StagingArea:
     def lend(self, storages: Collection[str], segments: Collection[int] = (), keyframes: int = 0) -> Lease:
         """Lend whole `storages` and the `segments` with these ids, and reserve ids for this many new `keyframes`.
 
-        Only a lease with a whole storage says which files are hidden.
+        The rows of hidden files are lent only with a whole storage, which a merge needs in order to drop them.
         """
         db = self._writer.db
         wanted = f"id IN ({', '.join(map(str, segments))})"
@@ -99,6 +99,7 @@ class StagedWriter(Writer):
         for statement in lease.schema:
             self.db.execute(statement)
         _insert(self.db, lease.rows)
+        # The lent segments stay in the index's own folder, four levels up.
         self.db.execute("UPDATE segments SET file = ? || file", (f"../../../../{SEGMENTS}/",))
         self.db.execute("DELETE FROM sqlite_sequence")
         self.db.executemany("INSERT INTO sqlite_sequence VALUES (?, ?)", lease.after.items())

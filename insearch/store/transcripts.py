@@ -33,21 +33,23 @@ SCHEMA: Sequence[str] = (
 )
 
 EMBEDDED, TRANSCRIBED = "/embedded", "/transcribed"
-"""Sources within the video. Any other is a subtitle file's path relative to the video's folder."""
+"""The two sources of text within the video. Any other is a subtitle file's path relative to the video's folder."""
 RUNS_ON = "\u00b6"
 """The last term of a cue that the cue with the next id follows closely. No text has this term."""
 
 LONGEST_PAUSE = 3.0
-"""Seconds between two cues of one phrase, and between a shot and a cue that overlaps none."""
+"""The most seconds between two cues of one phrase, and between a cue that overlaps no shot and the nearest one."""
 LEAST_OVERLAP = 0.25
 """Seconds by which a cue must reach into a shot, unless that is half of either."""
 MOST_SHOTS = 64
-"""Of one cue, such as a title that stays on screen."""
+"""The most shots that one cue is placed in, as when a title stays on screen."""
 
 _CUES_OF = "SELECT id FROM cues WHERE transcript = ?"
 
 
 class Source(NamedTuple):
+    """A subtitle file, the tracks in the video or a transcription, as it was last read."""
+
     id: int
     stamp: str
     """Changes when the source does."""
@@ -122,11 +124,11 @@ def forget(db: sqlite3.Connection, file_id: int) -> None:
     transcripts = db.execute("SELECT id FROM transcripts WHERE file = ?", (file_id,)).fetchall()
     same = """SELECT new.id FROM files old JOIN files new USING (path, size, mtime_ns, fingerprint)
               WHERE old.id = ? AND new.id > old.id AND new.state = 'pending'"""
-    heir = db.execute(same, (file_id,)).fetchone() if transcripts else None
+    successor = db.execute(same, (file_id,)).fetchone() if transcripts else None
     for (id,) in transcripts:
-        if heir:
+        if successor:
             db.execute(f"DELETE FROM cue_shots WHERE cue IN ({_CUES_OF})", (id,))
-            db.execute("UPDATE transcripts SET file = ?, placed = 0 WHERE id = ?", (*heir, id))
+            db.execute("UPDATE transcripts SET file = ?, placed = 0 WHERE id = ?", (*successor, id))
         else:
             remove(db, id)
 

@@ -24,23 +24,23 @@ from insearch.store.catalogue import (
     DROPPED_TEXT,
     SEGMENTS,
     UNERASED,
-    format_of,
     migrate,
     transaction,
     write_settings,
 )
-from insearch.store.database import Digest, locked, sync_folder, vacuum
+from insearch.store.database import Digest, format_of, locked, sync_folder, vacuum
 from insearch.store.lock import holding, sign, writing_in
 from insearch.store.places import UNDER, bounds_under, change_paths
 from insearch.store.reader import FileRecord, Reader
 from insearch.store.thumbnails import Thumbnails
 
 INCOMING = "incoming"
-"""Where other processes write segments for the writer."""
+"""The subfolder in which other processes write segments for the writer."""
 SKETCHED_KEYFRAMES = 8
 """How many of a removed file's keyframes are sketched, spread evenly over it."""
 DEAD_THUMBNAILS = 0.25
 """The share of a segment's thumbnails that may be those of replaced files."""
+_FILE_FACTS = ("size", "mtime_ns", "ctime_ns", "fingerprint", "digest", "shot_table", "timecode")
 
 
 class NewKeyframe(NamedTuple):
@@ -60,7 +60,7 @@ KeyframeKey = tuple[int, int, tuple[int, int] | None]
 
 
 class Gap(NamedTuple):
-    """A file that lacks a channel, beyond the keyframe with the id `done`."""
+    """A file that lacks a channel. The channel already has its keyframes up to the id `done`."""
 
     channel: str
     file: int
@@ -75,7 +75,7 @@ class Writer(Reader):
         super().__init__(db, folder)
         self.digest, self._thumbnails = Digest(folder / CATALOGUE), Thumbnails(db, folder)
         self._thinned: set[int] = set()
-        """The segments of thumbnails that have lost keyframes."""
+        """The ids of the thumbnails' segments that have lost keyframes."""
         self._committed_changes = db.total_changes
 
     def add_root(self, path: str, prefix: str) -> None:
@@ -164,7 +164,7 @@ class Writer(Reader):
         return path
 
     def _sketches(self, file: int) -> bytes:
-        """They are made from its thumbnails, since the file itself may be gone. Damaged thumbnails give none."""
+        """A file's sketches, made from its thumbnails, since the file itself may be gone. Damaged ones give none."""
         from insearch.media.files.sketches import sketch
 
         query = "SELECT id FROM keyframes WHERE file = ? AND tile_left IS NULL ORDER BY id"
@@ -188,15 +188,17 @@ class Writer(Reader):
         return files
 
     def note_unerased(self, count: int) -> None:
+        """Count files that have been removed, and that `erase` has yet to take off the disk."""
         self.db.execute("UPDATE tallies SET count = count + ? WHERE name = ?", (count, UNERASED))
 
     def erase(self) -> None:
-        """Rid the thumbnails and the catalogue of all that has been deleted, and commit. The channels come first.
+        """Rid the thumbnails and the catalogue of all that has been deleted, and commit.
 
-        The count of unerased files falls last of all, so that the next writer takes this up after a kill.
+        Call it after erasing the channels. The count of unerased files is reset last, so that after a kill the next
+        writer erases again.
         """
         self._thumbnails.reclaim(None, 0)
-        if self.tally(DROPPED_TEXT):  # FTS5 only notes a deletion, and the note has the words too
+        if self.tally(DROPPED_TEXT):  # FTS5 deletes by adding a marker, which holds the words too
             self.db.execute("INSERT INTO cue_index (cue_index) VALUES ('rebuild')")
         for (root,) in self.db.execute("SELECT path FROM roots").fetchall():
             if not self.db.execute(f"SELECT 1 FROM files WHERE {UNDER}", bounds_under(os.fsdecode(root))).fetchone():
@@ -236,12 +238,13 @@ class Writer(Reader):
         return found
 
     def note_covered(self, channel: str, paths: Iterable[str]) -> None:
+        """Record that these files no longer lack the channel."""
         if channel in self.gaps():
             delete = "DELETE FROM lacking WHERE channel = ? AND file IN (SELECT id FROM files WHERE path = ?)"
             self.db.executemany(delete, ((channel, os.fsencode(path)) for path in paths))
 
     def note_filled(self, channel: str, file: int, keyframe: int | None) -> None:
-        """The channel now has the file up to this keyframe, or with None all of it."""
+        """Record that the channel has the file up to this keyframe, or all of it if that is None."""
         if keyframe is None:
             self.db.execute("DELETE FROM lacking WHERE channel = ? AND file = ?", (channel, file))
         else:
@@ -259,10 +262,8 @@ class Writer(Reader):
         self.db.execute(f"DELETE FROM problems WHERE kind = 'skipped' AND {UNDER}", bounds_under(path))
 
     def _mark_deleted(self, condition: str, *values: object) -> None:
-        """The file's id stays as the mark that hides its documents in the segments."""
-        blank = ", ".join(
-            f"{column} = NULL" for column in ("fingerprint", "digest", "timecode", *FileRecord._fields[2:])
-        )
+        """Delete all that is known of some files except their ids, by which their documents in segments are hidden."""
+        blank = ", ".join(f"{column} = NULL" for column in _FILE_FACTS)
         for (file,) in self.db.execute(f"SELECT id FROM files WHERE {condition}", values).fetchall():
             transcripts.forget(self.db, file)
             self.db.execute(f"UPDATE files SET state = 'deleted', path = x'', name = '', {blank} WHERE id = ?", (file,))
@@ -321,8 +322,8 @@ class Writer(Reader):
             self._publish()  # which reads no segment, since a repair has yet to drop the damaged ones
 
     def _abandon_pending(self) -> None:
-        """A new file counts as skipped, so that `remove` can be asked for what has been stored of it."""
-        pending = "state != 'live' AND state = 'pending'"
+        """Drop half-read files. A new one is listed as skipped, so that `remove` can erase what was stored of it."""
+        pending = "state != 'live' AND state = 'pending'"  # the first term lets SQLite use the index hidden_files
         self.db.execute(
             f"""REPLACE INTO problems SELECT path, 'skipped', ? FROM files f WHERE {pending} AND size IS NOT NULL
                 AND NOT EXISTS (SELECT 1 FROM files WHERE path = f.path AND state = 'live')""",
@@ -349,7 +350,7 @@ class Writer(Reader):
 
 @contextlib.contextmanager
 def writing(folder: Path) -> Iterator[Writer]:
-    """The index's only writer. Its lock file is emptied once it has left nothing behind, so the next needn't look."""
+    """The index's only writer. It empties its lock file if it ends cleanly; otherwise the next writer cleans up."""
     with holding(folder) as lock, transaction(folder) as db:
         after_failure, writer = os.fstat(lock).st_size > 0, Writer(db, folder)
         sign(folder, lock)

@@ -99,6 +99,7 @@ def test_a_hit_in_a_second_track_leads_to_that_track(tmp_path):
     held, hit = index.collection, index.search(object=Example.parse(f"{path}@track1@1.5s"))[0]
     assert (hit.shot, hit.video_track, hit.start, hit.end, hit.confident) == ("car.mp4#track1-25", 1, 1, 2, True)
     assert (held.shot(hit.shot).video_track, held.file("car.mp4").duration) == (1, 3)
+    assert [one.shot for one in held.around(hit.shot)] == ["car.mp4#track1-0", hit.shot]
     assert held.said(hit.shot) == held.said("car.mp4#25") == ["look behind"]
     thumbnail = np.asarray(Image.open(io.BytesIO(held.thumbnail(hit.keyframe))))
     assert error(thumbnail, cv2.resize(rear[30], thumbnail.shape[1::-1], interpolation=cv2.INTER_AREA)) < 15
