@@ -171,7 +171,7 @@ class Writer(Reader):
         ids = [id for (id,) in self.db.execute(query, (file,))]
         chosen = ids[:: math.ceil(len(ids) / SKETCHED_KEYFRAMES) or 1]
         with contextlib.suppress(OSError, UnreadableError):
-            return b"".join(map(sketch, filter(None, map(self._thumbnails.get, chosen))))
+            return b"".join(map(sketch, filter(None, self._thumbnails.get(chosen))))
         return b""
 
     def _content(self, file: int) -> list[str]:
