@@ -207,8 +207,8 @@ def test_any_number_of_look_alike_scans_are_followed_with_one_try_each(tmp_path,
     index.add(old)
     for number in range(80):
         (old / f"{number}.bmp").rename(old / f"page {number * 7 % 80}.bmp")
-    tries, is_free = [], Identities._is_free
-    monkeypatch.setattr(Identities, "_is_free", lambda *given: tries.append(1) or is_free(*given))
+    tries, has_left = [], Identities._has_left
+    monkeypatch.setattr(Identities, "_has_left", lambda *given: tries.append(1) or has_left(*given))
     assert index.add(old).unchanged == index.collection.count() == 80 and len(tries) <= 3 * 80
     for file in index.collection.files():
         twins = [old / f"page {(int(file.name[:-4]) ^ bit) * 7 % 80}.bmp" for bit in (0, 1)]
