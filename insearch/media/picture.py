@@ -157,9 +157,15 @@ def reading(path: FilePath) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        if isinstance(error, Image.DecompressionBombError) or (isinstance(error, OSError) and error.errno):
-            raise MediaError(path, describe(error)) from error
-        raise MediaError(path, "can't be decoded", advice=describe(error)) from error
+        cause, detail = cause_of(error), describe(error)
+        raise MediaError(path, cause, advice="" if cause == detail else f"the decoder says: {detail}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """Why decoding failed, in words that need no knowledge of the decoder."""
+    if isinstance(error, Image.DecompressionBombError) or (isinstance(error, OSError) and error.errno):
+        return describe(error)
+    return "it is damaged, or of a kind that can't be decoded"
 
 
 def describe(error: Exception) -> str:

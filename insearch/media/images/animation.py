@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from PIL import Image
 
-from insearch.media.picture import decode, describe
+from insearch.media.picture import cause_of, decode
 from insearch.media.shots.frame import PicturePixels, Shown
 
 MOST_ANIMATED_PIXELS = 1 << 35
@@ -45,7 +45,7 @@ class Animation:
             except EOFError:
                 return
             except Exception as error:
-                self._damage = f"the animation stops at frame {number}: {describe(error)}"
+                self._damage = f"the animation stops at frame {number}: {cause_of(error)}"
                 return
             milliseconds = self._image.info.get("duration") or 0
             milliseconds = milliseconds if milliseconds > 10 else 100  # as in browsers

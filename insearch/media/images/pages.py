@@ -12,7 +12,7 @@ from insearch.media.images.base import LazyImage, check_pages
 from insearch.media.images.left_out import left_out
 from insearch.media.images.tiff import NOT_A_PAGE
 from insearch.media.options import MediaOptions
-from insearch.media.picture import FilePath, Picture, decode, describe, reading
+from insearch.media.picture import FilePath, Picture, cause_of, decode, reading
 from insearch.media.shots.frame import PicturePixels, is_blank, thumbnail
 from insearch.media.tiles import side_to_decode, with_tiles
 from insearch.media.video.decoder import open_media
@@ -42,7 +42,7 @@ def read_pages(image: Image.Image, options: MediaOptions, tiled: bool = True) ->
         except Exception as error:
             if not number:
                 raise
-            yield Damage(f"page {number} can't be read: {describe(error)}")
+            yield Damage(f"page {number + 1} of {len(pages)} can't be read: {cause_of(error)}")
             picture = None
         if picture is not None:
             keyframes = keyframes_of(picture, number, options.max_side)
