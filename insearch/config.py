@@ -29,7 +29,7 @@ PAPERS: dict[str, str] = {
     "orange2013-concepts": "insearch.papers.orange2013_concepts",
     "pku2018": "insearch.papers.pku2018",
 }
-"""The module of each paper's preset, with its CHANNELS, `Fusion` and OPTIONS. It is imported only when it is used."""
+"""The module of each paper's preset, with its CHANNELS, FUSION and OPTIONS. It is imported only when it is used."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def preset_named(name: str) -> Preset:
     if name == "default":
         return DEFAULT
     module = importlib.import_module(PAPERS[name])
-    return Preset(module.CHANNELS, module.Fusion, module.OPTIONS, getattr(module, "OPTIONAL", ()))
+    return Preset(module.CHANNELS, module.FUSION, module.OPTIONS, getattr(module, "OPTIONAL", ()))
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from insearch.channels.target import Target, within_boxes
 from insearch.channels.words.certainty import Shape, certainty_of
 from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions
 from insearch.common.progress import Progress
-from insearch.errors import InputError, NoFeaturesError
+from insearch.errors import NoFeaturesError
 from insearch.models.runtime import Runtime
+from insearch.native.checks import real_number
 from insearch.native.geometry import UNITS, box_round, outline_of, pack_positions, points_of, project
 from insearch.papers.bag_scores import ShotLengths, cosine_shares, likeness, lucene_scores
 from insearch.papers.bag_store import Bag, Bags, Quantiser, Words
@@ -43,9 +44,8 @@ class BagOptions:
     vocabulary: VocabularyOptions = field(default_factory=VocabularyOptions)
 
     def __post_init__(self) -> None:
-        for name, least in (("target", 1e-3), ("background", 0)):
-            if not least <= getattr(self, name) <= 1000:
-                raise InputError(f"the {name}'s weight must be from {least} to 1000, not {getattr(self, name)}")
+        real_number("the target's weight", self.target, 1e-3, 1000)
+        real_number("the background's weight", self.background, 0, 1000)
 
 
 @dataclass(frozen=True)
@@ -63,24 +63,23 @@ class CosineOptions(BagOptions):
     """Weigh the query's words by their rarity."""
 
 
-class Shown(NamedTuple):
-    """One picture of an example."""
+class ExampleFeatures(NamedTuple):
+    """The features of one picture of an example. Each list has an item for each pair of detector and descriptor."""
 
     samples: list[Sample]
-    """For each pair, as are the next two."""
     inside: list[np.ndarray]
     weights: list[np.ndarray]
     box: np.ndarray
     """The target's bounds, in the units of the positions."""
 
 
-class Located(NamedTuple):
+class Locations(NamedTuple):
     inliers: np.ndarray
     certainty: np.ndarray
     boxes: np.ndarray
 
 
-class Table:
+class BagTable:
     """Every pair's bags, and the keyframes that have any. A row is one of those keyframes."""
 
     def __init__(self, pairs: Sequence[Bags]) -> None:
@@ -97,9 +96,9 @@ class Table:
         self.lengths: list[np.ndarray] = []
         """For each pair, the lengths of the shots' bags, where the score needs them."""
 
-    def locate(self, examples: Sequence[Shown], bags: Sequence[Bag], rows: np.ndarray) -> Located:
-        """The target in `rows`, by the first pair's `bags` of the examples."""
-        found = Located(np.zeros(len(rows), int), np.zeros(len(rows)), np.full((len(rows), 4), np.nan))
+    def locate(self, examples: Sequence[ExampleFeatures], bags: Sequence[Bag], rows: np.ndarray) -> Locations:
+        """Find the target in `rows`, by verifying the examples' `bags` of the first pair against them."""
+        found = Locations(np.zeros(len(rows), int), np.zeros(len(rows)), np.full((len(rows), 4), np.nan))
         seen = np.flatnonzero(self.own[0, rows] >= 0)
         for at in np.unique(np.linspace(0, len(examples) - 1, MOST_LOCATING).round().astype(int)):
             box, bag = examples[at].box, {key: one.where(examples[at].inside[0]) for key, one in bags[at].items()}
@@ -126,9 +125,9 @@ class BagStore(StoreGroup):
         super().__init__([store] * len(options.features.names), options.features.names)
         self._runtime, self._keeps_lengths = runtime, lengths
 
-    def read(self, storage: SegmentStorage) -> Table:
+    def read(self, storage: SegmentStorage) -> BagTable:
         parts = [own for _, own in self.members(storage)]
-        table = Table([Bags(own, self._runtime) for own in parts])
+        table = BagTable([Bags(own, self._runtime) for own in parts])
         if self._keeps_lengths:
             table.lengths = [ShotLengths(*one).by_row() for one in zip(parts, table.pairs, strict=True)]
         return table
@@ -174,13 +173,15 @@ class BagChannel(Channel):
             for pairs, pixels in zip(self._extractor.extract(small), small, strict=True)
         ]
 
-    def prepare(self, clause: Clause) -> list[Shown]:
-        shown = map(self._shown, clause.targets, self._samples([target.whole.pixels for target in clause.targets]))
+    def prepare(self, clause: Clause) -> list[ExampleFeatures]:
+        shown = map(
+            self._example_features, clause.targets, self._samples([target.whole.pixels for target in clause.targets])
+        )
         if not (usable := [one for one in shown if any(map(len, one.weights))]):
             raise NoFeaturesError(clause.targets[0].plain())
         return usable
 
-    def search(self, stored: Table, query: list[Shown], scope: Scope) -> Evidence:
+    def search(self, stored: BagTable, query: list[ExampleFeatures], scope: Scope) -> Evidence:
         """The shots that are marked right are searched with too, and together count as much as the examples."""
         bags = [[one.encode(*its.samples[at], its.weights[at]) for its in query] for at, one in enumerate(stored.pairs)]
         scores = self._mean(stored, bags)
@@ -198,24 +199,24 @@ class BagChannel(Channel):
         return Evidence(stored.documents[rows], np.log(scores), explain, lambda some: stored.vectors(rows[some]))
 
     @abc.abstractmethod
-    def _score(self, table: Table, pair: int, bags: Sequence[Bag]) -> np.ndarray:
+    def _score(self, table: BagTable, pair: int, bags: Sequence[Bag]) -> np.ndarray:
         """The score of each of the pair's own rows."""
 
-    def _listed(self, table: Table, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _listed(self, table: BagTable, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the evidence, and their scores."""
         rows = np.flatnonzero(scores > 0)
         return rows, scores[rows]
 
-    def _mean(self, table: Table, bags: Sequence[Sequence[Bag]]) -> np.ndarray:
-        """Equation 1 of the 2018 paper."""
+    def _mean(self, table: BagTable, bags: Sequence[Sequence[Bag]]) -> np.ndarray:
+        """The mean of the pairs' scores, which is equation 1 of the 2018 paper."""
         total = np.zeros(len(table.documents))
         for pair, its in enumerate(bags):
             total[table.rows[pair]] += self._score(table, pair, its)
         return total / len(bags)
 
-    def _shown(self, target: Target, samples: Sequence[Sample]) -> Shown:
+    def _example_features(self, target: Target, samples: Sequence[Sample]) -> ExampleFeatures:
         unit = max(target.whole.size) / UNITS
-        shown = Shown([], [], [], np.array(target.box or (0, 0, *target.whole.size)) / unit)
+        shown = ExampleFeatures([], [], [], np.array(target.box or (0, 0, *target.whole.size)) / unit)
         for descriptors, positions in samples:
             points = np.minimum(points_of(positions) * unit, np.array(target.whole.size) - 0.5)
             inside = target.contains(points)
@@ -226,7 +227,7 @@ class BagChannel(Channel):
             shown.weights.append(weights[kept])
         return shown
 
-    def _marked(self, table: Table, pair: int, rows: np.ndarray, boxes: np.ndarray, scope: Scope) -> Iterator[Bag]:
+    def _marked(self, table: BagTable, pair: int, rows: np.ndarray, boxes: np.ndarray, scope: Scope) -> Iterator[Bag]:
         """The stored features of `rows`. Where the target has no box, it is the whole keyframe."""
         bags = table.pairs[pair]
         for own, box in zip(table.own[pair, rows].tolist(), boxes, strict=True):
@@ -248,7 +249,7 @@ class LuceneChannel(BagChannel):
     Options: ClassVar[Any] = LuceneOptions
     kinds = ("object", "person", "place")
 
-    def _score(self, table: Table, pair: int, bags: Sequence[Bag]) -> np.ndarray:
+    def _score(self, table: BagTable, pair: int, bags: Sequence[Bag]) -> np.ndarray:
         scores = (lucene_scores(table.pairs[pair], bag, self._options.coordination) for bag in bags)
         return sum(scores, np.zeros(len(table.pairs[pair]))) / max(len(bags), 1)
 
@@ -262,7 +263,7 @@ class CosineChannel(BagChannel):
     Options: ClassVar[Any] = CosineOptions
     needs_lengths = True
 
-    def _score(self, table: Table, pair: int, bags: Sequence[Bag]) -> np.ndarray:
+    def _score(self, table: BagTable, pair: int, bags: Sequence[Bag]) -> np.ndarray:
         joined = {
             generation: Words(
                 *map(np.concatenate, zip(*(one[generation] for one in bags if generation in one), strict=True))
@@ -271,7 +272,7 @@ class CosineChannel(BagChannel):
         }
         return cosine_shares(table.pairs[pair], table.lengths[pair], joined, self._options.closeness, self._options.idf)
 
-    def _listed(self, table: Table, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _listed(self, table: BagTable, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, shares = super()._listed(table, scores)
         shots, shot_of = np.unique(keys := shot_keys(table.documents[rows]), return_inverse=True)
         return rows[best_rows(keys, shares, shots)], np.bincount(shot_of, shares)

@@ -10,8 +10,8 @@ The paper's sections, and where this differs or had to choose:
   paper lists neither its components nor its classifiers. Ours are linear least-squares SVMs, 36 for each reference
   person (it has 128 people), chosen by their leave-one-out outputs.
 - 3.2 (`simile_faces.py`): the SVM's positives are the examples, however many, and its negatives are reference faces.
-- 4 (`LastMaps`): ResNet-18's maps of 6x6x512 stand in for AlexNet's 6x6x256.
-- 5.2 (`Fusion`): the paper gives no rule for faces with SIFT. Each score is taken as a share of its best.
+- 4 (`LastMapsChannel`): ResNet-18's maps of 6x6x512 stand in for AlexNet's 6x6x256.
+- 5.2 (`Orange2013Fusion`): the paper gives no rule for faces with SIFT. Each score is taken as a share of its best.
 - 5.3 (`random_walk`): the paper leaves the walk to another. Ours is over the best 1,000 shots.
 A keyframe scores the mean over the examples, a shot its best keyframe, and several kinds are multiplied. Up to ten
 shots that are marked right are searched with, and together count as much as the examples.
@@ -31,8 +31,7 @@ from insearch.papers.bags import LuceneChannel
 from insearch.papers.cnn import CnnChannel, as_cosines
 from insearch.papers.simile_faces import SimileChannel
 from insearch.retrieval.greatest import greatest
-from insearch.search import fusion
-from insearch.search.fusion import Candidates, Judged, Part
+from insearch.search.fusion import Candidates, Fusion, Judged, Part
 
 RUNS = {1: ("words", "faces"), 2: ("words",), 3: ("cnn",), 4: ("words",)}
 """The channels that each of the paper's runs ranks by."""
@@ -41,12 +40,12 @@ WALKED_SHOTS = 1000
 TINY = 1e-12
 
 
-class LastMaps(CnnChannel):
+class LastMapsChannel(CnnChannel):
     kinds = ("object", "person", "place")
 
 
 @dataclass(frozen=True)
-class Fusion(fusion.Fusion):
+class Orange2013Fusion(Fusion):
     run: int = 1
     """1: words, and faces for a person. 2: words. 3: the CNN. 4: words, then the random walk."""
     faces: float = 0.8
@@ -121,7 +120,8 @@ def _lacking(option: str, channel: str) -> InputError:
     return InputError(f"{option} needs the {channel} channel", advice=advice)
 
 
-CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMaps}
+CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMapsChannel}
 """The order matters: where two channels are confident, the earlier one gives a hit its box."""
 OPTIONAL = ("cnn",)
+FUSION = Orange2013Fusion
 OPTIONS = {"media.max_side": 768, "cnn.cells": 6}

@@ -30,9 +30,8 @@ from insearch.papers import check_installed
 from insearch.papers.semantic.coding import shrunk
 from insearch.papers.semantic.store import SemanticReader, SemanticStore, as_jpeg
 from insearch.papers.semantic.system import SemanticOptions, SemanticSystem, locator_of
-from insearch.search import fusion
 from insearch.search.default_fusion import DefaultFusion
-from insearch.search.fusion import Candidates, Judged
+from insearch.search.fusion import Candidates, Fusion, Judged
 
 _ONLY_CONCEPTS = "an index of preset orange2013-concepts answers only concepts"
 _USE_DEFAULT = "index with default to use examples"
@@ -75,7 +74,7 @@ class SemanticChannel(Channel, Learner):
 
 
 @dataclass(frozen=True)
-class Fusion(fusion.Fusion):
+class ConceptFusion(Fusion):
     pairs: str = "confidence"
     """`confidence` is run P1, and `average` its baseline."""
 
@@ -87,4 +86,5 @@ class Fusion(fusion.Fusion):
 
 
 CHANNELS = {"semantic": SemanticChannel}
+FUSION = ConceptFusion
 OPTIONS = {"media.max_side": 640}

@@ -19,7 +19,7 @@ Of the options' defaults, the paper gives the six pairs, `dnn`, `outlier_margin`
 from insearch.channels.speech.channel import SpeechChannel
 from insearch.papers.bags import CosineChannel
 from insearch.papers.pku_faces import PersonChannel
-from insearch.papers.pku_fusion import Fusion
+from insearch.papers.pku_fusion import Pku2018Fusion
 from insearch.papers.pku_places import PlaceChannel
 
 CHANNELS = {
@@ -29,7 +29,6 @@ CHANNELS = {
     "faces": PersonChannel,
     "speech": SpeechChannel,
 }
+FUSION = Pku2018Fusion
 OPTIONS = {"vgg.model": "timm/resnet50.a1_in1k", "googlenet.model": "facebook/dinov2-small"}
 """The stand-ins for the paper's networks, which were trained on Places365."""
-
-__all__ = ["CHANNELS", "OPTIONS", "Fusion"]

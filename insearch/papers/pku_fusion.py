@@ -16,9 +16,8 @@ from insearch.papers.cnn import as_cosines
 from insearch.papers.pku_faces import MOST_PER_SIM
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.shots import shot_keys
-from insearch.search import fusion
 from insearch.search.default_fusion import DefaultFusion
-from insearch.search.fusion import Candidates, Fused, Judged, Part, ReadThumbnails
+from insearch.search.fusion import Candidates, Fused, Fusion, Judged, Part, ReadThumbnails
 from insearch.search.query import EXAMPLE_KINDS
 
 NETWORKS = ("googlenet", "vgg")
@@ -27,7 +26,7 @@ RERANKED_SHOTS = 1000
 
 
 @dataclass(frozen=True)
-class Fusion(fusion.Fusion):
+class Pku2018Fusion(Fusion):
     run: int = 3
     """1: places and faces. 2: with the transcripts. 3: with those and the graph. 4: as 2, for a user's marks."""
     videos: bool = True

@@ -12,8 +12,7 @@ import numpy as np
 
 from insearch.analysis.concepts.base import ConceptEvidence
 from insearch.channels.evidence import SLOPE, Evidence, odds_of_strengths
-from insearch.errors import InputError
-from insearch.native.checks import whole_number
+from insearch.native.checks import one_of
 from insearch.retrieval.greatest import greatest
 from insearch.search.fusion import Candidates, Fusion, Judged, Part
 from insearch.search.query import CONCEPT
@@ -57,9 +56,7 @@ class DefaultFusion(Fusion):
     """Several concepts are weighted by their `confidence`, or count alike with `average`."""
 
     def __post_init__(self) -> None:
-        if self.pairs not in PAIRS:
-            raise InputError(f"fusion.pairs must be {' or '.join(PAIRS)}, not {self.pairs!r}")
-        whole_number("fusion.second_look", self.second_look, 0, 10_000)
+        one_of("fusion.pairs", self.pairs, PAIRS)
         self.check_ranges(graph=(0, 0.99), neighbours=(0, 0.99), speech=(0, 1e6))
 
     def widened(self, shots: np.ndarray, kinds: Sequence[str]) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 
 from insearch.channels.evidence import Evidence
 from insearch.channels.marks import NO_MARKS, Marks
-from insearch.errors import InputError
+from insearch.native.checks import real_number
 from insearch.native.device import side_by_side
 from insearch.retrieval.greatest import distinct, greatest
 from insearch.retrieval.shots import best_rows, shot_keys
@@ -139,5 +139,4 @@ class Fusion(abc.ABC):
 
     def check_ranges(self, **ranges: tuple[float, float]) -> None:
         for name, (low, high) in ranges.items():
-            if not low <= getattr(self, name) <= high:
-                raise InputError(f"fusion.{name} must be from {low:g} to {high:g}, not {getattr(self, name)}")
+            real_number(f"fusion.{name}", getattr(self, name), low, high)

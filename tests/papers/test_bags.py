@@ -189,7 +189,7 @@ def test_a_missing_extra_says_how_to_get_it(monkeypatch):
 
 @pytest.mark.parametrize("channel", [LuceneChannel, CosineChannel])
 def test_an_index_grows_finds_boxes_filters_and_erases(tmp_path, monkeypatch, channel):
-    module = SimpleNamespace(CHANNELS={"words": channel}, Fusion=DefaultFusion, OPTIONS={})
+    module = SimpleNamespace(CHANNELS={"words": channel}, FUSION=DefaultFusion, OPTIONS={})
     monkeypatch.setitem(sys.modules, "bags_alone", module)
     monkeypatch.setitem(presets.PAPERS, "bags", "bags_alone")
     boxes = scenes.photos(tmp_path / "first", [1, 2, 3]) | scenes.photos(tmp_path / "then", [4, 6, 7])

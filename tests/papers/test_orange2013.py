@@ -23,7 +23,7 @@ from insearch.models.faces.alignment import TEMPLATE, as_points
 from insearch.models.runtime import Runtime
 from insearch.papers import similes
 from insearch.papers.cnn import as_odds
-from insearch.papers.orange2013 import Fusion, random_walk
+from insearch.papers.orange2013 import Orange2013Fusion, random_walk
 from insearch.papers.simile_faces import GAMMA, PENALTY, SimileChannel, SimileOptions, svm_outputs
 from insearch.retrieval.shots import shot_key
 
@@ -43,11 +43,11 @@ def test_each_run_takes_its_own_channels():
     }
     expected = {1: [0.2 + 0.8 / 4, 0.1 + 0.8, 0.05], 2: [1, 0.5, 0.25], 3: [0.5 / 0.8, 0.6 / 0.8, 1]}
     for run, scores in expected.items():
-        assert Fusion(run).fuse(answers, 10, NO_MARKS).scores == pytest.approx(scores)
+        assert Orange2013Fusion(run).fuse(answers, 10, NO_MARKS).scores == pytest.approx(scores)
     answers["place", "words"] = evidence(np.log([1, 1, 8]))
-    assert Fusion(2).fuse(answers, 10, NO_MARKS).scores == pytest.approx([1 / 8, 0.5 / 8, 0.25])
+    assert Orange2013Fusion(2).fuse(answers, 10, NO_MARKS).scores == pytest.approx([1 / 8, 0.5 / 8, 0.25])
     with pytest.raises(InputError, match="--channels cnn"):
-        Fusion(3).fuse(answers, 10, NO_MARKS)
+        Orange2013Fusion(3).fuse(answers, 10, NO_MARKS)
 
 
 def test_a_walker_between_a_right_and_a_wrong_shot():
@@ -68,10 +68,10 @@ def test_the_walk_is_the_limit_of_its_steps():
 def test_run_4_lifts_what_is_like_a_right_shot_and_drops_what_is_like_a_wrong_one():
     answers = {("object", "words"): evidence(np.log([4, 3, 2, 1]), [[1, 0], [1, 0.1], [0, 1], [0.1, 1]])}
     marks = Marks(np.array([shot_key(1, 2)]), np.array([shot_key(1, 0)]))
-    assert np.argsort(-Fusion(2).fuse(answers, 10, marks).scores).tolist() == [2, 1, 3, 0]
-    assert np.argsort(-Fusion(4, neighbours=1).fuse(answers, 10, marks).scores).tolist() == [2, 3, 1, 0]
+    assert np.argsort(-Orange2013Fusion(2).fuse(answers, 10, marks).scores).tolist() == [2, 1, 3, 0]
+    assert np.argsort(-Orange2013Fusion(4, neighbours=1).fuse(answers, 10, marks).scores).tolist() == [2, 3, 1, 0]
     with pytest.raises(InputError, match=r"fusion\.graph=cnn needs"):
-        Fusion(4, graph="cnn").fuse(answers, 10, marks)
+        Orange2013Fusion(4, graph="cnn").fuse(answers, 10, marks)
 
 
 def test_the_three_lbp_histograms_count_what_scikit_image_counts():

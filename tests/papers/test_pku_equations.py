@@ -12,7 +12,7 @@ from insearch.models.faces.embedding import Views
 from insearch.papers import srcnn
 from insearch.papers.cnn import as_odds
 from insearch.papers.pku_faces import PersonOptions, best_faces
-from insearch.papers.pku_fusion import Fusion
+from insearch.papers.pku_fusion import Pku2018Fusion
 from insearch.papers.pku_places import augmented
 from insearch.retrieval.shots import shot_key
 
@@ -36,7 +36,7 @@ def topic(files=1):
 
 def scores(answers, **options):
     """As the paper has them, before they are put between 0 and 1."""
-    shown = Fusion(**options).fuse(answers, 10, NO_MARKS).scores.clip(0)
+    shown = Pku2018Fusion(**options).fuse(answers, 10, NO_MARKS).scores.clip(0)
     return shown / (1 - shown)
 
 
@@ -71,7 +71,9 @@ def test_equation_6_stays_within_a_file():
 def test_equations_7_and_8_on_a_chain():
     """Cosines of 0.8 and 0.6 give S = (0.8 / 1.4) ** 0.5 and (0.6 / 1.4) ** 0.5, so G[1] = 2/3 S[0, 1] / 2."""
     frames = evidence(np.zeros(3), vectors=np.array([[2, 0], [0.8, 0.6], [0, 3]]))
-    found = Fusion(neighbours=1, graph=0.5).over_graph(shot_key(1, np.arange(3)), np.array([1, 1e-9, 1e-9]), frames)
+    found = Pku2018Fusion(neighbours=1, graph=0.5).over_graph(
+        shot_key(1, np.arange(3)), np.array([1, 1e-9, 1e-9]), frames
+    )
     assert found == pytest.approx([0.59524, 0.25198, 0.08248], abs=1e-5)
 
 
@@ -80,7 +82,7 @@ def test_the_graph_is_of_the_keyframes_of_the_best_1000_shots():
     owners, start = np.r_[np.arange(1010), 3, 3, 7], random.random(1010)
     vectors = random.random((len(owners), 8))
     frames = evidence(np.zeros(len(owners)), owners, vectors=vectors)
-    found = Fusion(neighbours=4, graph=0.6).over_graph(shot_key(1, np.arange(1010)), start, frames)
+    found = Pku2018Fusion(neighbours=4, graph=0.6).over_graph(shot_key(1, np.arange(1010)), start, frames)
     rest = np.argsort(start)[:10]
     kept = ~np.isin(owners, rest)
     f, owners = vectors[kept] / np.linalg.norm(vectors[kept], axis=1, keepdims=True), owners[kept]
@@ -97,7 +99,7 @@ def test_the_graph_is_of_the_keyframes_of_the_best_1000_shots():
 def test_only_run_3_has_the_graph_and_marks_lead_or_go():
     by_run = {run: scores(topic(), run=run).tolist() for run in (1, 2, 3, 4)}
     assert by_run[1] != by_run[2] == by_run[4] != by_run[3]
-    fused = Fusion(run=4).fuse(topic(), 10, Marks(shot_key(1, np.array([3])), shot_key(1, np.array([0]))))
+    fused = Pku2018Fusion(run=4).fuse(topic(), 10, Marks(shot_key(1, np.array([3])), shot_key(1, np.array([0]))))
     assert fused.scores[0] == -1 and fused.scores[3] > 0.5 > fused.scores[1:3].max() > 0
 
 
@@ -148,4 +150,4 @@ def test_srcnn_is_three_convolutions_and_learns_to_beat_bicubic():
 @pytest.mark.parametrize("options", [{"run": 5}, {"mu": 0.5}, {"graph": 1}, {"reach": 0}, {"theta": 2}])
 def test_bad_options(options):
     with pytest.raises(InputError, match=f"fusion.{next(iter(options))} must"):
-        Fusion(**options)
+        Pku2018Fusion(**options)

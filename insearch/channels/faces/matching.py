@@ -14,9 +14,8 @@ from insearch.channels.evidence import Evidence, Findings
 from insearch.channels.faces.gallery import Gallery
 from insearch.channels.faces.odds import blend, log_ratios, prior_odds
 from insearch.channels.marks import NO_MARKS, Marks
-from insearch.errors import InputError
 from insearch.models.faces.embedding import Views
-from insearch.native.checks import whole_number
+from insearch.native.checks import real_number, whole_number
 from insearch.retrieval.vectors import unit
 
 SURE_ODDS = 2.0
@@ -45,8 +44,7 @@ class MatchingOptions:
 
     def __post_init__(self) -> None:
         whole_number("faces.expansions", self.expansions, 0, 1000)
-        if self.outlier_margin < 0:
-            raise InputError(f"faces.outlier_margin must be at least 0, not {self.outlier_margin}")
+        real_number("faces.outlier_margin", self.outlier_margin, 0)
 
 
 def match(
