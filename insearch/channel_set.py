@@ -112,7 +112,7 @@ class ChannelSet:
             raise ModelError("; ".join(missing.values()))
         for name, reason in missing.items():
             log.warning("the %s channel is left out: %s; a later index of the same media adds it", name, reason)
-        if not writer.is_empty():
+        if writer.count_files():
             _warn_of_late_options(stored.values(), merged.values())
         for name in merged.channels:
             if name not in stored.channels:

@@ -19,7 +19,7 @@ from insearch.cluster.jobs import Events, Job
 from insearch.common.shared_setting import single_threaded
 from insearch.config import Configuration
 from insearch.errors import ClusterError, MediaError
-from insearch.indexing.batches import Pace
+from insearch.indexing.batches import Batching
 from insearch.indexing.executor import Channels, Place, store
 from insearch.indexing.pipeline import Ended, Extracted, Opened, Pipeline, Round, most_videos
 from insearch.indexing.plan import Source
@@ -88,7 +88,7 @@ class Worker:
         for name in setup.channels:
             self._channel_set.check(name, setup.models)
         media = self._channel_set.sections["media"]
-        self._pipeline = Pipeline(media, Pace.of(setup.device, media.max_side))
+        self._pipeline = Pipeline(media, Batching.of(setup.device, media.max_side))
         self._round: Round[Ticket] | None = None
         self._channels: Channels = {}
         self._features: dict[int, collections.deque[Extracted]] = {}
@@ -101,7 +101,9 @@ class Worker:
         self._end_round()
         self._channels, pipeline = {name: self._channel_set.chosen[name] for name in channels}, self._pipeline
         self._round = Round(pipeline, self._channels, self._events, videos)
-        return Profile(most_videos(), PHOTOS_AHEAD * pipeline.pace.at_once, pipeline.commit_keyframes, self._crash_file)
+        return Profile(
+            most_videos(), PHOTOS_AHEAD * pipeline.batching.at_once, pipeline.commit_keyframes, self._crash_file
+        )
 
     def _end_round(self) -> None:
         self._features, self._reading = {}, set()

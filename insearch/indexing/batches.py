@@ -32,7 +32,7 @@ GPU_BYTES_PER_PIXEL = 48
 
 
 @dataclass(frozen=True)
-class Pace:
+class Batching:
     """How many keyframes the channels get in one call, and in all the calls that run at once."""
 
     batch: int
@@ -59,15 +59,15 @@ class Extraction(NamedTuple):
 class Extractors:
     """The extraction threads. `submit` may be called from any thread, and blocks while their queue is full."""
 
-    def __init__(self, channels: Mapping[str, Channel], pace: Pace, stopwatch: Stopwatch) -> None:
-        self._channels, self._batch, self._stopwatch = channels, min(pace.batch, pace.at_once), stopwatch
+    def __init__(self, channels: Mapping[str, Channel], batching: Batching, stopwatch: Stopwatch) -> None:
+        self._channels, self._batch, self._stopwatch = channels, min(batching.batch, batching.at_once), stopwatch
         self._waiting: collections.deque[tuple[Keyframe, Future[Extraction]]] = collections.deque()
-        self._held = Budget(2 * pace.at_once + 2)
-        self._lock, self._device = threading.Lock(), "cuda" if pace.on_gpu else "cpu"
-        self._running = Budget(pace.at_once)
+        self._held = Budget(2 * batching.at_once + 2)
+        self._lock, self._device = threading.Lock(), "cuda" if batching.on_gpu else "cpu"
+        self._running = Budget(batching.at_once)
         # A thread whose batch is on the GPU leaves its core to another.
-        count = max(threads(), pace.at_once // pace.batch) if pace.on_gpu else pace.at_once
-        self._threads = ThreadPoolExecutor(min(count, pace.at_once), "insearch-extract")
+        count = max(threads(), batching.at_once // batching.batch) if batching.on_gpu else batching.at_once
+        self._threads = ThreadPoolExecutor(min(count, batching.at_once), "insearch-extract")
 
     def submit(self, keyframe: Keyframe) -> Future[Extraction]:
         self._held.take()

@@ -15,7 +15,7 @@ import numpy as np
 
 from insearch.channels.base import Channel
 from insearch.errors import MediaError
-from insearch.indexing.batches import Extraction, Extractors, Pace
+from insearch.indexing.batches import Batching, Extraction, Extractors
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
 from insearch.indexing.stopwatch import Stopwatch
@@ -93,9 +93,9 @@ class _Pending(NamedTuple):
 class Pipeline:
     """The settings and the stopwatch that all the rounds of one run share."""
 
-    def __init__(self, options: MediaOptions, pace: Pace) -> None:
-        self.options, self.pace, self.stopwatch = options, pace, Stopwatch()
-        self.commit_keyframes = GPU_COMMIT_KEYFRAMES if pace.on_gpu else COMMIT_KEYFRAMES
+    def __init__(self, options: MediaOptions, batching: Batching) -> None:
+        self.options, self.batching, self.stopwatch = options, batching, Stopwatch()
+        self.commit_keyframes = GPU_COMMIT_KEYFRAMES if batching.on_gpu else COMMIT_KEYFRAMES
 
     def extract(
         self, sources: Sequence[Source], channels: Mapping[str, Channel]
@@ -118,14 +118,14 @@ class Round(Generic[S]):
 
     def __init__(self, pipeline: Pipeline, channels: Mapping[str, Channel], reader: Reader[S], videos: int) -> None:
         self._options, self._reader = pipeline.options, reader
-        self._extractors = Extractors(channels, pipeline.pace, pipeline.stopwatch)
+        self._extractors = Extractors(channels, pipeline.batching, pipeline.stopwatch)
         self._events: queue.SimpleQueue[tuple[S, Event | _Pending | BaseException]] = queue.SimpleQueue()
-        self._unread = Budget(pipeline.commit_keyframes + 2 * pipeline.pace.at_once)
+        self._unread = Budget(pipeline.commit_keyframes + 2 * pipeline.batching.at_once)
         self._photo_pixels = Budget(PHOTO_PIXELS)
         self._videos = ThreadPoolExecutor(most_videos(), "insearch-video")
         self._others = ThreadPoolExecutor(threads(), "insearch-read")
         cores = max(threads() // min(videos or 1, most_videos()), 1) + 1
-        self._decoding = Decoding(cores, threads() > 1, pipeline.pace.on_gpu, self._photo_pixels)
+        self._decoding = Decoding(cores, threads() > 1, pipeline.batching.on_gpu, self._photo_pixels)
 
     def submit(self, source: S, video: bool) -> None:
         (self._videos if video else self._others).submit(self._read, source)

@@ -1,9 +1,8 @@
-"""Which of the given media must be read, and what each is called."""
+"""Which of the given media must be read."""
 
 import collections
 import functools
 import hashlib
-import itertools
 import logging
 import os
 import unicodedata
@@ -16,10 +15,11 @@ import numpy as np
 from insearch.common.arguments import checked_path
 from insearch.errors import InputError, Problem
 from insearch.indexing.identity import Identities
+from insearch.indexing.names import Namer
 from insearch.media.files.finding import Found, find_media
 from insearch.media.picture import checked_pixels
 from insearch.media.shots.table import Span, read_shot_table
-from insearch.store import links, removed
+from insearch.store import links
 from insearch.store.catalogue import CATALOGUE
 from insearch.store.reader import FileRecord, absolute, encode_name
 from insearch.store.writer import Writer
@@ -86,8 +86,8 @@ class Plan:
     """By the real path of each file or folder that was given, the paths by which it was given."""
     _roots: dict[Path, list[Found]] = field(default_factory=dict)
     """By the real path that was given, the files whose path, size and times don't match a record."""
-    _names: set[str] = field(default_factory=set)
     _listed: dict[str, str] = field(default_factory=dict)
+    """By its name in the shot table, the path of each video that has been found."""
 
     def add_all(self, media: Media | Iterable[Media]) -> None:
         for one in media if isinstance(media, Iterable) and not isinstance(media, str | np.ndarray) else [media]:
@@ -105,7 +105,7 @@ class Plan:
             if isinstance(media.frames, np.ndarray):
                 checked_pixels(media.frames)  # a bad array is refused before any work is done
             known = self.writer.file_at(media.name)
-            name = known.name if known else self._free_name(encode_name(media.name), "decoded", media.name)
+            name = known.name if known else self._namer.unique(encode_name(media.name), "decoded", media.name)
             self.sources[media.name] = Source(media.name, name, decoded=media)
         elif not isinstance(media, str | os.PathLike):
             raise InputError(f"media must be paths, arrays or Decoded, not {media!r}")
@@ -167,10 +167,9 @@ class Plan:
                 elif found.path not in identities.removed and found.path not in self.sources:
                     new.append(found)
             if new:
-                root = path if path.is_dir() else path.parent
-                prefix = self._prefix(root, new)
-                for found in new:
-                    self._read(found, self._free_name(prefix + encode_name(found.name), root.name, found.path))
+                names = self._namer.names_under(path if path.is_dir() else path.parent, new)
+                for found, name in zip(new, names, strict=True):
+                    self._read(found, name)
                     self._note_links(path, found)
         self.doubts += identities.doubts
         self.removed += len(identities.removed)
@@ -186,6 +185,10 @@ class Plan:
             self._read_again(found, known)
         else:
             self.unchanged[found.path] = known.id
+
+    @functools.cached_property
+    def _namer(self) -> Namer:
+        return Namer(self.writer)
 
     @functools.cached_property
     def _damaged(self) -> set[int]:
@@ -217,29 +220,6 @@ class Plan:
             raise InputError(f"the video list names {name}, which is both {self._listed[name]} and {path}")
         return self.table[name]
 
-    def _prefix(self, root: Path, new: Sequence[Found]) -> str:
-        """What the names under a folder begin with: nothing, unless they would collide when it is first seen."""
-        prefix = self.writer.prefix_of(str(root))
-        if prefix is None:
-            names = {found.path: encode_name(found.name) for found in new}
-            prefix = next(
-                prefix
-                for prefix in _prefixes(root.name)
-                if not any(self._is_taken(prefix + name, path) for path, name in names.items())
-            )
-            self.writer.add_root(str(root), prefix)
-        return prefix
-
-    def _free_name(self, name: str, folder: str, path: str) -> str:
-        name = next(prefix + name for prefix in _prefixes(folder) if not self._is_taken(prefix + name, path))
-        self._names.add(name)
-        return name
-
-    def _is_taken(self, name: str, path: str) -> bool:
-        """Whether the file at `path` can't have this name, because another file has it or had it."""
-        writer = self.writer
-        return name in self._names or writer.has_name(name) or removed.is_reserved(writer.db, writer.folder, name, path)
-
 
 def read_table(shots: str | os.PathLike[str] | None, collection: str | os.PathLike[str] | None) -> ShotTable | None:
     if shots is None and collection is None:
@@ -260,12 +240,6 @@ def rounds(sources: Iterable[Source]) -> Iterator[Sequence[Source]]:
             current, size = [], 0
     if current:
         yield current
-
-
-def _prefixes(folder: str) -> Iterator[str]:
-    """The prefixes that are tried in turn to make a name unique: none, `folder/`, `folder-2/` and so on."""
-    stem = encode_name(folder or "root")
-    return itertools.chain(["", f"{stem}/"], (f"{stem}-{number}/" for number in itertools.count(2)))
 
 
 def _digest(spans: Sequence[Span] | None) -> str | None:

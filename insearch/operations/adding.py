@@ -13,7 +13,7 @@ from insearch.channels.base import FileBatch
 from insearch.cluster import Cluster
 from insearch.common.progress import Progress
 from insearch.errors import InputError
-from insearch.indexing.batches import Pace
+from insearch.indexing.batches import Batching
 from insearch.indexing.executor import Executor, LocalExecutor
 from insearch.indexing.indexer import Indexer, Report
 from insearch.indexing.pipeline import Pipeline
@@ -79,7 +79,7 @@ def _executor(
 ) -> contextlib.AbstractContextManager[Executor]:
     if request.cluster is None:
         media = channels.sections["media"]
-        pipeline = Pipeline(media, Pace.of(request.device, media.max_side))
+        pipeline = Pipeline(media, Batching.of(request.device, media.max_side))
         return contextlib.nullcontext(LocalExecutor(plan.writer, pipeline, progress))
     from insearch.cluster.executor import cluster_executor
 

@@ -19,8 +19,8 @@ SAMPLES = 16
 """How many of a branch's first files, and of its last, are looked for at its new place."""
 
 
-class Places:
-    """Translates the catalogue's paths, for the length of one transaction."""
+class Relocation:
+    """Translates between the catalogue's paths and the present ones, for the length of one transaction."""
 
     def __init__(self, db: sqlite3.Connection, home: str, folder: Path) -> None:
         self._db, self._home, self._folder = db, home, str(folder)
@@ -46,7 +46,7 @@ class Places:
         """Put the present paths in the catalogue, whose `home` must then be the present folder."""
         changes = {table: self._changed(table) for table in ("files", "problems", "roots", "links")}
         vias = self._changed("links", "via")
-        # A folder that holds the index itself is in no branch, and follows those that it holds.
+        # An indexed folder that holds the index itself is in no branch. It has moved if its files have.
         for root, prefix in self._db.execute("SELECT path, prefix FROM roots").fetchall():
             if Path(self._home).is_relative_to(path := os.fsdecode(root)) and changes["files"]:
                 moved = os.fsencode(along(path, self._home, self._folder))

@@ -17,7 +17,7 @@ from insearch.native.arrayfile import verify_arrays
 from insearch.store import removed
 from insearch.store.catalogue import CATALOGUE, LACKING, LIVE_FILES, SEGMENTS, UNERASED, read_settings, transaction
 from insearch.store.database import ASK_CHECK, format_of, require_sound
-from insearch.store.places import UNDER, Places, bounds_under
+from insearch.store.places import UNDER, Relocation, bounds_under
 from insearch.store.segments import SegmentStorage
 from insearch.store.thumbnails import Thumbnails
 
@@ -36,7 +36,7 @@ class FileRecord(NamedTuple):
     mtime_ns: int | None
     shot_table: str | None
     ctime_ns: int | None
-    """None before format 3, and negated from a move or a copy with the index until the file is next listed."""
+    """None before format 3. It is negated when the file moves or is copied with the index, until it is next listed."""
 
 
 class NamedShot(NamedTuple):
@@ -74,6 +74,8 @@ def in_pixels(records: Sequence[ShotRecord], fractions: np.ndarray) -> np.ndarra
 
 
 class Reader:
+    """Queries on the catalogue. Only a writer migrates it, so these allow for the tables of older formats."""
+
     def __init__(self, db: sqlite3.Connection, folder: Path) -> None:
         self.db, self.folder = db, folder
 
@@ -81,12 +83,12 @@ class Reader:
         return read_settings(self.db)
 
     @functools.cached_property
-    def places(self) -> Places:
-        return Places(self.db, self.settings().get("home", str(self.folder)), self.folder)
+    def relocation(self) -> Relocation:
+        return Relocation(self.db, self.settings().get("home", str(self.folder)), self.folder)
 
     def path(self, stored: bytes) -> str:
         """Where a path of the catalogue leads now."""
-        return self.places.now(os.fsdecode(stored))
+        return self.relocation.now(os.fsdecode(stored))
 
     def storage_names(self) -> list[str]:
         """The names of the storages that have segments: the channels', the thumbnails' and any others."""
@@ -114,10 +116,8 @@ class Reader:
         return self.db.execute("SELECT count(*) FROM removed").fetchone()[0] if version == 2 else 0
 
     def tally(self, name: str) -> int:
+        """One of the running counts in the table `tallies`."""
         return int(self.db.execute("SELECT total(count) FROM tallies WHERE name = ?", (name,)).fetchone()[0])
-
-    def is_empty(self) -> bool:
-        return not self.count_files()
 
     def bytes_on_disk(self) -> int:
         segments = [self.folder / SEGMENTS / file for (file,) in self.db.execute("SELECT file FROM segments")]
@@ -132,20 +132,20 @@ class Reader:
         """The indexed files that are `path` or lie under it, by their paths; with None, all of them."""
         if path is None:
             return self._files("1")
-        if not self.places.has_moved:
+        if not self.relocation.has_moved:
             return self._files(UNDER, *bounds_under(path))
-        found = (self._files(UNDER, *bounds_under(stored)) for stored in self.places.before(path))
+        found = (self._files(UNDER, *bounds_under(stored)) for stored in self.relocation.before(path))
         stem = f"{path.rstrip('/')}/"
         return {now: file for files in found for now, file in files.items() if f"{now}/".startswith(stem)}
 
     def file_at(self, path: str) -> FileRecord | None:
-        found = (self._files("path = ?", os.fsencode(stored)).get(path) for stored in self.places.before(path))
+        found = (self._files("path = ?", os.fsencode(stored)).get(path) for stored in self.relocation.before(path))
         return next(filter(None, found), None)
 
     def _files(self, condition: str, *values: object) -> dict[str, FileRecord]:
         columns = f"path, id, name, size, mtime_ns, shot_table, {'ctime_ns' if format_of(self.db) >= 3 else 'NULL'}"
         rows = self.db.execute(f"SELECT {columns} FROM files WHERE state = 'live' AND {condition}", values)
-        path = self.path if self.places.has_moved else os.fsdecode
+        path = self.path if self.relocation.has_moved else os.fsdecode
         return {path(row[0]): FileRecord._make(row[1:]) for row in rows}
 
     def damaged(self) -> dict[str, FileRecord]:

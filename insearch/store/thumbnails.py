@@ -32,7 +32,7 @@ class Thumbnails:
         query = (
             "SELECT thumbnails, id, thumbnail FROM keyframes WHERE id IN (SELECT value FROM json_each(?)) ORDER BY 1"
         )
-        found = {}
+        found: dict[int, bytes] = {}
         for id, rows in itertools.groupby(self._db.execute(query, (json.dumps(keyframes),)), lambda row: row[0]):
             if segment := self._storage.segment(id):
                 arrays = segment.load()

@@ -312,8 +312,8 @@ class Writer(Reader):
             self.delete_unnamed_files()  # first, since the disk may be full
         knows_links = format_of(self.db) >= 4
         migrate(self.db, self.folder)
-        if self.places.has_moved:
-            self.places.store()
+        if self.relocation.has_moved:
+            self.relocation.store()
         if not knows_links:
             links.recover(self.db)
         write_settings(self.db, {"home": str(self.folder)})

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 from insearch import Decoded, DeviceError, Index
 from insearch.channels.faces.channel import FacesChannel, FacesOptions
 from insearch.channels.words.channel import WordsChannel
-from insearch.indexing.batches import Extractors, Pace
+from insearch.indexing.batches import Batching, Extractors
 from insearch.indexing.pipeline import Extracted, Pipeline
 from insearch.indexing.plan import Source
 from insearch.indexing.repeats import repeats
@@ -28,7 +28,7 @@ from insearch.media.shots.table import Span
 from insearch.models.runtime import Runtime
 from insearch.native.features import Extractor, FeatureOptions
 
-GPU = Pace(batch=4, at_once=12, on_gpu=True)
+GPU = Batching(batch=4, at_once=12, on_gpu=True)
 WAIT = 20
 
 
@@ -59,15 +59,15 @@ def arrays(count):
     return [Source(str(k), str(k), decoded=Decoded(str(k), np.full((8, 8), k, np.uint8))) for k in range(count)]
 
 
-def extracted(sources, channel, pace):
-    events = Pipeline(MediaOptions(), pace).extract(sources, {"mean": channel})
+def extracted(sources, channel, batching):
+    events = Pipeline(MediaOptions(), batching).extract(sources, {"mean": channel})
     return [(source.name, event) for source, event in events if isinstance(event, Extracted)]
 
 
-def held_up(channel, count, pace=GPU):
+def held_up(channel, count, batching=GPU):
     """The results for pictures that all arrive while the GPU is busy."""
     channel.go.clear()
-    extractors = Extractors({"mean": channel}, pace, Stopwatch())
+    extractors = Extractors({"mean": channel}, batching, Stopwatch())
     futures = [extractors.submit(Keyframe(0, k, None, as_picture(np.full((8, 8), k, np.uint8)))) for k in range(count)]
     assert channel.entered.wait(WAIT)
     channel.go.set()
@@ -81,19 +81,19 @@ def test_a_busy_gpu_gets_batches_and_the_cpu_one_picture_a_call(use_threads):
     use_threads(2)
     gpu, cpu = Means(), Means()
     assert held_up(gpu, 24) == list(range(24)) and max(gpu.batches) == 4
-    assert held_up(cpu, 6, Pace.of("cpu", 1024)) == list(range(6)) and cpu.batches == [1] * 6
+    assert held_up(cpu, 6, Batching.of("cpu", 1024)) == list(range(6)) and cpu.batches == [1] * 6
 
 
 @pytest.mark.parametrize("room", [1, 3])
 def test_all_threads_together_keep_to_what_fits(room):
-    assert held_up(Means(room), 2 * room + 2, Pace(4, room, True)) == list(range(2 * room + 2))
+    assert held_up(Means(room), 2 * room + 2, Batching(4, room, True)) == list(range(2 * room + 2))
 
 
 def test_batches_are_sized_from_the_free_memory(shim):
     sizes = []
     for room in (0, 10 << 20, 20 << 20, 1 << 30):
         shim.leave(room)
-        sizes.append(Pace.of(shim.device, 100).at_once)
+        sizes.append(Batching.of(shim.device, 100).at_once)
     assert sizes == [1, 10, 21, 96]
 
 
@@ -106,12 +106,12 @@ def test_the_extractor_gives_the_same_on_a_nearly_full_gpu(shim, use_threads):
 
     extractor = Extractor(FeatureOptions(count=20, enlarge_below=0), shim.device)
     sources = [Source(str(k), str(k), decoded=Decoded(str(k), footage.scene(k, 64, 48))) for k in range(6)]
-    wanted = dict(extracted(sources, Local(), Pace(1, 1, False)))
+    wanted = dict(extracted(sources, Local(), Batching(1, 1, False)))
     shim.leave(200_000)  # for one picture, and not for two
-    assert dict(extracted(sources, Local(), Pace(4, 4, True))) == wanted
+    assert dict(extracted(sources, Local(), Batching(4, 4, True))) == wanted
     shim.leave(20_000)
     with pytest.raises(DeviceError, match=r"64x48.* out of memory"):
-        extracted(sources, Local(), Pace(4, 4, True))
+        extracted(sources, Local(), Batching(4, 4, True))
 
 
 def test_another_fault_of_the_gpu_is_not_tried_again():
@@ -138,7 +138,7 @@ def test_a_full_gpu_ends_the_run_and_keeps_what_was_committed(tmp_path, monkeypa
         return extract(self, frames)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Pace, "of", lambda *_: Pace(2, 2, True))
+        patch.setattr(Batching, "of", lambda *_: Batching(2, 2, True))
         patch.setattr("insearch.indexing.pipeline.GPU_COMMIT_KEYFRAMES", 2)
         patch.setattr(WordsChannel, "extract", failing)
         with pytest.raises(DeviceError, match="out of memory"):
@@ -154,8 +154,8 @@ def test_an_index_made_in_batches_answers_the_same(tmp_path, monkeypatch):
     street(9, (200, 300)).save(tmp_path / "media" / "upright.png")
     write_video(tmp_path / "media" / "film.mp4", scenes.film([20, 21, 22], with_emblem=[21], frames=12))
     options, hits = {"scene.model": networks.backbone(tmp_path / "toy.onnx")}, []
-    for name, pace in (("alone", Pace(1, 1, False)), ("batched", Pace(8, 8, True))):
-        monkeypatch.setattr(Pace, "of", lambda *_, pace=pace: pace)
+    for name, batching in (("alone", Batching(1, 1, False)), ("batched", Batching(8, 8, True))):
+        monkeypatch.setattr(Batching, "of", lambda *_, batching=batching: batching)
         index = Index.open(tmp_path / name, create=True, channels=["words", "scene"], options=options)
         assert set(index.add(tmp_path / "media").stages) >= {"reading", "words", "scene", "storing", "training"}
         hits.append({hit.shot: hit.score for hit in index.search(object=np.asarray(emblem(0)))})
@@ -186,11 +186,11 @@ def test_readers_wait_for_a_slow_commit_but_extraction_runs_a_commit_ahead(monke
                 enough.set()
             return super().extract(frames)
 
-    events = Pipeline(MediaOptions(), Pace(1, 2, False)).extract(arrays(200), {"mean": Counted()})
+    events = Pipeline(MediaOptions(), Batching(1, 2, False)).extract(arrays(200), {"mean": Counted()})
     next(events)
     assert enough.wait(WAIT)
     events.close()
-    assert next(done) < 30 + Pace.of("cpu", 1024).at_once
+    assert next(done) < 30 + Batching.of("cpu", 1024).at_once
 
 
 def test_a_repeated_keyframe_takes_the_features_and_keeps_its_time(tmp_path):

@@ -13,6 +13,7 @@ import bisect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def _undo_transitions(
     The neighbours are the frames just before and after it. A transition that is the whole video is always a shot.
     """
     before, undone = None, False
-    with_next = itertools.pairwise(itertools.chain(frames, [None]))
+    with_next = cast(Iterator[tuple[Frame, Frame | None]], itertools.pairwise(itertools.chain(frames, [None])))
     for gradual, pairs in itertools.groupby(with_next, lambda pair: pair[0].gradual):
         held, shown = [], 0.0
         for frame, following in itertools.islice(pairs, 4 * _MOST_FRAMES if gradual else 1):
