@@ -235,7 +235,7 @@ class Index:
         fusion, limits = self._sections["fusion"], Query(within=within, right=right, wrong=wrong)
         with reading(self.folder) as reader:
             searcher = Searcher(reader, query, limits, self._channels.faces if fusion.hide_people else None)
-            return searcher.hits(self._channels.chosen, self.concepts, fusion, top)
+            return searcher.hits(self._channels.chosen, self._channels.load, self.concepts, fusion, top)
 
     @unforked()
     def faces(self, picture: ExampleLike) -> list[list[int]]:

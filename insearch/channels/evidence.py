@@ -1,10 +1,12 @@
 """What a channel answers: calibrated odds for its rows, and a verdict on those that become hits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
+
+from insearch.media.picture import Picture
 
 SLOPE = 3.0
 """A row's strength is its odds to the power 1 / SLOPE. Strengths are what fusion adds up over the channels."""
@@ -40,6 +42,16 @@ class Alignment(NamedTuple):
     """For each of those, the template's corners (4, 2) clockwise from the top left, in fractions of the longer side."""
 
 
+class Placements(NamedTuple):
+    """The keyframes in which geometry has found some part of one example, best first, and where that part lies."""
+
+    example: Picture
+    """The `whole` of the example's target."""
+    documents: np.ndarray
+    centres: np.ndarray
+    """For each: x and y in the example, x and y in the keyframe, and the zoom, all relative to their longer sides."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     """A channel's answer to one kind of a query. A keyframe may have several rows, as for several faces, or none.
@@ -59,6 +71,8 @@ class Evidence:
     """Which rows are proven by geometry. Fusion checks the channels that prove nothing against one that does."""
     align: Callable[[np.ndarray], list[Alignment]] | None = None
     """Says for some rows where each example lies in them, so that they can get a second look."""
+    placements: Sequence[Placements] = ()
+    """The search looks at these keyframes to tell whether an example has an overlay or a fixed background."""
 
     @classmethod
     def none(cls) -> Self:

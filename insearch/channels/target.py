@@ -1,7 +1,7 @@
 """An example as the channels get it: decoded, checked, and with the target's region worked out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
@@ -35,7 +35,7 @@ class Target:
     clip: "Callable[[int], Iterator[Target]] | None" = None
     """For a stretch of video: a call that reads up to the given number of frames, spread evenly from its start."""
     hidden: np.ndarray | None = None
-    """Boxes (n, 4) of what stands in front of the target."""
+    """Boxes (n, 4) of what is left out: people in front of a place, an overlay or a fixed background."""
 
     def plain(self) -> str:
         """The message for a target with nothing to search by."""
@@ -68,6 +68,14 @@ class Target:
             x, y = points[inside].astype(int).T
             inside[inside] = self.mask[y, x]
         return inside
+
+    def surrounds(self, points: np.ndarray) -> np.ndarray:
+        """Which of the points lie on the target's surroundings, which are neither the target nor hidden."""
+        outside = ~self.contains(points)
+        return outside if self.hidden is None else outside & ~within_boxes(points, self.hidden)
+
+    def without(self, boxes: np.ndarray) -> "Target":
+        return replace(self, hidden=boxes if self.hidden is None else np.concatenate([self.hidden, boxes]))
 
 
 def within_boxes(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from insearch.channels.base import Channel, Clause, coverage
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.people import without_people
+from insearch.channels.target import Target
 from insearch.errors import InputError, ModelError, NoFeaturesError
 from insearch.search.query import CONCEPT, EXAMPLES, KINDS
 
@@ -23,6 +24,8 @@ class PreparedQuery:
     concepts: tuple[str, ...] = ()
     """The concepts' names. Each search takes a concept as it is at that time."""
     warnings: tuple[str, ...] = ()
+    examples: Mapping[str, Sequence[Sequence[Target]]] = field(default_factory=dict)
+    """The targets of each example of an object or a place. A search that finds an overlay prepares them again."""
 
 
 @dataclass
@@ -50,10 +53,14 @@ class Preparer:
             raise InputError(f"a search needs examples, names or words under one or more of {', '.join(KINDS)}")
         serving = {kind: self._serving(kind, len(clauses) > 1) for kind in clauses if kind != CONCEPT}
         features: dict[tuple[str, str], list[Any]] = {}
+        examples = {}
         for kind, names in serving.items():
             if names:
-                features |= self._features(kind, names, [self._clause(kind, value) for value in clauses[kind]])
-        return PreparedQuery(features, tuple(clauses.get(CONCEPT, ())), tuple(self.warnings))
+                read = [self._clause(kind, value) for value in clauses[kind]]
+                features |= self._features(kind, names, read)
+                if kind in ("object", "place"):  # a clip can't be pickled, and only a person's is read
+                    examples[kind] = [[replace(target, clip=None) for target in one.targets] for one in read]
+        return PreparedQuery(features, tuple(clauses.get(CONCEPT, ())), tuple(self.warnings), examples)
 
     def _warn(self, message: str) -> None:
         if message not in self.warnings:

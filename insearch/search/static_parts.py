@@ -9,7 +9,8 @@ Both show in keyframes that line up with the example, so it is compared with the
 """
 
 import io
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,26 +18,44 @@ from PIL import Image
 
 from insearch.channels.evidence import Placements
 from insearch.channels.target import Target
-from insearch.search.fusion import ReadThumbnails
+from insearch.store.reader import Reader
+from insearch.store.segments import KEYFRAME
 
+Transform = tuple[float, float, float]
+"""The zoom and the shift (x, y) from the example's frame to a keyframe's, in fractions of their longer sides."""
+IN_PLACE = (1.0, 0.0, 0.0)
 SIDE = 256
 """The longer side in pixels at which pictures are compared, which is that of a thumbnail."""
 MOST_KEYFRAMES, MOST_PICTURES = 16, 5
 """How many keyframes are looked at for one example, and from how many different pictures an overlay is learned."""
-SAME_PLACEMENT = 0.012
-"""Two placements are one if they differ by less than this, in zoom or as a fraction of the longer side."""
+TICKER = 0.15
+"""A ticker lies within this share of the height from the top or the bottom."""
+SAME_POINT, SAME_ZOOM = 0.003, 0.08
+"""The error of a point, as a fraction of the longer side, and that of the logarithm of a zoom."""
 WINDOW = 7
 """The side in pixels of the window in which edges are correlated. It holds a line of a date stamp."""
-SAME_EDGES, SHARED_EDGES = 0.5, 0.35
-"""The correlation of edges that one picture seldom reaches by chance, and the same for the mean of very many."""
+SAME_EDGES, SHARED_EDGES = 0.5, 0.3
+"""The correlation of edges that one picture seldom reaches by chance, and the same for the mean of very many.
+These and the shares below were chosen on photos with drawn stamps, banners and watermarks, and on a street video."""
 SAME_COLOUR = 24
 """The most that a level of a pixel changes through noise and compression."""
 SAME_VIEW = 0.35
 """The share of two pictures that agrees if they are one view. A news banner gives 0.2, and a crowded street 0.5."""
 MARGIN = 4
 """An overlay is widened by this many pixels, since features beside it describe it too."""
+CLEAR_MIDDLE = 0.05
+"""An overlay that covers more of the frame's middle is a watermark, which never changes."""
+RUN_ON, BANNER = 20, 0.8
+"""Near the top and the bottom, parts of an overlay change. So it is taken to run on sideways by RUN_ON pixels, as a
+clock does after a date, and to the frame's edge from a row of which it fills the share BANNER, as a ticker does."""
+LEAST_PIECE = 100
+"""An overlay has a piece of this many pixels, which chance does not give."""
 SUBJECT = 0.2
 """One piece that covers this share of the target, and reaches its middle, is what the example is meant to show."""
+UNCHANGED = 0.4
+"""A region is unchanged if this share of it has kept its colour."""
+OFTEN = 0.3
+"""A pixel is background if it has the example's colour in this share of the views that the target has left."""
 LEAST_LEFT = 0.25
 """Nothing is left out if less than this share of the target would remain."""
 
@@ -50,55 +69,93 @@ class StaticParts(NamedTuple):
     """Where keyframes have the overlay, as fractions of the longer side. A background has none."""
 
 
-def static_parts(target: Target, placements: Placements, thumbnails: ReadThumbnails) -> StaticParts | None:
+class _Witness(NamedTuple):
+    """A keyframe that lines up with the example."""
+
+    pixels: np.ndarray
+    """Its thumbnail in the example's frame."""
+    transform: Transform
+
+
+def static_parts(kind: str, target: Target, placements: Placements, reader: Reader) -> StaticParts | None:
     """What to leave out of the target, if the keyframes that line up with it show anything."""
-    keyframes, placement = _commonest(placements, may_move=target.box is None)
-    if not len(keyframes):
-        return None
     scale = SIDE / max(target.whole.size)
-    width, height = (max(round(side * scale), 1) for side in target.whole.size)
-    example = np.asarray(Image.fromarray(target.whole.pixels).resize((width, height), Image.Resampling.BOX), np.float32)
-    inside = target.contains((np.indices((height, width))[::-1].reshape(2, -1).T + 0.5) / scale).reshape(height, width)
-    if min(width, height) < 4 * WINDOW or not inside.any():
+    width, height = (round(side * scale) for side in target.whole.size)
+    if min(width, height) < 4 * WINDOW or not (witnesses := _witnesses(target, placements, reader, (width, height))):
         return None
-    spread = keyframes[np.linspace(0, len(keyframes) - 1, min(len(keyframes), MOST_KEYFRAMES)).round().astype(int)]
-    pictures = [_placed(jpeg, placement, width, height) for jpeg in thumbnails(spread.tolist()) if jpeg is not None]
-    same = [_is_same_view(example, picture) for picture in pictures]
-    others = _different([picture for picture, is_same in zip(pictures, same, strict=True) if not is_same])
-    # One other picture may be the target, mostly hidden, or a view that lines up by chance.
-    enough = 1 if target.box is None and placement.tolist() == [1, 0, 0] else 2
-    if len(others) >= enough and (overlay := _overlay(example, others, inside)) is not None:
-        return StaticParts(_boxes(overlay) / scale, _boxes(overlay) / SIDE * placement[0] + np.tile(placement[1:], 2))
-    views = [picture for picture, is_same in zip(pictures, same, strict=True) if is_same]
-    if target.box is not None and target.mask is None and (behind := _background(example, views, inside)) is not None:
+    example = np.asarray(Image.fromarray(target.whole.pixels).resize((width, height), Image.Resampling.BOX), np.float32)
+    views, others = list[np.ndarray](), list[_Witness]()
+    for one in witnesses:
+        if _is_same_view(example, one.pixels):
+            views.append(one.pixels)
+        elif len(others) < MOST_PICTURES and not any(_is_same_view(one.pixels, other.pixels) for other in others):
+            others.append(one)
+    # A single other picture may show the target mostly hidden, or line up by chance.
+    has_others = len(others) > (target.box is not None or any(one.transform != IN_PLACE for one in others))
+    has_views = kind == "object" and target.box is not None and target.mask is None and len(views) > 1
+    if not (has_others or has_views):
+        return None
+    inside = target.contains((np.indices((height, width))[::-1].reshape(2, -1).T + 0.5) / scale).reshape(height, width)
+    if not inside.any():
+        return None
+    if has_others and (overlay := _overlay(example, [one.pixels for one in others], inside)) is not None:
+        boxes, transforms = _boxes(overlay), np.unique([one.transform for one in others], axis=0)
+        return StaticParts(
+            boxes / scale, np.vstack([boxes / SIDE * one[0] + np.tile(one[1:], 2) for one in transforms])
+        )
+    if has_views and (behind := _background(example, views, inside)) is not None:
         return StaticParts(_boxes(behind) / scale, np.empty((0, 4)))
     return None
 
 
-def _commonest(placements: Placements, may_move: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The keyframes that have the example in place, or else those that share the commonest other placement.
+def _witnesses(target: Target, placements: Placements, reader: Reader, size: tuple[int, int]) -> list[_Witness]:
+    """The keyframes that have the example in place. What is boxed may well be found anywhere, so only an example
+    without a box also gets those in which it has moved as an overlay would."""
+    documents, (here, there, zooms) = placements.documents, np.hsplit(placements.centres, [2, 4])
+    (across, down), sides = np.abs(there - here).T, np.array(target.whole.size)
+    # A ticker's words move along their line, but its frame is in place.
+    is_ticker = (target.box is None) & (np.abs(here[:, 1] * sides.max() / sides[1] - 0.5) > 0.5 - TICKER)
+    in_place = (np.abs(np.log(zooms[:, 0])) < SAME_ZOOM) & (down < SAME_POINT) & ((across < SAME_POINT) | is_ticker)
+    transforms = dict.fromkeys(_spread(np.flatnonzero(in_place), MOST_KEYFRAMES).tolist(), IN_PLACE)
+    if target.box is None and len(moved := _spread(np.flatnonzero(~in_place), 2 * MOST_KEYFRAMES)) > 1:
+        theirs = np.array([(record.width, record.height) for record in reader.shots(documents[moved])]).clip(1)
+        transforms |= {moved[at]: one for at, one in _anchored(sides, theirs, here[moved], there[moved], zooms[moved])}
+    jpegs = reader.thumbnails(documents[list(transforms), KEYFRAME].tolist()) if transforms else []
+    return [
+        _Witness(_placed(jpeg, one, size), one) for jpeg, one in zip(jpegs, transforms.values(), strict=True) if jpeg
+    ]
 
-    An overlay lies elsewhere in frames of another shape or size. But what is boxed may well be found anywhere.
+
+def _anchored(
+    ours: np.ndarray, theirs: np.ndarray, here: np.ndarray, there: np.ndarray, zooms: np.ndarray
+) -> Iterator[tuple[int, Transform]]:
+    """The keyframes in which a point has moved as an overlay does in a frame of other sides, with their transforms.
+
+    An overlay keeps its size in pixels, or grows with the width or the height. It stays with a corner, the middle of
+    an edge or the centre.
     """
-    keyframes, transforms, unmoved = placements.keyframes, placements.transforms, np.array([1.0, 0, 0])
-    in_place = (transforms == unmoved).all(axis=1)
-    if not may_move or in_place.all():
-        return keyframes[in_place], unmoved
-    some = transforms[:: len(transforms) // 64 + 1]
-    near = np.abs(some[:, None] - transforms).max(axis=2) < SAME_PLACEMENT
-    shared = near[near.sum(axis=1).argmax()]
-    if shared.sum() <= max(in_place.sum(), 1) or in_place[shared].any():
-        return keyframes[in_place], unmoved
-    return keyframes[shared], np.median(transforms[shared], axis=0)
+    longer = theirs.max(axis=1, keepdims=True)
+    options = np.column_stack([theirs / ours, np.ones(len(theirs))]) * ours.max() / longer  # (keyframe, zoom)
+    anchors = np.array(list(itertools.product((0, 0.5, 1), repeat=2)))
+    shifts = anchors * (theirs / longer)[:, None, None] - anchors * ours / ours.max() * options[..., None, None]
+    errors = np.abs(options[..., None, None] * here[:, None, None] + shifts - there[:, None, None]).max(axis=3)
+    errors[np.abs(np.log(options / zooms)) > 2 * SAME_ZOOM] = np.inf
+    for at in np.flatnonzero(errors.min(axis=(1, 2)) < 2 * SAME_POINT).tolist():
+        zoom = options[at, errors[at].min(axis=1).argmin()]
+        yield at, (zoom, *(there[at] - zoom * here[at]))
 
 
-def _placed(jpeg: bytes, placement: np.ndarray, width: int, height: int) -> np.ndarray:
+def _spread(items: np.ndarray, most: int) -> np.ndarray:
+    """At most so many items, from the first to the last."""
+    return items[np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
+
+
+def _placed(jpeg: bytes, transform: Transform, size: tuple[int, int]) -> np.ndarray:
     """A thumbnail in the example's frame."""
     picture = Image.open(io.BytesIO(jpeg)).convert("RGB")
-    zoom, left, top = (placement * max(picture.size) / (SIDE, 1, 1)).tolist()
+    zoom, left, top = (np.array(transform) * max(picture.size) / (SIDE, 1, 1)).tolist()
     affinity = (zoom, 0, left, 0, zoom, top)
-    placed = picture.transform((width, height), Image.Transform.AFFINE, affinity, Image.Resampling.BILINEAR)
-    return np.asarray(placed, np.float32)
+    return np.asarray(picture.transform(size, Image.Transform.AFFINE, affinity, Image.Resampling.BILINEAR), np.float32)
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -125,20 +182,15 @@ def _same_colour(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def _is_same_view(one: np.ndarray, other: np.ndarray) -> bool:
-    """Pictures are compared at a quarter of their size here, which forgives a camera that has moved a little."""
+    """Pictures are compared at a quarter of their size here, which forgives a camera that has moved a little.
+
+    The middle counts extra, since graphics keep to the edges.
+    """
     import cv2
 
     one, other = (cv2.resize(each, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA) for each in (one, other))
-    return bool(np.mean(_correlation(one, other) > SAME_EDGES) > SAME_VIEW)
-
-
-def _different(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """One picture of each view."""
-    kept: list[np.ndarray] = []
-    for picture in pictures:
-        if len(kept) < MOST_PICTURES and not any(_is_same_view(picture, other) for other in kept):
-            kept.append(picture)
-    return kept
+    same = _correlation(one, other) > SAME_EDGES
+    return bool(same.mean() + same[_middle(np.ones_like(same))].mean() > 2 * SAME_VIEW)
 
 
 def _middle(inside: np.ndarray) -> np.ndarray:
@@ -154,31 +206,40 @@ def _overlay(example: np.ndarray, others: Sequence[np.ndarray], inside: np.ndarr
     """The pixels whose edges the other pictures share, unless the target itself is among them."""
     import cv2
 
-    correlation = np.mean([_correlation(example, other) for other in others], axis=0)
-    shared = (correlation > SHARED_EDGES + (SAME_EDGES - SHARED_EDGES) / len(others)).astype(np.uint8)
-    shared = cv2.morphologyEx(shared, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+    correlations = np.array([_correlation(example, other) for other in others])
+    shared = correlations.mean(axis=0) > SHARED_EDGES * (1 + 1 / len(others))
+    shared |= (correlations > SAME_EDGES).sum(axis=0) > 1
+    shared = cv2.morphologyEx(shared.astype(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
     pieces = cv2.connectedComponents(shared)[1]
+    if np.bincount(pieces.ravel())[1:].max(initial=0) < LEAST_PIECE:
+        return None
     central = np.unique(pieces[_middle(inside) & (shared > 0)])
     if (np.bincount(pieces[inside])[central] > SUBJECT * inside.sum()).any():
         return None
     overlay = cv2.dilate(shared, np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0
+    if shared[_middle(np.ones_like(overlay))].mean() < CLEAR_MIDDLE:
+        for band in (np.s_[: len(overlay) // 4], np.s_[: -len(overlay) // 4 : -1]):  # from each edge inwards
+            overlay[band] = cv2.dilate(overlay[band].astype(np.uint8), np.ones((1, 2 * RUN_ON + 1), np.uint8))
+            overlay[band][: np.flatnonzero(shared[band].mean(axis=1) > BANNER).max(initial=0)] = True
     return overlay if 0 < overlay[inside].mean() < 1 - LEAST_LEFT else None
 
 
 def _background(example: np.ndarray, views: Sequence[np.ndarray], inside: np.ndarray) -> np.ndarray | None:
     """All but the pixels of the box that differ from the views which the target has left.
 
-    Those views must agree with each other in the box. Otherwise the target is still there, behind passers-by.
+    Those views have the example's light, and must agree with each other in the box. Otherwise the target is still
+    there, behind passers-by.
     """
     middle = _middle(inside)
-    empty = np.array([view[inside] for view in views if _same_colour(example[middle], view[middle]).mean() < 0.5])
+    same = [(view, _same_colour(example, view)) for view in views]
+    empty = np.array([view[inside] for view, its in same if its[middle].mean() < UNCHANGED < its.mean()])
     if len(empty) < 2:
         return None
     usual = np.median(empty, axis=0)
-    if _same_colour(empty, usual)[:, middle[inside]].mean() < 0.4:
+    if _same_colour(empty, usual)[:, middle[inside]].mean() < UNCHANGED:
         return None
     behind = np.ones(inside.shape, bool)
-    behind[inside] = _same_colour(example[inside], usual) | (_same_colour(example[inside], empty).mean(axis=0) > 0.3)
+    behind[inside] = _same_colour(example[inside], empty).mean(axis=0) > OFTEN
     return behind if behind[inside].mean() < 1 - LEAST_LEFT else None
 
 

@@ -75,7 +75,7 @@ class CachingSearcher:
         with self._pictures.named(request):
             query = self._index.prepare(**{kind: arguments[kind] for kind in KINDS})
         with self._lock:
-            self._kept[key] = query, _bytes_of(list(query.features.values())) + len(key)
+            self._kept[key] = query, _bytes_of([*query.features.values(), *query.examples.values()]) + len(key)
             while len(self._kept) > MOST_QUERIES or sum(size for *_, size in self._kept.values()) > MOST_BYTES:
                 self._kept.popitem(last=False)
         return query

@@ -75,6 +75,7 @@ class WordsChannel(Channel):
             self._negative(features, pixels) if kind == "object" and self._options.negative else None,
             self._background(target) if target.box is not None and self._options.background else None,
             target.template(),
+            target.whole,
             self._mirrored(features, pixels, box) if self._options.mirrored else None,
         )
 
@@ -97,7 +98,7 @@ class WordsChannel(Channel):
     def _background(self, target: Target) -> Sample:
         pixels = target.whole.pixels
         features = self._extractor.extract([pixels])[0]
-        outside = ~target.contains(_displayed(features, pixels, np.array([0, 0, *target.whole.size])))
+        outside = target.surrounds(_displayed(features, pixels, np.array([0, 0, *target.whole.size])))
         return _sample(_take(features, np.flatnonzero(outside)[:SIDE_FEATURES]), pixels)
 
 

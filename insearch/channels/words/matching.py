@@ -16,11 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.channels.base import Scope
-from insearch.channels.evidence import Alignment, Evidence, Findings, odds_of_strengths
+from insearch.channels.evidence import Alignment, Evidence, Findings, Placements, odds_of_strengths
 from insearch.channels.words.certainty import Shape, certainty_of
 from insearch.channels.words.codebook import Codebook
 from insearch.channels.words.probes import FULL, LIGHT, ViewProbes, probes_from_row, probes_of
 from insearch.errors import InputError
+from insearch.media.picture import Picture
 from insearch.native.checks import whole_number
 from insearch.native.device import side_by_side
 from insearch.native.geometry import UNITS, box_round, outline_of, project
@@ -57,6 +58,10 @@ SAME_PLACE = 0.25
 """How far apart the corners of two outlines of one thing may lie on average, as a fraction of the diagonal."""
 SURE_SHARE = 0.1
 """Verification goes on, in batches that double, while this share of a batch is confident."""
+PLACED = 8
+"""The number of inliers from which a row is among the `Placements`."""
+SURROUNDINGS = 16
+"""So many of the rows that have the target's background are verified, to see whether they are from the same camera."""
 FRAME = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float32) * UNITS
 MOST_ROWS = 20_000
 """One view gives a strength to at most this many rows, so little of a query's work grows with the collection."""
@@ -98,6 +103,7 @@ class Views:
     """The target with light and dark swapped, as logos and prints often are."""
     background: Sample | None
     template: np.ndarray
+    whole: Picture
     mirrored: Sample | None = None
     """The target's mirror image, within the same `box`."""
 
@@ -109,7 +115,7 @@ class _Strengths(NamedTuple):
 
 class _Verified(NamedTuple):
     rows: np.ndarray
-    inliers: np.ndarray
+    verdicts: np.ndarray
     certainty: np.ndarray
     outlines: np.ndarray
 
@@ -140,7 +146,9 @@ class Matcher:
 
     def run(self, examples: Sequence[Views]) -> Evidence:
         totals, is_place = np.zeros(len(self._stored), np.float32), self._scope.kind == "place"
+        placements = []
         for number, answers in enumerate(self._answers(examples)):
+            placements.append(self._placements(examples[number], answers))
             for rows, values in self._strengths(number, examples[number], answers):
                 totals[rows] += values / len(examples)
         seen = np.flatnonzero(self._inliers > 0)
@@ -158,7 +166,19 @@ class Matcher:
         self._listed = rows = np.flatnonzero((totals > 0) & self._scope.allowed(self._stored))
         odds, verified = odds_of_totals(totals[rows], is_place), self._certainty[rows] >= self._options.certainty
         documents, align = self._stored.documents.take(rows, axis=0), partial(self._align, examples)
-        return Evidence(documents, odds, self._explain, verified=verified, align=align)
+        return Evidence(documents, odds, self._explain, verified=verified, align=align, placements=placements)
+
+    def _placements(self, views: Views, answers: Mapping[str, _Answer]) -> Placements:
+        found = [(np.empty(0, int), np.empty((0, 5)))]
+        for name, window in (("background", np.array([0, 0, 1])), ("target", views.window)):
+            for rows, verdicts, *_ in answers[name].batches if name in answers else ():
+                centres = np.column_stack([verdicts["centres"] / UNITS, verdicts["zoom"] / window[2]])
+                centres[:, :2] = window[:2] / UNITS + window[2] * centres[:, :2]
+                placed = (verdicts["inliers"] >= PLACED) & (verdicts["zoom"] > 0)
+                found.append((rows[placed], centres[placed]))
+        rows, centres = map(np.concatenate, zip(*found, strict=True))
+        first = np.sort(np.unique(rows, return_index=True)[1])
+        return Placements(views.whole, self._stored.documents[rows[first]], centres[first])
 
     def _align(self, examples: Sequence[Views], rows: np.ndarray) -> list[Alignment]:
         rows = self._listed[rows]
@@ -199,7 +219,7 @@ class Matcher:
 
     def _answer(self, views: Views, name: str, query: ViewProbes) -> _Answer:
         if name == "background":
-            return _Answer(*self._score(query))
+            return self._surroundings(query)
         shape = Shape(outline_of(views.box), views.box[2:] - views.box[:2], views.window)
         if name != "mirrored":
             return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
@@ -209,6 +229,16 @@ class Matcher:
         sure = [_Verified(*(column[one.certainty >= self._options.certainty] for column in one)) for one in batches]
         kept = np.isin(rows, [row for one in sure for row in one.rows])
         return _Answer(rows[kept], values[kept], sure)
+
+    def _surroundings(self, query: ViewProbes) -> _Answer:
+        """The background counts by its signatures alone. Some good rows are verified, only for the `Placements`."""
+        rows, scores = self._score(query)
+        if not len(good := rows[scores > max(scores.max(initial=0) / 4, SIGNATURE_KNEE)]):
+            return _Answer(rows, scores)
+        good = good[:: len(good) // SURROUNDINGS + 1]
+        verdicts = self._stored.verify(query.pairing, good, TOLERANCE * UNITS)
+        outlines = project(verdicts["homography"], FRAME)
+        return _Answer(rows, scores, [_Verified(good, verdicts, verdicts["certainty"], outlines)])
 
     def _strengths(self, number: int, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
         norm, (rows, values, batches) = _norm(len(views.target.positions)), answers["target"]
@@ -267,7 +297,7 @@ class Matcher:
             done, batch = done + batch, 2 * batch
             outlines = project(verdicts["homography"], shape.outline)
             certainty = certainty_of(shape, verdicts, self._options.certainty)
-            batches.append(_Verified(rows, verdicts["inliers"], certainty, outlines))
+            batches.append(_Verified(rows, verdicts, certainty, outlines))
             if seed is not None or np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
                 break
         return _Answer(ranked, strength, batches)
@@ -275,8 +305,8 @@ class Matcher:
     def _remember(self, batches: Sequence[_Verified], example: int, expanded: bool = False) -> None:
         if not batches:
             return
-        rows, inliers, certainty, outlines = map(np.concatenate, zip(*batches, strict=True))
-        known = self._certainty[rows]
+        rows, verdicts, certainty, outlines = map(np.concatenate, zip(*batches, strict=True))
+        known, inliers = self._certainty[rows], verdicts["inliers"]
         if not expanded:
             better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
         else:
