@@ -17,6 +17,7 @@ from insearch.errors import (
 )
 
 if TYPE_CHECKING:
+    from insearch.analysis.appearances.appearance import Appearance
     from insearch.analysis.concepts.labels import Box
     from insearch.analysis.concepts.library import Concept
     from insearch.index import Index
@@ -35,14 +36,15 @@ if TYPE_CHECKING:
     from insearch.search.ranking import Hit
 
 __all__ = [
-    "Box", "ClusterError", "Concept", "ConflictError", "Decoded", "DeviceError", "Example", "Hit", "Index",
-    "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError",
+    "Appearance", "Box", "ClusterError", "Concept", "ConflictError", "Decoded", "DeviceError", "Example", "Hit",
+    "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError",
     "PreparedQuery", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check",
     "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
 _HOMES = {
+    "Appearance": "analysis.appearances.appearance",
     "Box": "analysis.concepts.labels",
     "Concept": "analysis.concepts.library",
     "Decoded": "indexing.plan",

@@ -41,6 +41,7 @@ from insearch.store.reader import reading
 if TYPE_CHECKING:
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
+    from insearch.operations.appearances import Appearances
     from insearch.operations.checking import Checked
 
 log = logging.getLogger(__name__)
@@ -165,6 +166,32 @@ class Index:
             kinds, query = dict(query.clauses()), None
         top = whole_number("top", top, 1)
         return self._answer(query or self._prepare(kinds), within, top, right, wrong)
+
+    def appearances(
+        self,
+        query: Query | None = None,
+        *,
+        hits: Sequence[Hit] | None = None,
+        top: int = 20,
+        progress: Progress = silent,
+        **fields: Any,
+    ) -> "Appearances":
+        """From when to when the target of a `Query`, or of its fields as keywords, is on screen.
+
+        The video is read again round the `top` hits, or round `hits` if the same query has been searched already.
+        An exception that `progress` raises stops the work.
+        """
+        from insearch.operations.appearances import AppearanceSearch
+
+        if query is not None and (fields or not isinstance(query, Query)):
+            raise InputError("appearances takes a Query, or else keywords such as object=")
+        clauses_of({name: value for name, value in fields.items() if name not in ("within", "right", "wrong")})
+        query = query or Query(**fields)
+        hits = self.search(query, top=top) if hits is None else hits
+        require("hits", hits, Sequence, "what search gave")
+        for hit in hits:
+            require("each of hits", hit, Hit, "a Hit")
+        return AppearanceSearch(self.folder, self._channels, self.search, query, hits, progress).run()
 
     def run(
         self,

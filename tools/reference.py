@@ -40,6 +40,7 @@ API = {
         "insearch.operations.checking:Checked",
     ],
     "Queries and hits": ["insearch:Query", "insearch:Example", "insearch:Hit"],
+    "Appearances": ["insearch.operations.appearances:Appearances", "insearch:Appearance"],
     "`index.collection`": ["insearch.collection:Collection"],
     "`index.saved`": ["insearch.saved.searches:SavedSearches", "insearch:Search"],
     "`index.concepts`": ["insearch.analysis.concepts.library:Concepts", "insearch:Concept", "insearch:Box"],

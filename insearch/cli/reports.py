@@ -10,6 +10,7 @@ from insearch.cli.console import show, show_json, show_table, tell
 if TYPE_CHECKING:
     from insearch.cli.demo import DemoResult
     from insearch.indexing.indexer import Report
+    from insearch.operations.appearances import Appearances
     from insearch.search.ranking import Hit
 
 MOST_KINDS = 8
@@ -69,6 +70,25 @@ def show_hits(hits: Sequence["Hit"]) -> None:
         for rank, hit in enumerate(hits, 1)
     ]
     show_table(("rank", "score", "probability", "confident", "time", "shot", "box", "file", "said"), rows)
+
+
+def show_appearances(found: "Appearances") -> None:
+    from insearch.formats.sheet import clock
+
+    rows = [
+        (
+            clock(one.start),
+            clock(one.end),
+            "" if one.start is None else f"{one.seconds:.2f}",
+            "yes" if one.confident else "no",
+            one.confirmed_by,
+            _short(one.file),
+        )
+        for one in found
+    ]
+    show_table(("start", "end", "seconds", "confident", "confirmed by", "file"), rows)
+    confident = _count(sum(one.confident for one in found), "confident appearance")
+    show(f"screen time {found.seconds:.2f} s, in {confident}")
 
 
 def tell_if_unsure(hits: Sequence["Hit"]) -> None:

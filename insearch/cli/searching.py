@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click import argument, option
@@ -25,6 +25,9 @@ from insearch.common.extras import install
 from insearch.errors import InputError
 from insearch.search.query import EXAMPLES, KINDS, NAMES, WORDS
 
+if TYPE_CHECKING:
+    from insearch.search.ranking import Hit
+
 _METAVARS = {EXAMPLES: "EX", NAMES: "NAME", WORDS: "WORDS"}
 
 
@@ -42,10 +45,11 @@ def _kind_options(command: Callable[..., None]) -> Callable[..., None]:
 @_kind_options
 @option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
 @option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
+@option("--appearances", is_flag=True, help="Follow the target round the hits, and say from when to when it is seen.")
 @option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
 @opening_options
 @json_option
-def search(top: int, html: Path | None, json: bool, **opening: Any) -> None:
+def search(top: int, appearances: bool, html: Path | None, json: bool, **opening: Any) -> None:
     """Find the shots that show what the examples show.
 
     Repeat an option for more examples, names or words.
@@ -67,13 +71,20 @@ def search(top: int, html: Path | None, json: bool, **opening: Any) -> None:
             tell("device auto chose cpu: one search is over before a GPU would have started")
     opened = open_index(**opening)
     with contextlib.redirect_stdout(sys.stderr):  # Ray prints the death of a worker on standard output
-        hits = opened.search(**query, top=top)
+        hits: Sequence[Hit] = opened.search(**query, top=top)
+        found = None
+        if appearances:
+            with progress_bars() as progress:
+                found = opened.appearances(**query, hits=hits, progress=progress)
+            hits = found.hits
     if html is not None:
         from insearch.formats.sheet import contact_sheet
 
         write_text(html, contact_sheet(hits, opened.thumbnail))
     if json:
-        show_json({"hits": [hit.to_json() for hit in hits]})
+        show_json({"hits": [hit.to_json() for hit in hits]} if found is None else found.to_json())
+    elif found is not None:
+        reports.show_appearances(found)
     else:
         reports.show_hits(hits)
         reports.tell_if_unsure(hits)

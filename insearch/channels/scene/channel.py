@@ -53,14 +53,14 @@ class SceneChannel(Channel):
         self.store = SceneStore([tokens, VectorStore(runtime)])
 
     @cached_property
-    def _backbone(self) -> Backbone:
+    def backbone(self) -> Backbone:
         return load_backbone(self._options.model, self._runtime)
 
     def load(self) -> dict[str, str]:
-        return {"backbone": self._backbone.identity}
+        return {"backbone": self.backbone.identity}
 
     def extract(self, frames: FrameBatch) -> list[tuple[Sample, np.ndarray]]:
-        embedded = self._backbone.embed([self._resized(pixels, 1) for pixels in frames.pixels])
+        embedded = self.backbone.embed([self._resized(pixels, 1) for pixels in frames.pixels])
         features = []
         for picture, (vector, grid) in zip(frames.pictures, embedded, strict=True):
             rows, columns, depth = grid.shape
@@ -77,7 +77,7 @@ class SceneChannel(Channel):
                 wanted.append((target, self._resized(target.crop.pixels, CLOSE_UP), np.array(target.crop_box)))
             elif clause.kind != "place":
                 wanted += [(target, self._resized(target.whole.pixels, share), whole) for share in (CLOSE_UP, DISTANT)]
-        grids = [grid for _, grid in self._backbone.embed([pixels for _, pixels, _ in wanted])] if wanted else []
+        grids = [grid for _, grid in self.backbone.embed([pixels for _, pixels, _ in wanted])] if wanted else []
         views = [_view(target, window, grid) for (target, _, window), grid in zip(wanted, grids, strict=True)]
         if not (views := [view for view in views if len(view.tokens)]):
             raise NoFeaturesError(clause.targets[0].plain())
@@ -94,7 +94,7 @@ class SceneChannel(Channel):
         tokens = max(self._options.tokens * share, 4)
         aspect = min(max(pixels.shape[1] / pixels.shape[0], 1 / MOST_ASPECT), MOST_ASPECT)
         columns, rows = (max(round(math.sqrt(tokens * aspect**sign)), 1) for sign in (1, -1))
-        size = (columns * self._backbone.stride, rows * self._backbone.stride)
+        size = (columns * self.backbone.stride, rows * self.backbone.stride)
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 

@@ -1,0 +1,91 @@
+"""Which shots are read again for one kind of a query: those of its hits, and those that the target may go on into."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from insearch.analysis.appearances.finding import ShotSearch, Stretch
+from insearch.analysis.appearances.footage import Footage
+from insearch.analysis.appearances.sought import Sought
+from insearch.collection import Shot
+
+REACH = 3.0
+"""A doubtful hit is scanned for so many seconds on each side, and a neighbouring shot for so many from the cut."""
+NEARBY = 2
+"""A person is sought by their look in so many shots on each side of one that shows their face."""
+
+
+class Lead(NamedTuple):
+    """What a hit says of where the target is in its shot."""
+
+    time: float
+    box: Sequence[int] | None
+    confident: bool
+    is_verified: bool
+    """Geometry or a face vouches for the box."""
+
+
+def _span(shot: Shot) -> tuple[float, float]:
+    return shot.start or 0.0, shot.end or 0.0
+
+
+def search_hit(sought: Sought, footage: Footage, shot: Shot, lead: Lead) -> list[Stretch]:
+    """The stretches of a hit's shot. All of it is read only once the target has been found, or is expected."""
+    start, end = _span(shot)
+    search, candidates = ShotSearch(sought, footage, start, end), []
+    if lead.box is not None and (frame := footage.at(lead.time, end)) is not None:
+        candidates = sought.vouched_for(frame, np.array(lead.box, float), lead.is_verified)
+    search.follow_best(candidates, sought.bars.sure)
+    if not search.is_found():
+        search.scan(lead.time - REACH, lead.time + REACH, lead.confident)
+    if lead.confident and not search.is_found():
+        search.follow_best(candidates, sought.bars.keep, is_expected=True)
+    if lead.confident or search.is_found():
+        search.scan(start, end, lead.confident)
+    return search.stretches()
+
+
+def search_beyond(
+    sought: Sought,
+    footage: Footage,
+    origin: Shot,
+    found: dict[str, list[Stretch]],
+    around: Callable[[str, int], list[Shot]],
+    is_open: Callable[[Shot], bool],
+) -> None:
+    """Go on from the shot `origin` in both directions, for as long as the target is found, and add to `found`.
+
+    `around` gives a shot among its neighbours, and only a shot that `is_open` is read.
+    """
+    for direction in (1, -1):
+        shot, misses = origin, 0
+        while misses < (NEARBY if sought.proof == "face" else 1):
+            beside = (one for one in around(shot.shot, 1) if one.video_track == origin.video_track)
+            following = next((one for one in beside if one.number == shot.number + direction), None)
+            if following is None or not is_open(following):
+                break
+            last = found.get(shot.shot, [])[::direction][-1:]
+            hints = [one.points[::direction][-1].box for one in last]
+            stretches, shot = _search_neighbour(sought, footage, following, direction, hints), following
+            if any(one.confident for one in stretches):
+                found[shot.shot] = stretches
+            # A look alone doesn't lead further than NEARBY shots from a face.
+            misses = 0 if any(one.confident and one.confirmed_by == sought.proof for one in stretches) else misses + 1
+
+
+def _search_neighbour(
+    sought: Sought, footage: Footage, shot: Shot, direction: int, hints: Sequence[np.ndarray]
+) -> list[Stretch]:
+    start, end = _span(shot)
+    search = ShotSearch(sought, footage, start, end)
+    edge = footage.forwards(start, end, 0) if direction > 0 else footage.backwards(start, end, 0)
+    with contextlib.closing(edge):
+        if (frame := next(edge, None)) is not None:
+            search.follow_best(sought.candidates(frame, hints), sought.bars.start)
+    if not search.is_found():
+        search.scan(*((start, start + REACH) if direction > 0 else (end - REACH, end)))
+    if search.is_found():
+        search.scan(start, end)
+    return search.stretches()
