@@ -139,7 +139,8 @@ def _anchored(
     anchors = np.array(list(itertools.product((0, 0.5, 1), repeat=2)))
     shifts = anchors * (theirs / longer)[:, None, None] - anchors * ours / ours.max() * options[..., None, None]
     errors = np.abs(options[..., None, None] * here[:, None, None] + shifts - there[:, None, None]).max(axis=3)
-    errors[np.abs(np.log(options / zooms)) > 2 * SAME_ZOOM] = np.inf
+    # The measured zoom only breaks ties, since one homography may have been stretched over two stamps.
+    errors += 3 * SAME_POINT * np.abs(np.log(options / zooms))[..., None]
     for at in np.flatnonzero(errors.min(axis=(1, 2)) < 2 * SAME_POINT).tolist():
         zoom = options[at, errors[at].min(axis=1).argmin()]
         yield at, (zoom, *(there[at] - zoom * here[at]))
