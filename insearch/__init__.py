@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from insearch.analysis.appearances.appearance import Appearance
     from insearch.analysis.concepts.labels import Box
     from insearch.analysis.concepts.library import Concept
+    from insearch.analysis.copies.copy import Copy
     from insearch.index import Index
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Decoded
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from insearch.search.ranking import Hit
 
 __all__ = [
-    "Appearance", "Box", "ClusterError", "Concept", "ConflictError", "Decoded", "DeviceError", "Example", "Hit",
+    "Appearance", "Box", "ClusterError", "Concept", "ConflictError", "Copy", "Decoded", "DeviceError", "Example", "Hit",
     "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError",
     "PreparedQuery", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check",
     "set_threads",
@@ -47,6 +48,7 @@ _HOMES = {
     "Appearance": "analysis.appearances.appearance",
     "Box": "analysis.concepts.labels",
     "Concept": "analysis.concepts.library",
+    "Copy": "analysis.copies.copy",
     "Decoded": "indexing.plan",
     "Example": "search.example",
     "Hit": "search.ranking",

@@ -12,6 +12,7 @@ import numpy as np
 
 from insearch.channel_set import ChannelSet
 from insearch.channels.target import Target
+from insearch.channels.words.channel import WordsChannel
 from insearch.cluster import Cluster
 from insearch.collection import Collection
 from insearch.common.arguments import checked_path, checked_paths, checked_strings, require
@@ -39,6 +40,7 @@ from insearch.store.placement import ShardPlacement
 from insearch.store.reader import reading
 
 if TYPE_CHECKING:
+    from insearch.analysis.copies.copy import Copies
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
     from insearch.operations.appearances import Appearances
@@ -192,6 +194,19 @@ class Index:
         for hit in hits:
             require("each of hits", hit, Hit, "a Hit")
         return AppearanceSearch(self.folder, self._channels, self.search, query, hits, progress).run()
+
+    def copies(self, video: FilePath | None = None, *, progress: Progress = silent) -> "Copies":
+        """Which stretches of `video`, which may also be a photo, are in the index, and where.
+
+        Without `video`, gives the footage and photos that recur within the index. An exception that `progress` raises
+        stops the work.
+        """
+        from insearch.analysis.copies.finding import find_copies
+
+        path = None if video is None else checked_path("video", video)
+        if not isinstance(words := self._channels.chosen.get("words"), WordsChannel):
+            raise self._configuration.missing("finding copies", "words")
+        return find_copies(self.folder, words, path, self._sections["media"].max_side, progress)
 
     def run(
         self,

@@ -41,6 +41,7 @@ API = {
     ],
     "Queries and hits": ["insearch:Query", "insearch:Example", "insearch:Hit"],
     "Appearances": ["insearch.operations.appearances:Appearances", "insearch:Appearance"],
+    "Copies": ["insearch:Copy"],
     "`index.collection`": ["insearch.collection:Collection"],
     "`index.saved`": ["insearch.saved.searches:SavedSearches", "insearch:Search"],
     "`index.concepts`": ["insearch.analysis.concepts.library:Concepts", "insearch:Concept", "insearch:Box"],

@@ -2,7 +2,7 @@
 
 import click
 
-from insearch.cli import concepts, indexing, papers, searching, setup, upkeep
+from insearch.cli import concepts, copies, indexing, papers, searching, setup, upkeep
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -11,7 +11,7 @@ def app() -> None:
     """Find every shot where an object, a person or a place appears in an archive of video and photos."""
 
 
-for module in (indexing, papers, searching, setup, upkeep):
+for module in (copies, indexing, papers, searching, setup, upkeep):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             app.add_command(command)

@@ -30,7 +30,7 @@ def _problems(facts: Mapping[str, Any]) -> list[str]:
     return [f"{label} {one['file']}: {one['reason']}" for kind, label in labels.items() for one in facts[kind]]
 
 
-def _short(file: str) -> Path:
+def short_path(file: str) -> Path:
     path = Path(file)
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
@@ -64,7 +64,7 @@ def show_hits(hits: Sequence["Hit"]) -> None:
             clock(hit.time),
             "" if hit.time is None else f"{clock(hit.start)}-{clock(hit.end)}",
             ",".join(map(str, hit.box or ())),
-            _short(hit.file),
+            short_path(hit.file),
             hit.said,
         )
         for rank, hit in enumerate(hits, 1)
@@ -82,7 +82,7 @@ def show_appearances(found: "Appearances") -> None:
             "" if one.start is None else f"{one.seconds:.2f}",
             "yes" if one.confident else "no",
             one.confirmed_by,
-            _short(one.file),
+            short_path(one.file),
         )
         for one in found
     ]

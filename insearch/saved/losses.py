@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from insearch.search import copies
+from insearch.saved import pictures
 from insearch.store import removed
 from insearch.store.database import format_of
 from insearch.store.reader import Reader
@@ -34,7 +34,7 @@ def has_removed(reader: Reader) -> bool:
 
 def is_of_removed_file(reader: Reader, picture: Path) -> bool:
     """Whether a picture is a copy of a file that was removed from the index, or a frame of one."""
-    return has_removed(reader) and removed.has(reader.db, copies.origins(picture))
+    return has_removed(reader) and removed.has(reader.db, pictures.origins(picture))
 
 
 def unknown_shots(reader: Reader, ids: Collection[str]) -> list[str]:

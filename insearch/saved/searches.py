@@ -17,9 +17,9 @@ from insearch.analysis.concepts.labels import checked_name
 from insearch.analysis.concepts.library import STORAGE
 from insearch.common.arguments import checked_path, checked_text, require
 from insearch.errors import ConflictError, InputError
+from insearch.saved import pictures
 from insearch.saved.database import Record, transaction
 from insearch.saved.losses import Loss, digests_of, has_removed, is_of_removed_file, unknown_shots
-from insearch.search import copies
 from insearch.search.feedback import MOST_MARKS, read_marks
 from insearch.search.query import Query
 from insearch.search.query_json import examples_in, from_json, read_stored_example, to_json
@@ -74,7 +74,7 @@ class SavedSearches:
             stored = None if search.id is None else self._search(records.get(search.id))
             if stored and if_version not in (None, stored.version):
                 raise ConflictError(f"the saved search {stored.name!r} has changed since it was opened")
-            query = to_json(checked, lambda example: copies.keep_example(self.pictures, example, self._index_folder))
+            query = to_json(checked, lambda example: pictures.keep_example(self.pictures, example, self._index_folder))
             del query["right"], query["wrong"]
             record = Record(stored.id if stored else None, name, query)
             # The catalogue is read under this lock, so a removal is either seen here or erases after this commit.
@@ -138,7 +138,7 @@ class SavedSearches:
             digests = {digest for file in files for digest in digests_of(reader, file)}
 
             def loss(search: Search) -> Loss:
-                origins = [copies.origins(example.source) for example in examples_in(search.arguments())]
+                origins = [pictures.origins(example.source) for example in examples_in(search.arguments())]
                 scope = reader.files_within(search.within) if search.within else []
                 return Loss(
                     search.id or 0,
@@ -170,7 +170,7 @@ class SavedSearches:
         """The names of the stored pictures that are missing, or differ from their digest."""
         with transaction(self.file) as records:
             records.verify()
-            return {name for name in records.pictures() if not copies.is_intact(self.pictures / name)}
+            return {name for name in records.pictures() if not pictures.is_intact(self.pictures / name)}
 
     def drop_pictures(self, names: set[str]) -> None:
         """Delete these stored pictures, and the examples that use them."""

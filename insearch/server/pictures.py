@@ -12,7 +12,7 @@ from pathlib import Path
 from insearch.errors import InputError, MediaError, NotFoundError, StoreError
 from insearch.media.picture import read_picture
 from insearch.saved.losses import is_of_removed_file
-from insearch.search.copies import keep_picture
+from insearch.saved.pictures import keep_picture
 from insearch.search.query import EXAMPLE_KINDS, Query
 from insearch.search.query_json import examples_in
 from insearch.server import schemas

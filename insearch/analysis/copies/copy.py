@@ -25,7 +25,7 @@ class Copy:
     speed: float = 1.0
     """The seconds of `file` that pass in one second of `query_file`."""
     exact: bool = True
-    """False if a video was offline, so that the times are estimates from its keyframes."""
+    """False if the times are estimates, because a video is offline or shows a photo."""
     name: str = ""
     """The name of `file` in the index."""
     query_name: str = ""

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from insearch.media.picture import Picture
+from insearch.media.picture import Picture, fit
 from insearch.native.device import CPU
 
 kernels = CPU.module.frames
@@ -29,6 +29,9 @@ class Pixels(Protocol):
         """Gives up the memory that `picture` doesn't need."""
 
     def picture(self) -> Picture: ...
+
+    def grey(self, side: int) -> np.ndarray:
+        """The luma of `picture` as uint8, shrunk to a longer side of at most `side`. It costs far less."""
 
 
 Shown = tuple[float, float, Pixels]
@@ -84,6 +87,9 @@ class PicturePixels:
 
     def picture(self) -> Picture:
         return self._picture
+
+    def grey(self, side: int) -> np.ndarray:
+        return kernels.shrink(self.planes()[:1], self.bits, *fit(self._picture.size, side))[0]
 
 
 def is_blank(thumbnail: np.ndarray) -> bool:

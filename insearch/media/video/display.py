@@ -8,6 +8,7 @@ import numpy as np
 
 from insearch.media.images.tone_map import HDR_TRANSFERS, tone_map
 from insearch.media.picture import Orientation, Picture, fit
+from insearch.media.shots.frame import kernels
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -77,6 +78,10 @@ class VideoPixels:
             scaler = self._display.scalers.to_compact
             self._frame = scaler.reformat(frame, width, height, interpolation="BICUBIC", threads=1)
         self._planes = None
+
+    def grey(self, side: int) -> np.ndarray:
+        luma = kernels.shrink(self.planes()[:1], self.bits, *fit(self._size, side))[0]
+        return self._display.orientation.apply(luma)
 
     def picture(self) -> Picture:
         frame = self._frame

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from insearch.media.picture import encode, read_picture
-from insearch.search.copies import frame_of
+from insearch.saved.pictures import frame_of
 from insearch.server import schemas
 from insearch.server.service import Serving
 
