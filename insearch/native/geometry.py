@@ -8,6 +8,8 @@ from insearch.native.signed import Matches
 UNITS = 1024
 """Positions are measured in this many units to a picture's longer side, from its top left corner."""
 VERDICT = CPU.module.verdict_dtype
+ROUNDNESS = 1.5
+"""The shape that an object is taken to have within its outline: 1 is the whole rectangle, and 2 an ellipse."""
 
 
 def pack_positions(frames: np.ndarray, longer_side: float) -> np.ndarray:
@@ -48,6 +50,15 @@ def outline_of(box: np.ndarray) -> np.ndarray:
 def box_round(outlines: np.ndarray) -> np.ndarray:
     """The bounds (..., 4) of each of `outlines` (..., 4, 2)."""
     return np.concatenate([outlines.min(axis=-2), outlines.max(axis=-2)], axis=-1)
+
+
+def box_of_object(outlines: np.ndarray) -> np.ndarray:
+    """The box (..., 4) of an object that each of `outlines` (..., 4, 2) holds. An object seldom fills the corners of
+    its outline, which stick out when that is turned, so they are rounded off to a superellipse."""
+    a, b, c, d = np.moveaxis(outlines, -2, 0)
+    middle, across, down = (a + b + c + d) / 4, (b + c - a - d) / 4, (c + d - a - b) / 4
+    halves = (np.abs(across) ** ROUNDNESS + np.abs(down) ** ROUNDNESS) ** (1 / ROUNDNESS)
+    return np.concatenate([middle - halves, middle + halves], axis=-1)
 
 
 def within_outline(outline: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from insearch.native.checks import one_of
 from insearch.retrieval.greatest import greatest
 from insearch.search.fusion import Candidates, Fusion, Judged, Part
 from insearch.search.query import CONCEPT
-from insearch.search.reranking import around, lent, over_graph
+from insearch.search.reranking import around, lent, over_graph, over_object_graph
 from insearch.search.second_look import Likeness, look_again
 from insearch.store.segments import KEYFRAME
 
@@ -135,7 +135,8 @@ class DefaultFusion(Fusion):
                 continue
             if not self.graph:
                 return np.zeros(len(total))
-            spread = over_graph(total, candidates.rows[part], vectors, self.graph, labels)
+            propagate = over_object_graph if part[0] == "object" else over_graph
+            spread = propagate(total, candidates.rows[part], vectors, self.graph, labels)
             return SLOPE * np.log1p(trust[part] * (spread - total) / np.maximum(total, 1e-30))
         return None
 

@@ -15,6 +15,10 @@ STRONG_PER_NEIGHBOUR = 6
 """The graph is denser, and scores go farther in it, the more shots have at least STRONG of the best ones' strength."""
 LEAST_GRAPH = 30
 """With fewer shots there is no graph, since a shot's nearest neighbours are then seldom like it."""
+OBJECT_SHOTS, OBJECT_NEIGHBOURS = 250, 8
+SHARPNESS, SELF_WEIGHT = 6, 0.05
+"""In an object's graph, an edge weighs this power of its cosine, and each shot has an edge of this weight to itself.
+So a shot that is like no other keeps its score, as it must where the object is rare."""
 REACH = 4
 """The number of shots on either side that a place is lent to."""
 MOST_AGAINST = 2.0
@@ -39,11 +43,36 @@ def over_graph(
     strong = np.count_nonzero(strengths[best] > STRONG * strengths[best[:3]].mean())
     k = int(np.clip(round(strong / STRONG_PER_NEIGHBOUR), *GRAPH_NEIGHBOURS))
     graph, alpha = KnnGraph(vectors(rows[best]), k, device=CPU), 1 - (1 - alpha) * (GRAPH_NEIGHBOURS[0] / k) ** 0.7
+    return _propagated(strengths, best, labels[best], lambda start: graph.propagate(start, alpha))
+
+
+def over_object_graph(
+    strengths: np.ndarray,
+    rows: np.ndarray,
+    vectors: Callable[[np.ndarray], np.ndarray],
+    alpha: float,
+    labels: np.ndarray,
+) -> np.ndarray:
+    """As `over_graph`, but over fewer shots, and with edges that count only between shots that are much alike."""
+    best = greatest(strengths * (rows >= 0), OBJECT_SHOTS)
+    if len(best) < LEAST_GRAPH:
+        return strengths
+    nearest, cosines = KnnGraph(vectors(rows[best]), OBJECT_NEIGHBOURS, device=CPU).neighbours()
+    weights = np.zeros((len(best), len(best)))
+    np.add.at(weights, (np.arange(len(best))[:, None], nearest), cosines**SHARPNESS)
+    weights = np.maximum(weights, weights.T) + SELF_WEIGHT * np.eye(len(best))
+    scale = weights.sum(axis=1) ** -0.5
+    system = np.eye(len(best)) - alpha**0.5 * weights * scale * scale[:, None]
+    return _propagated(strengths, best, labels[best], lambda start: np.linalg.solve(system, start))
+
+
+def _propagated(
+    strengths: np.ndarray, best: np.ndarray, labels: np.ndarray, propagate: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """The strengths, with those of the `best` shots propagated. Marked ones start as the strongest or the weakest."""
     start = np.sqrt(strengths[best])
-    if (labels > 0).any():
-        start[labels[best] > 0] = start.max()
-    start[labels[best] < 0] = start.min()
-    spread, constant = graph.propagate(np.column_stack([start, np.ones(len(best))]), alpha).T
+    start[labels > 0], start[labels < 0] = start.max(), start.min()
+    spread, constant = propagate(np.column_stack([start, np.ones(len(best))])).T
     result = strengths.copy()
     result[best] = (spread / constant) ** 2
     return result

@@ -13,6 +13,7 @@ from insearch.channels.base import Scope
 from insearch.channels.evidence import Evidence, Findings, Pairs, odds_of_strengths
 from insearch.channels.marks import NO_MARKS
 from insearch.channels.scene.codebook import TokenCodebook
+from insearch.channels.scene.extent import Extent, extent_of
 from insearch.channels.scene.stored import StoredScene
 from insearch.channels.scene.views import View, locate
 from insearch.errors import InputError
@@ -32,11 +33,18 @@ SUPPORT = 0.6
 """The share of a view's score that comes from its neighbouring tokens."""
 CROWDING = 0.4
 """For a place, n tokens that match one stored token each weigh n ** -CROWDING, so one wall can't answer for all."""
+COMMON_PART = 0.5
+"""The share of their mean that is taken from an object's tokens. The mean says what kind of thing it is, and the rest
+says which part of it a token shows, so things that are only of the same kind lose more than the object does."""
 EVEN_SCORE = 0.12
 """The score that gives even odds."""
+MOST_EXTENTS = 200
+"""An object's extent is worked out in this many of the best keyframes. The others get the box of an affinity."""
 LEAST_SCORE = 1e-4
-FRAME_SHARE = 0.4
-"""The frame's share of a keyframe's vector for re-ranking. The rest is the region that matched."""
+PLACE_SHARES, OBJECT_SHARES = (0.6, 0.4), (0.53, 0.13, 0.34)
+"""The shares of the parts of a keyframe's vector for re-ranking, in the order that `RegionMatcher.vectors` has."""
+SCALE_ROWS, SCALE_POWER = 30, 0.7
+"""An object's view is divided by this power of the mean score of so many of its best keyframes."""
 FEEDBACK = 0.5
 """The share of a score that comes from the shots marked right."""
 USUAL_TOKENS = 600
@@ -109,7 +117,7 @@ class RegionMatcher:
         self, stored: StoredScene, options: RegionOptions, views: Sequence[View], allowed: np.ndarray, scope: Scope
     ) -> None:
         self._stored, self._options, self._views = stored, options, views
-        self._crowding = CROWDING if scope.kind == "place" else 0
+        self._is_place = scope.kind == "place"
         self._starts = np.cumsum([0, *(len(view.tokens) for view in views)])
         self._queries = {generation: self._query(generation) for generation in stored.tokens.codebooks}
         self.scores = rough = self._score() + LEAST_SCORE
@@ -118,11 +126,12 @@ class RegionMatcher:
         rows = distinct(np.concatenate([rows, scope.marks.right_rows(stored.documents, rough, stored.live)]))
         self.slots = np.full(len(rough), -1)
         self.slots[rows] = np.arange(len(rows))
+        self._known_extents: dict[int, Extent] = {}
         self._matches = self._match(rows)
         self._by_view = self._view_scores(self._matches)
         if len(rows):
             # The rest are put on the same scale, by the ratio in the weaker half of the shortlist.
-            exact = self._by_view.mean(axis=1) + LEAST_SCORE
+            exact = self._mean_of_views() + LEAST_SCORE
             self.scores = rough * np.median((exact / rough[rows])[rough[rows] <= np.median(rough[rows])])
             self.scores[rows] = exact
 
@@ -139,7 +148,7 @@ class RegionMatcher:
             np.concatenate([view.points for view in views]),
             np.concatenate(following).astype(np.int32),
             self._starts,
-            self._crowding,
+            CROWDING if self._is_place else 0,
         )
 
     def _score(self) -> np.ndarray:
@@ -159,25 +168,64 @@ class RegionMatcher:
     def _match(self, rows: np.ndarray) -> TokenMatches:
         """Match the query in full against `rows`, which must be sorted."""
         parts = [
-            match_tokens(self._queries[generation], *self._stored.tokens.gather(rows[own]))
+            match_tokens(self._distinctive(self._queries[generation]), *self._stored.tokens.gather(rows[own]))
             for generation, own in self._stored.tokens.by_generation(rows)
         ]
         nothing = np.empty((0, self._starts[-1]), np.float32)
         parts = parts or [TokenMatches(nothing, nothing.astype(np.uint32), nothing, np.empty((0, BITS), np.float32))]
         return parts[0] if len(parts) == 1 else TokenMatches(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def _distinctive(self, query: QueryTokens) -> QueryTokens:
+        """An object's tokens, less a share of what all of their view have in common."""
+        if self._is_place:
+            return query
+        views = np.split(query.vectors, self._starts[1:-1])
+        return query._replace(vectors=np.concatenate([one - COMMON_PART * one.mean(axis=0) for one in views]))
+
     def _view_scores(self, matches: TokenMatches) -> np.ndarray:
         """The scores as (rows, views). A view of single tokens has no neighbours, and only their weights count."""
-        weights, support = (
-            np.add.reduceat(one, self._starts[:-1], axis=1) for one in (matches.weights, matches.support)
+        tokens = np.concatenate(
+            [np.ones(len(one.tokens)) if self._is_place else one.centrality() for one in self._views]
         )
-        pairs = np.array([max((view.next >= 0).sum(), 1) for view in self._views])
-        return (1 - SUPPORT) * weights / np.diff(self._starts) + SUPPORT * support / pairs
+        pairs = np.concatenate([(view.next >= 0).sum(axis=1) for view in self._views])
+
+        def sums(values: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(values * tokens.astype(np.float32), self._starts[:-1], axis=-1)
+
+        weights, support = (
+            sums(matches.weights) / sums(np.ones(len(tokens))),
+            sums(matches.support) / sums(pairs).clip(1e-9),
+        )
+        return (1 - SUPPORT) * weights + SUPPORT * support
+
+    def _mean_of_views(self) -> np.ndarray:
+        """Each shortlisted row's score. An object's views are first brought nearer to one scale by their best scores,
+        since a small or blurred one matches everything more easily than a large one does."""
+        if self._is_place:
+            return self._by_view.mean(axis=1)
+        best = np.sort(self._by_view, axis=0)[-SCALE_ROWS:].mean(axis=0) + LEAST_SCORE
+        return (self._by_view * (best.mean() / best) ** SCALE_POWER).mean(axis=1)
+
+    def _extents(self, rows: np.ndarray) -> list[Extent]:
+        """The object's extent in some rows of the shortlist. Each is worked out once."""
+        new = [row for row in distinct(rows).tolist() if row not in self._known_extents]
+        starts, signatures, positions = self._stored.tokens.gather(np.array(new, int))
+        for row, own in zip(new, map(slice, starts[:-1], starts[1:]), strict=True):
+            self._known_extents[row] = extent_of(
+                signatures[own], positions[own], self._matches.regions[self.slots[row]]
+            )
+        return [self._known_extents[row] for row in rows.tolist()]
 
     def vectors(self, rows: np.ndarray) -> np.ndarray:
-        regions, slots = np.zeros((len(rows), BITS), np.float32), self.slots[rows]
-        regions[slots >= 0] = unit(self._matches.regions[slots[slots >= 0]])
-        return np.hstack([regions * (1 - FRAME_SHARE) ** 0.5, self._stored.whitened_frames(rows) * FRAME_SHARE**0.5])
+        """For re-ranking: the tokens that matched, the whole frame and, for an object, all the tokens in its box."""
+        matched, (regions, contents) = self.slots[rows] >= 0, np.zeros((2, len(rows), BITS), np.float32)
+        regions[matched] = unit(self._matches.regions[self.slots[rows[matched]]])
+        parts = [regions, self._stored.whitened_frames(rows)]
+        if not self._is_place:
+            contents[matched] = unit(np.reshape([one.vector for one in self._extents(rows[matched])], (-1, BITS)))
+            parts.append(contents)
+        shares = PLACE_SHARES if self._is_place else OBJECT_SHARES
+        return np.hstack([part * share**0.5 for part, share in zip(parts, shares, strict=True)])
 
     def explain(self, rows: np.ndarray) -> Findings:
         boxes, similarity, aligned = self.locate(rows)
@@ -196,6 +244,9 @@ class RegionMatcher:
             own, columns = matched[best == number], slice(*self._starts[number : number + 2].tolist())
             weights, nearest, support = (one[slots[own], columns] for one in self._matches[:3])
             boxes[own], aligned[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
+        if not self._is_place:
+            best = np.flatnonzero(np.isin(rows, greatest(self.scores * (self.slots >= 0), MOST_EXTENTS)))
+            boxes[best] = np.reshape([one.box for one in self._extents(rows[best])], (-1, 4))
         return boxes, similarity, aligned
 
     def nearest(self, row: int) -> tuple[View, np.ndarray, np.ndarray]:

@@ -25,6 +25,13 @@ class View(NamedTuple):
     generation: int | None = None
     """With this, `tokens` are that generation's whitened vectors and not the network's."""
 
+    def centrality(self) -> np.ndarray:
+        """A weight for each token that falls off from the middle of the box, since its corners are often background."""
+        halves = (self.box[2:] - self.box[:2]) / 2
+        return np.exp(
+            -np.square((self.points - self.box[:2] - halves) / np.maximum(halves, 0.5)).sum(axis=1).clip(max=2)
+        )
+
 
 def following(points: np.ndarray) -> np.ndarray:
     """For tokens at the centres of a grid's cells, the one to the right of each and the one below it, or -1."""

@@ -24,7 +24,7 @@ from insearch.errors import InputError
 from insearch.media.picture import Picture
 from insearch.native.checks import whole_number
 from insearch.native.device import side_by_side
-from insearch.native.geometry import UNITS, box_round, outline_of, project
+from insearch.native.geometry import UNITS, box_of_object, outline_of, project
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.reader import Postings
@@ -193,7 +193,7 @@ class Matcher:
     def _explain(self, rows: np.ndarray) -> Findings:
         rows = self._listed[rows]
         located, boxes = np.flatnonzero(self._inliers[rows] >= LOCATED), np.full((len(rows), 4), np.nan, np.float32)
-        boxes[located] = box_round(self._outlines[rows[located]] / UNITS)
+        boxes[located] = box_of_object(self._outlines[rows[located]] / UNITS)
         details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
         measures = {"matches": self._certainty[rows] * (MatchingOptions.certainty / self._options.certainty)}
         return Findings(self._certainty[rows] >= self._options.certainty, boxes, details, measures=measures)

@@ -6,7 +6,7 @@ from insearch.channels.evidence import Pairs
 from insearch.channels.words.codebook import Codebook
 from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions, Views
 from insearch.channels.words.probes import probes_of
-from insearch.native.geometry import UNITS, box_round, outline_of, points_of, project
+from insearch.native.geometry import UNITS, box_of_object, outline_of, points_of, project
 from insearch.retrieval.postings.reader import Postings
 from insearch.store.segments import KEYFRAME
 
@@ -33,7 +33,7 @@ def word_pairs(
     for points in (here, there):  # each spot once, in the pair that fits best
         kept = kept[np.sort(np.unique(points[kept], axis=0, return_index=True)[1])]
     kept = kept[: verdict["inliers"]]
-    box = box_round(project(verdict["homography"], outline_of(views.box)) / UNITS)
+    box = box_of_object(project(verdict["homography"], outline_of(views.box)) / UNITS)
     if samples[which] is views.mirrored:
         here[:, 0] = views.box[0] + views.box[2] - here[:, 0]
     return Pairs.of(stored.documents[row[0], KEYFRAME], box, here[kept], views.box, there[kept] / UNITS)
