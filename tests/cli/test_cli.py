@@ -18,7 +18,7 @@ from insearch.native import device
 def test_the_demo_finds_its_emblem_and_draws_the_result(tmp_path):
     done = insearch("demo", "--out", tmp_path / "demo")
     assert done.returncode == 0, done.stderr
-    starts = sorted(line.split()[4].split("-")[0] for line in done.stdout.splitlines() if " yes " in line)
+    starts = sorted(line.split()[5].split("-")[0] for line in done.stdout.splitlines() if " yes " in line)
     assert starts == ["0:01.60", "0:06.40", "0:09.60", "0:12.80"]
     assert (0x35, 0xE0, 0x6B) in [
         colour for _, colour in Image.open(tmp_path / "demo" / "result.png").getcolors(1 << 24)
@@ -34,7 +34,7 @@ def test_index_search_and_info_give_json(collection, tmp_path):
     hits = insearch_json("search", "--index", tmp_path / "i", "--object", collection.example, "--top", 5)["hits"]
     assert hits == [hit.to_json() for hit in Index.open(tmp_path / "i").search(object=collection.example, top=5)]
     fields = ["shot", "file", "start", "end", "time", "box", "size", "score", "confident", "evidence", "video_track"]
-    assert list(hits[0]) == fields
+    assert list(hits[0]) == [*fields, "probability", "name"] and hits[0]["shot"].startswith(hits[0]["name"])
     assert insearch_json("info", "--index", tmp_path / "i")["skipped"] == report["skipped"]
     assert "14 files, 16 shots, 15 keyframes" in insearch("info", "--index", tmp_path / "i").stdout
 
