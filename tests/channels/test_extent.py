@@ -35,7 +35,7 @@ def test_a_turned_outline_is_boxed_between_its_ellipse_and_its_corners():
     box = np.array([-2.0, -1, 2, 1])
     np.testing.assert_allclose(box_of_object(outline_of(box)), box)
     turned = outline_of(box) @ np.array([[1, 1], [-1, 1]]) / 2**0.5
-    assert (2.5**0.5 < np.abs(box_of_object(turned))).all() and (np.abs(box_of_object(turned)) < turned.max()).all()
+    assert (np.abs(box_of_object(turned)) > 2.5**0.5).all() and (np.abs(box_of_object(turned)) < turned.max()).all()
 
 
 def test_a_mirrored_outline_holds_the_same_points():

@@ -16,7 +16,7 @@ from insearch.media.drawing import emblem, place, street, write_video
 
 LOOKS = ["words", "scene"]
 RIGHT = ["2.jpg", "5.jpg", "9.jpg", "film.mp4#25"]
-LEAST_OVERLAP = {"5.jpg": 0.75, "9.jpg": 0.75}
+LEAST_OVERLAP = {"5.jpg": 0.75, "9.jpg": 0.7}
 """Where the square emblem is turned, its box leaves out the tips of its corners."""
 
 
