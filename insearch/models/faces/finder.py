@@ -3,7 +3,7 @@
 1. Two passes propose faces: one over the picture, and one over a small, padded copy, for faces that fill it.
 2. Each proposal is cut out upright and detected again. That look costs a fiftieth of an embedding and throws out what
    isn't a face, so the first passes may accept very faint proposals.
-3. What remains gets a close look, as it is and mirrored. The mean of the two gives its landmarks.
+3. What remains is looked at once more, as it is and mirrored. The mean of the two gives its landmarks.
 4. A face on its side or upside down still makes a faint proposal. Doubtful proposals are therefore looked at in the
    three other ways up. Where one is plainly a face, the whole picture is turned that way and searched again.
 """
@@ -47,8 +47,8 @@ class Look(NamedTuple):
 
 QUICK, GLANCE = Look(64, 40), Look(96, 56)
 """The looks at a turned proposal and at an upright one."""
-CLOSE, CLOSE_MIRRORED = Look(160, 96), Look(160, 96, mirrored=True)
-"""A profile's landmarks are far better at this size than at a glance's."""
+CLOSE, LARGE_FACE = Look(160, 96), 64
+"""Faces of this many pixels get a close look, which gives a profile far better landmarks. Smaller ones lose by it."""
 
 
 def find_faces(detector: Detector, pixels: np.ndarray, min_side: float, enlarge: bool = True) -> Faces:
@@ -110,13 +110,22 @@ def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sig
     scores = np.maximum(glanced.faces.scores, first * (first >= detector.plain))
     seen = Sightings(glanced.pictures, glanced.faces._replace(scores=scores))
     seen = seen.take((first >= detector.faint) | (scores >= detector.plain)).distinct()
-    one, other = (_look(detector, pictures, seen, _angles(seen), look).faces for look in (CLOSE, CLOSE_MIRRORED))
-    close = (one.scores + other.scores) / 2
-    faces = Faces(seen.faces.boxes, (one.landmarks + other.landmarks) / 2, np.maximum(close, seen.faces.scores))
-    sizes = np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)[seen.pictures]
+    large = seen.faces.sides >= LARGE_FACE
+    parts = [_refined(detector, pictures, seen.take(rows), look) for rows, look in ((large, CLOSE), (~large, GLANCE))]
+    seen = Sightings.join(parts)
+    faces, sizes = seen.faces, np.array([pixels.shape[1::-1] for pixels in pictures]).reshape(-1, 2)[seen.pictures]
     inside = ((faces.centres >= 0) & (faces.centres < sizes)).all(axis=1)
     likely = faces.scores >= detector.likely * np.where(faces.sides < CLOSE.face, 1, LENIENCE)
-    return Sightings(seen.pictures, faces).take(inside & likely).ordered(), glanced.faces.scores
+    return seen.take(inside & likely).ordered(), glanced.faces.scores
+
+
+def _refined(detector: Detector, pictures: Sequence[np.ndarray], seen: Sightings, look: Look) -> Sightings:
+    """With the mean landmarks of a look and its mirror image, and their mean score if that is higher."""
+    one, other = (
+        _look(detector, pictures, seen, _angles(seen), way).faces for way in (look, look._replace(mirrored=True))
+    )
+    scores = np.maximum((one.scores + other.scores) / 2, seen.faces.scores)
+    return Sightings(seen.pictures, Faces(seen.faces.boxes, (one.landmarks + other.landmarks) / 2, scores))
 
 
 def _glances(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> Sightings:
