@@ -40,6 +40,23 @@ def test_pages_of_other_words_are_not_confident(new_index):
     assert not confident(index.search(object=page(7)))
 
 
+def test_another_wall_of_the_same_bricks_is_not_confident(dinov2, tmp_path):
+    def wall(seed):
+        chance, picture = random.Random(seed), Image.new("RGB", (480, 360), "silver")
+        for row, column in np.ndindex(13, 9):
+            left, top, light = 62 * column - 31 * (row % 2) - seed, 28 * row, chance.uniform(0.7, 1.2)
+            colour = tuple(round(light * level) for level in (150, 70, 50))
+            ImageDraw.Draw(picture).rectangle((left, top, left + 56, top + 23), colour)
+        return np.asarray(picture)
+
+    index = Index.open(tmp_path, create=True, channels=["scene"])
+    index.add([Decoded("wall", wall(0)), *(Decoded(str(seed), np.asarray(street(seed))) for seed in range(3))])
+    hits = index.search(object=wall(9))
+    assert hits[0].shot == "wall"
+    assert not confident(hits)
+    assert confident(index.search(object=np.asarray(street(1))))[0] == "1"
+
+
 def test_signs_in_one_typeface_are_told_apart_and_a_half_hidden_one_is_confident(tmp_path, simd):
     def sign(seed):
         chance, picture = random.Random(seed), Image.new("RGB", (320, 320), "ivory")

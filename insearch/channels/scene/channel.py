@@ -12,6 +12,7 @@ from insearch.channels.evidence import Evidence, Pairs
 from insearch.channels.scene.codebook import TokenCodebook, as_bytes
 from insearch.channels.scene.regions import RegionOptions, search_regions, token_pairs
 from insearch.channels.scene.stored import SceneStore, StoredScene
+from insearch.channels.scene.texture import distinctness, turned_down
 from insearch.channels.scene.views import View, following
 from insearch.channels.target import Target
 from insearch.errors import NoFeaturesError
@@ -84,7 +85,8 @@ class SceneChannel(Channel):
         return views
 
     def search(self, stored: StoredScene, query: list[View], scope: Scope) -> Evidence:
-        return search_regions(stored, self._options, query, scope)
+        share = distinctness(query) if self._options.model == DEFAULT else 1
+        return turned_down(search_regions(stored, self._options, query, scope), share, self._options.certainty)
 
     def compare(self, stored: StoredScene, query: list[View], kind: str, keyframes: np.ndarray) -> Pairs | None:
         return token_pairs(stored, self._options, query, Scope(kind), keyframes)
