@@ -83,6 +83,13 @@ class Overlap:
             other.mapping = self._grid @ correction @ np.linalg.inv(self._grid) @ self.mapping
         return other
 
+    def improved(self, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:
+        """As `refitted` if that makes the pairs more alike, and otherwise this very overlap."""
+        ours, theirs = zip(*pairs, strict=True)
+        stored, other = self.details(theirs, False), self.refitted(pairs)
+        before, after = (similarities(one.details(ours, True), stored).diagonal().mean() for one in (self, other))
+        return other if after > before + 0.005 else self
+
     def agreement(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, float]:
         """For details that are paired row by row: which columns agree, and the share of the textured ones that do."""
         maps = np.zeros((2, *self.mask.shape), np.float32)

@@ -13,6 +13,7 @@ from insearch.analysis.copies.candidates import Match
 from insearch.analysis.copies.film import RATE, Film
 from insearch.analysis.copies.ledger import Ledger, Piece, Stretch, Track
 from insearch.analysis.copies.overlap import Fit
+from insearch.analysis.copies.seeding import REACH, find_seed
 from insearch.collection import Collection
 from insearch.common.forking import unforked
 from insearch.errors import MediaError
@@ -135,8 +136,11 @@ class Tracer:
         last = keyframe + min(max(end - keyframe, AROUND), FURTHEST)
         if match.stretch.track == self._track:  # a frame is no copy of itself
             first, last = (max(first, tick + RATE), last) if keyframe > tick else (first, min(last, tick - RATE))
-        found = Alignment.find(ours, tick, theirs, keyframe, range(first, last), fit.mapping)
-        if found is None or found.last.query - found.first.query < LEAST_TICKS:
+        around = ours.frames(range(tick - REACH, tick + REACH + 1))
+        if (seed := find_seed(around, tick, theirs.frames(range(first, last)), keyframe, fit.mapping)) is None:
+            return False
+        found = Alignment(ours, theirs, seed)
+        if found.last.query - found.first.query < LEAST_TICKS:
             return False
         self._following.append((match, found))
         return True
