@@ -1,7 +1,9 @@
 """A server on loopback for the length of a test."""
 
 import contextlib
+import faulthandler
 import socket
+import sys
 import threading
 import time
 
@@ -26,7 +28,9 @@ def running(app, **config):
     finally:
         server.should_exit = True
         thread.join(60)
-        assert not thread.is_alive(), "the server didn't stop"
+        if thread.is_alive():
+            faulthandler.dump_traceback(sys.__stderr__)
+            raise TimeoutError("the server didn't stop; the stacks of all threads are in the captured stderr")
 
 
 def ok(response):

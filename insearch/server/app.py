@@ -53,8 +53,7 @@ def create_app(
     @contextlib.asynccontextmanager
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         yield
-        service.jobs.close()
-        service.pictures.close()
+        service.close()
 
     app = FastAPI(
         title="insearch",

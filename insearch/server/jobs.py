@@ -112,7 +112,10 @@ class Jobs:
         for job in self.all():
             self.cancel(job.id)
         if self._thread is not None:
-            self._thread.join()
+            self._thread.join(1)
+            if self._thread.is_alive():
+                log.warning("waiting for the running job to stop")
+                self._thread.join()
 
     def _work(self, job: Job | None) -> None:
         while job is not None:

@@ -43,10 +43,17 @@ def serve(
     app = create_app(
         index, add_from=add_from, token=token, hosts=[*checked_strings("hosts", hosts), name.partition("%")[0]]
     )
-    with _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
+    # Uvicorn doesn't act on Ctrl-C while an app's lifespan ends, so the wait for a running job comes after it instead.
+    with contextlib.closing(app.state.service), _listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         page = f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}/"
         config = uvicorn.Config(
-            app, log_level="warning", ws="none", server_header=False, timeout_keep_alive=75, timeout_graceful_shutdown=3
+            app,
+            log_level="warning",
+            ws="none",
+            lifespan="off",
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=3,
         )
         logging.getLogger("uvicorn.error").addFilter(_is_no_cancellation)
         ready(page if token is None else f"{page}#token={quote(token, safe='')}")

@@ -26,6 +26,11 @@ class Service:
         self.media = BoundedExecutor(workers, QUEUE, "pictures and clips")
         self.lookups = BoundedExecutor(4, 4 * QUEUE, "look-ups")
 
+    def close(self) -> None:
+        """Stop the jobs, and delete the temporary pictures."""
+        self.jobs.close()
+        self.pictures.close()
+
 
 async def _of(request: Request) -> Service:
     return request.app.state.service

@@ -326,6 +326,28 @@ def test_the_command_prints_its_address_and_stops_on_ctrl_c(archive, tmp_path):
         held.close()
 
 
+def test_ctrl_c_ends_a_server_whose_job_is_stuck(archive):
+    program = """if True:
+        import logging, signal, sys, threading, insearch, insearch.server
+        logging.basicConfig()
+        signal.alarm(120)  # so that a failure doesn't hang the test
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        insearch.Index.remove = lambda *_: print(flush=True) or threading.Event().wait()  # as on a disk that has gone
+        insearch.server.serve(insearch.Index.open(sys.argv[1]), port=0, ready=lambda page: print(page, flush=True))
+    """
+    command = [sys.executable, "-c", program, archive.index.folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            address, job = f"{process.stdout.readline().strip()}api/jobs", {"action": "remove", "paths": ["1.jpg"]}
+            ok(httpx.post(address, json=job, timeout=60, trust_env=False))
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert "waiting for the running job" in process.stderr.readline()
+            until(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None)
+        finally:
+            process.kill()
+
+
 def test_the_manuals_examples_run(archive, tmp_path, monkeypatch):
     for name, target in {
         "archive": archive.copy().folder,
