@@ -21,6 +21,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the CUDA cases where no GPU works")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The page's tests come last and share a browser, since `asyncio.run` is refused while Playwright is running."""
+    items.sort(key=lambda item: item.callspec.params["browser"] if "browser" in item.fixturenames else "")
+
+
 @pytest.fixture(params=[*CPU.module.simd_levels(), "shim", "cuda"])
 def device(request):
     """Every back end of this machine: each SIMD level, the CUDA sources under the shim, and a GPU."""
@@ -115,7 +121,7 @@ def archive(tmp_path_factory):
     return SimpleNamespace(media=media, index=index, copy=copy, boxes=boxes, picture=root / "example.png", box=box)
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(scope="session", params=["chromium", "firefox"])
 def browser(request):
     from browsing import launched
 

@@ -17,7 +17,7 @@ from insearch.media.drawing import street
 LEFT_FACE, RIGHT_FACE = [36, 68, 92, 124], [132, 68, 188, 124]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def people(tmp_path_factory):
     """An index of two faces, and a folder of pictures with none, one and both of them."""
     root = tmp_path_factory.mktemp("people")

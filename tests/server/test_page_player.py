@@ -43,7 +43,7 @@ DECODE = """async () => {
 }"""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def tapes(tmp_path_factory):
     """Ten shots of a second each, with a tone from 3 s, in codecs that no browser plays."""
     root = tmp_path_factory.mktemp("tapes")
