@@ -175,14 +175,18 @@ def test_a_painted_mask_finds_a_hit_that_plays_and_is_explained(archive, page):
     assert page.wait_for_function("() => window.began !== undefined") and page.evaluate("began") >= 1
 
 
-def test_the_evidence_of_another_packages_channel_is_shown(page):
-    script = """async () => {
+def test_a_second_look_and_the_evidence_of_another_packages_channel_are_put_in_words(page):
+    script = """async (object) => {
         const {explain} = await import("./page/why.js");
-        const hit = {score: 0.5, evidence: {object: {colours: {score: 0.126, bins: 3, confident: true}}}};
-        const [, [section]] = explain(hit, {}, {marks: new Map(), query: {examples: []}});
-        return [...section.querySelectorAll("dt, dd")].map((one) => one.textContent);
+        const hit = {probability: 0.748, evidence: {object}};
+        const [verdict, [section]] = explain(hit, {}, {marks: new Map(), query: {examples: []}});
+        return [verdict.lastChild, ...section.querySelectorAll("dt, dd")].map((one) => one.textContent);
     }"""
-    assert page.evaluate(script) == ["colours", "score 0.13, bins 3"]
+    unknown = {"colours": {"score": 0.126, "bins": 3, "confident": True}, "fused": {"graph": 0}}
+    assert page.evaluate(script, unknown) == ["probability 74%", "colours", "score 0.13, bins 3"]
+    for mismatch, pattern, words in ((0, 0.4, "colours fit"), (0.15, 0.9, "other colours"), (0.08, 0.3, "look-alike")):
+        _, title, text = page.evaluate(script, {"fused": {"mismatch": mismatch, "pattern": pattern}})
+        assert title == "Second look" and words in text
 
 
 def test_empty_and_failed_states_say_what_to_do(archive, browser, page, tmp_path):

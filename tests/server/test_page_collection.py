@@ -52,6 +52,7 @@ def test_a_job_names_what_it_left_out_and_a_stale_tab_removes_no_other_file(site
     expect(page.locator(".job")).to_contain_text(re.compile(r"1 file couldn't be read; 1 file passed over.*docx"))
     page.get_by_role("button", name="1 file gave trouble").click()
     expect(page.locator(".problems")).to_contain_text("camA/<img src=x>.jpg")
+    expect(page.locator(".problems")).to_contain_text("Not a picture or a video in a known format.")
     page.keyboard.press("Escape")
 
     site.index.saved.save(Search("Mine", text=["a"], within=first, right=["camA/DSC_0001.jpg"]))
@@ -95,8 +96,9 @@ def test_removals_keep_the_view_and_a_failure_shows_until_it_is_dismissed(site):
     expect(page.locator(".job")).to_have_count(0)
 
 
-def test_a_running_job_is_counted_and_its_progress_never_falls(site, monkeypatch):
+def test_a_running_job_is_counted_and_its_progress_never_falls(site, monkeypatch, request):
     page, add, stage, end = site.page, Index.add, ["reading", 0.99], threading.Event()
+    request.addfinalizer(end.set)  # also after a failure, since the server waits for a removal before it stops
 
     def slowly(index, _paths, only_under, progress):
         add(index, Decoded("first", footage.scene(1)))
@@ -117,4 +119,3 @@ def test_a_running_job_is_counted_and_its_progress_never_falls(site, monkeypatch
     expect(page.locator("#busy")).to_have_text("Removing")
     page.route("**/api/jobs", lambda route: route.fulfill(json=[]))  # as a server that has been restarted answers
     expect(page.get_by_role("alert")).to_contain_text("The server was restarted")
-    end.set()

@@ -120,7 +120,19 @@ def test_results_follow_the_collection(archive, site):
     assert "5.jpg" in shots(page)
 
 
-def test_hits_that_all_score_badly_are_folded_away(site, tmp_path):
+def test_whoever_waits_for_a_search_that_is_replaced_gets_the_new_results(site):
+    search_words(site.page, "kettle")
+    script = """async () => {
+        const {run, state} = await import("./page/state.js");
+        const awaited = run();  // as an export does
+        run();  // as the end of a removal does
+        await awaited;
+        return state.status;
+    }"""
+    assert site.page.evaluate(script) == "ready"
+
+
+def test_hits_that_are_all_unlikely_are_folded_away(site, tmp_path):
     page = site.page
     box = scenes.example(tmp_path / "absent.png", seed=7)
     search_picture(page, tmp_path / "absent.png", box)
@@ -128,6 +140,14 @@ def test_hits_that_all_score_badly_are_folded_away(site, tmp_path):
     assert shots(page) == []
     page.get_by_role("button", name="nearest shot").click()
     assert shots(page) and shots(page, ".confident") == []
+
+    (hit,) = site.index.search(text="kettle")
+    for score, probability, shown in ((0.9, 0.4, []), (0.01, 0.6, [SAID])):  # the score has no say
+        one = vars(hit) | {"score": score, "probability": probability, "confident": False}
+        answer = {"hits": [one], "warnings": [], "unknown": []}
+        page.route("**/api/search", lambda route, _request, answer=answer: route.fulfill(json=answer))
+        search_words(page, str(score))
+        assert shots(page) == shown
 
 
 def test_a_masked_example_outlasts_a_restart_and_a_new_token_is_asked_for(archive, site):

@@ -1,7 +1,7 @@
 // The files that are indexed.
 
 import { get } from "./api.js";
-import { $, ask, baseName, clock, count, failure, fill, fitted, h, icon, iconButton, notice, placeholders } from "./dom.js";
+import { $, ask, baseName, clock, count, failure, fill, fitted, h, icon, iconButton, notice, placeholders, sentence } from "./dom.js";
 import { chooseMedia, jobList, startJob } from "./jobs.js";
 import { on, state } from "./state.js";
 import { small } from "./tiles.js";
@@ -99,8 +99,11 @@ function lossOf({ name, examples, marks, within }) {
 }
 
 function showTroubles() {
-  const section = (title, problems) => problems.length > 0 && [h("h3", {}, title), list(problems.map(({ file, reason }) => [file, reason]))];
-  ask("Files that gave trouble", h(".scrolls", {}, section("Skipped", state.info.skipped), section("Read only in part", state.info.warnings)), {});
+  const section = (title, meaning, problems) =>
+    problems.length > 0 && [h("h3", {}, title), h("p", {}, meaning), list(problems.map(({ file, reason }) => [file, sentence(reason)]))];
+  ask("Files that gave trouble", h(".scrolls", {},
+    section("Skipped", "These weren't added. Where a file is damaged, add a sound copy of it.", state.info.skipped),
+    section("Read only in part", "What could be read of these can be searched.", state.info.warnings)), {});
 }
 
 const list = (entries) => h("ul.problems", {}, entries.map(([title, text]) => h("li", {}, h("b", {}, title), h("span.quiet", {}, text))));

@@ -22,8 +22,8 @@ const content = h(".content", { tabindex: -1 }, answer);
 
 /** How many of a file's shots its group shows, even if they aren't confident. */
 const NEAREST = 4;
-/** If no hit is confident and none has this score, nothing has matched. In the demo, unrelated photos reach 0.02 and absent emblems 0.1. */
-const LEAST_SCORE = 0.15;
+/** If no hit has this calibrated probability, each is more likely wrong than right, and nothing has matched. */
+const LEAST_PROBABILITY = 0.5;
 
 let order = "rank";
 /** Whether the index had files when the view was last drawn. */
@@ -82,7 +82,7 @@ function show() {
 function hitsOf({ hits, warnings, top, query }) {
   const notes = warnings.map((text) => h("p.warning", {}, icon("warning"), sentence(text)));
   if (!hits.length) return [notes, nothingFound()];
-  const isFolded = !hits.some((hit) => hit.confident || hit.score >= LEAST_SCORE) && !(insisted && isSameQuery(insisted, query));
+  const isFolded = !hits.some((hit) => hit.probability >= LEAST_PROBABILITY) && !(insisted && isSameQuery(insisted, query));
   if (isFolded) return [notes, nothingMatched(hits.length, () => ((insisted = query), content.focus(), show()))];
   const ranked = hits.map((hit, at) => ({ hit, tile: hitTile(hit, at + 1) }));
   return [
@@ -241,7 +241,7 @@ const nothingFound = () =>
     state.marks.size > 0 && h(".row", {}, h("button", { onclick: listMarks }, "See the marks"), h("button", { onclick: clearMarks }, "Clear the marks")));
 
 const nothingMatched = (number, onclick) =>
-  notice("frame", "Nothing matched", "No shot comes close. A tighter box, another picture or other words may help.",
+  notice("frame", "Nothing matched", "No shot is likely to be right. A tighter box, another picture or other words may help.",
     h("button", { onclick }, `Show the ${count(number, "nearest shot")}`));
 
 function searchFailed() {

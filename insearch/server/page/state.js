@@ -65,8 +65,14 @@ export function announce() {
   emit("search");
 }
 
+/** The numbers of the last request for `info`, and of the one whose answer is in use. */
+let [infoAsked, infoShown] = [0, 0];
+
 export async function refreshInfo() {
-  [state.info, state.concepts] = await Promise.all([get("info"), get("concepts")]);
+  const number = ++infoAsked;
+  const answers = await Promise.all([get("info"), get("concepts")]);
+  if (number < infoShown) return; // a later answer has overtaken it
+  [infoShown, state.info, state.concepts] = [number, ...answers];
   emit("info");
   const [then, now] = [state.results?.edition, edition()];
   // More files only leave the results incomplete, and the user chooses when to see them. Anything else makes them wrong.
@@ -155,8 +161,14 @@ function edition() {
 export const isForQuery = () => state.results !== null && isSameQuery(state.results.query, state.search.query);
 export const hasIndexChanged = () => isForQuery() && JSON.stringify(state.results.edition) !== JSON.stringify(edition());
 
-let running;
+let running, latest;
+/** Searches. If a later search takes this one's place, it resolves only when that has ended, so the results are never old. */
 export async function run(top = FIRST_HITS) {
+  latest = findHits(top);
+  for (let awaited; awaited !== latest; ) await (awaited = latest);
+}
+
+async function findHits(top) {
   running?.abort();
   const { signal } = (running = new AbortController());
   const { search } = state;

@@ -18,8 +18,14 @@ export const hitBox = (hit) => hit.box && h(hit.confident ? ".box.sure" : ".box.
 export const verdictButtons = (tabindex) =>
   Object.entries({ right: "Right (Y)", wrong: "Wrong (N)" }).map(([verdict, label]) => iconButton(verdict, label, null, { "data-verdict": verdict, tabindex }));
 
+/** Which page or further video track of its file a hit is in, or "". Its shot's id ends in "#2" or in "#track1-50". */
+export function partOf({ shot, start }) {
+  const [, page, track] = shot.match(/#(?:(\d+)|track(\d+)-\d+)$/) ?? [];
+  return track ? `track ${track}` : page && start === null ? `page ${Number(page) + 1}` : "";
+}
+
 export function hitTile(hit, rank) {
-  const when = hit.time === null ? "" : clock(hit.time);
+  const when = [hit.time !== null && clock(hit.time), partOf(hit)].filter(Boolean).join(" · ");
   const label = `${rank}. ${baseName(hit.file)} ${when}, ${hit.confident ? "confident" : "not confident"}`;
   const tile = h("article.tile", { tabindex: -1, "aria-label": label, "data-shot": hit.shot },
     h(".stage", {}, fitted(hit.size, small(hit.keyframe), hitBox(hit)), when && h("span.badge", {}, when)),

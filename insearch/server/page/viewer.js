@@ -6,7 +6,7 @@ import { takeFrame } from "./pictures.js";
 import { Player } from "./player.js";
 import { addPicture } from "./query.js";
 import { change, mark, state, toggleMark } from "./state.js";
-import { hitBox, showMark, small, timeline } from "./tiles.js";
+import { hitBox, partOf, showMark, small, timeline } from "./tiles.js";
 import { explain } from "./why.js";
 
 const BOX_SECONDS = 0.6; // a box belongs to one frame, so it shows only near it
@@ -66,8 +66,8 @@ class Viewer {
 
   async showHit(at) {
     const hit = (this.hit = this.hits[(this.at = at)]);
-    const span = hit.start === null ? "" : `${clock(hit.start)} to ${clock(hit.end)} · `;
-    const signal = this.reset(hit.file, `${span}hit ${at + 1} of ${this.hits.length}`, this.verdicts(hit),
+    const where = [hit.start !== null && `${clock(hit.start)} to ${clock(hit.end)}`, partOf(hit), `hit ${at + 1} of ${this.hits.length}`];
+    const signal = this.reset(hit.file, where.filter(Boolean).join(" · "), this.verdicts(hit),
       iconButton("back", "Previous hit (←)", () => this.step(-1), { disabled: !at }),
       iconButton("next", "Next hit (→)", () => this.step(1), { disabled: at === this.hits.length - 1 }));
     fill(this.parts.stage, fitted(hit.size, small(hit.keyframe), hitBox(hit)));
@@ -124,6 +124,8 @@ class Viewer {
       { span: hit && shot, onplace: (isInside) => this.setInside(Boolean(hit) && isInside) });
     const { video } = this.player;
     fill(stage, fitted(hit?.size ?? file.size, small(shot.keyframe), video, box));
+    // The file's size is that of its main track, and another track may have another shape.
+    if (!hit) video.addEventListener("loadedmetadata", () => video.parentNode?.style.setProperty("--aspect", video.videoWidth / video.videoHeight));
     fill(line, timeline(file.duration, this.hits.filter((one) => one.file === this.hit.file), (one) => this.showHit(this.hits.indexOf(one))));
     const [track, playhead] = [line.querySelector(".track"), h(".playhead", { style: { left: percent(time, file.duration) } })];
     track.append(playhead);

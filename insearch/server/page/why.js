@@ -8,6 +8,11 @@ import { KINDS, asExample } from "./subject.js";
 const TRIED = 4; // how many examples of a kind are compared with the shot, to choose the one that is shown first
 const MOST_LINES = 30;
 const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // a pane's size and the gap between the two panes, in the figure's units
+/**
+ * The second look's `mismatch` up to which colours count as the same, and its `pattern` from which edges do. Among photos of
+ * cartons, most right hits have less than this mismatch, and nine in ten look-alikes have more, with a pattern under 0.4.
+ */
+const [SAME_COLOURS, SAME_PATTERN] = [0.03, 0.5];
 const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words" };
 
 const REASONS = {
@@ -25,6 +30,7 @@ const figures = ({ confident: _, ...rest }) =>
 /** `results` are those that the hit came with. */
 export function explain(hit, shot, results, signal) {
   const verdict = results.marks.get(hit.shot) ? "You marked it right" : hit.confident ? "A confident match" : "Not confident: only one of the nearest";
+  const percentage = Math.min(Math.floor(100 * hit.probability), 99); // rounding up would claim certainty, or confidence
   const kinds = Object.entries(hit.evidence).map(([kind, channels]) => {
     const examples = results.query.examples.filter((one) => one.kind === kind);
     return h(hit.confident ? "section" : "section.unsure", {},
@@ -32,7 +38,7 @@ export function explain(hit, shot, results, signal) {
       examples.length > 0 && comparisons(kind, examples, shot, signal),
       h("dl.reasons", {}, kind === "concept" ? likelihoods(channels) : reasons(channels)));
   });
-  return [h(hit.confident ? "p.verdict.sure" : "p.verdict.unsure", {}, verdict, h("span.quiet", {}, `probability ${Math.round(100 * hit.probability)}%`)), kinds];
+  return [h(hit.confident ? "p.verdict.sure" : "p.verdict.unsure", {}, verdict, h("span.quiet", {}, `probability ${percentage}%`)), kinds];
 }
 
 const row = (name, text, isSure) => [h("dt", {}, name), h(isSure ? "dd.sure" : "dd", {}, text)];
@@ -43,8 +49,16 @@ function reasons(channels) {
   const lifts = Object.keys(lifted).filter((name) => channels.fused?.[name] > 0.5).map((name) => lifted[name]);
   return [
     Object.entries(channels).filter(([name]) => name !== "fused").map(([name, found]) => row(titleOf(name), (REASONS[name] ?? figures)(found), found.confident)),
+    channels.fused?.mismatch !== undefined && row("Second look", secondLook(channels.fused)),
     lifts.length > 0 && row("Lifted by", lifts.join(", and ")),
   ];
+}
+
+/** A mismatch is measured from that of the best hit, so a small one doesn't say that the colours are the example's. */
+function secondLook({ mismatch, pattern }) {
+  if (mismatch <= SAME_COLOURS) return "its colours fit about as well as those of any hit";
+  return pattern >= SAME_PATTERN ? "the same pattern in other colours, perhaps because of the light"
+    : "its colours and its pattern differ, so it may be a look-alike";
 }
 
 /** Shows the example that has the most in common with the shot, and lets the user go to the others. */
