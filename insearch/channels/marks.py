@@ -28,6 +28,10 @@ class Marks(NamedTuple):
         rows = self.right_rows(documents, scores, among)
         return rows[np.linspace(0, len(rows) - 1, min(len(rows), MOST_EXPANDED)).round().astype(int)]
 
+    def best_wrong_rows(self, documents: np.ndarray, scores: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """The best rows of the wrong shots that scored highest, which are the likeliest to have look-alikes."""
+        return Marks(self.wrong).right_rows(documents, scores, among)[:MOST_EXPANDED]
+
     def is_right(self, documents: np.ndarray) -> np.ndarray:
         return _among(documents, self.right)
 

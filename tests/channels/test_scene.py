@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from scenes import confident, overlap
 
 from insearch import Decoded, Example, Index, InputError
-from insearch.media.drawing import street
+from insearch.media.drawing import emblem, place, street
 
 
 def drawn(seeds):
@@ -85,9 +85,9 @@ def test_a_blank_example_is_refused(toy, tmp_path):
 
 
 def test_people_do_not_decide_the_place(dinov2, tmp_path):
-    def staged(place, person):
+    def staged(seed, person):
         """A dim street, with someone in a loud coat in front of it."""
-        pixels = np.asarray(street(place, scenes.SIZE).filter(ImageFilter.GaussianBlur(1.5))) // 5
+        pixels = np.asarray(street(seed, scenes.SIZE).filter(ImageFilter.GaussianBlur(1.5))) // 5
         face = toy_faces.picture((200, 56, toy_faces.RED), size=scenes.SIZE)
         pixels[90:, 115:285] = np.asarray(street(person, (340, 420)).resize((170, 210))) // 4
         return np.maximum(pixels, face)
@@ -103,3 +103,20 @@ def test_people_do_not_decide_the_place(dinov2, tmp_path):
     assert scores["person"] < 3 * scores["neither"]
     whole = Index.open(index.folder, options={"fusion.hide_people": False}).search(place=staged(1, 50))
     assert next(hit for hit in whole if hit.shot == "person").evidence["place"]["words"]["confident"]
+
+
+def test_a_wrong_mark_lowers_what_looks_like_it_and_raises_nothing(dinov2, tmp_path):
+    def with_emblem(seed, design):
+        picture = street(seed, scenes.SIZE)
+        box = place(picture, emblem(design), (120 + 25 * seed, 150), 150)
+        return np.asarray(picture), box
+
+    index = Index.open(tmp_path, create=True, channels=["scene"])
+    designs = {"right": 0, "target": 0, "wrong": 1, "twin": 1}
+    index.add([Decoded(name, with_emblem(seed, designs[name])[0]) for seed, name in enumerate(designs)] + drawn([8, 9]))
+    query = index.prepare(object=Example(*with_emblem(5, 0)))
+    before, after = (
+        {hit.shot: hit.score for hit in index.search(query, right=["right"], wrong=wrong)} for wrong in ([], ["wrong"])
+    )
+    assert after["twin"] < before["twin"] / 2 and after["target"] == pytest.approx(before["target"])
+    assert all(after[shot] <= before[shot] + 1e-6 for shot in after)

@@ -47,6 +47,8 @@ SCALE_ROWS, SCALE_POWER = 30, 0.7
 """An object's view is divided by this power of the mean score of so many of its best keyframes."""
 FEEDBACK = 0.5
 """The share of a score that comes from the shots marked right."""
+CONTRAST = 4
+"""How steeply a score falls where a keyframe is more like the shots marked wrong than like those marked right."""
 USUAL_TOKENS = 600
 STRETCH = (0.4, 3)
 MOST_PAIRS = 1 << 22
@@ -82,17 +84,28 @@ class RegionOptions:
 
 
 def search_regions(stored: StoredScene, options: RegionOptions, views: Sequence[View], scope: Scope) -> Evidence:
-    """What the examples locate in the shots that are marked right is searched for in a second pass."""
-    allowed = scope.allowed(stored)
+    """What the examples locate in the shots that are marked right is searched for in a second pass. For an object, a
+    third pass does the same with the shots marked wrong, and a row that is more like those loses some of its score."""
+    allowed, marks, is_place = scope.allowed(stored), scope.marks, scope.kind == "place"
     first = RegionMatcher(stored, options, views, allowed, scope)
-    scores = first.scores
-    if len(right := scope.marks.rows_to_search_with(stored.documents, scores, first.slots >= 0)):
-        boxes = [None] * len(right) if scope.kind == "place" else list(first.locate(right)[0])
-        hidden = map(scope.hidden, stored.documents[right, KEYFRAME].tolist())
-        if marked := [view for view in map(stored.view, right.tolist(), boxes, hidden) if len(view.tokens)]:
-            second = RegionMatcher(stored, options, marked, allowed, scope._replace(marks=NO_MARKS))
-            scores = (1 - FEEDBACK) * scores + FEEDBACK * second.scores
-    return Evidence(stored.documents, odds_of_strengths(scores * allowed / EVEN_SCORE), first.explain, first.vectors)
+
+    def search_with(rows: np.ndarray) -> RegionMatcher | None:
+        if not len(rows):
+            return None
+        boxes = [None] * len(rows) if is_place else [extent.box for extent in first.extents(rows)]
+        hidden = map(scope.hidden, stored.documents[rows, KEYFRAME].tolist())
+        marked = [view for view in map(stored.view, rows.tolist(), boxes, hidden) if len(view.tokens)]
+        return RegionMatcher(stored, options, marked, allowed, scope._replace(marks=NO_MARKS)) if marked else None
+
+    def vectors(rows: np.ndarray) -> np.ndarray:
+        return first.vectors(rows) if is_place or not right else np.hstack([first.vectors(rows), right.regions(rows)])
+
+    scores, matched = first.scores, first.slots >= 0
+    if right := search_with(marks.rows_to_search_with(stored.documents, first.scores, matched)):
+        scores = (1 - FEEDBACK) * scores + FEEDBACK * right.scores
+        if not is_place and (wrong := search_with(marks.best_wrong_rows(stored.documents, first.scores, matched))):
+            scores *= np.minimum(2 * right.scores / (right.scores + wrong.scores), 1) ** CONTRAST
+    return Evidence(stored.documents, odds_of_strengths(scores * allowed / EVEN_SCORE), first.explain, vectors)
 
 
 def token_pairs(
@@ -184,19 +197,15 @@ class RegionMatcher:
 
     def _view_scores(self, matches: TokenMatches) -> np.ndarray:
         """The scores as (rows, views). A view of single tokens has no neighbours, and only their weights count."""
-        tokens = np.concatenate(
-            [np.ones(len(one.tokens)) if self._is_place else one.centrality() for one in self._views]
-        )
+        every = np.ones(self._starts[-1], np.float32)
+        shares = every if self._is_place else np.concatenate([view.centrality() for view in self._views], dtype="f4")
         pairs = np.concatenate([(view.next >= 0).sum(axis=1) for view in self._views])
 
         def sums(values: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(values * tokens.astype(np.float32), self._starts[:-1], axis=-1)
+            return np.add.reduceat(values * shares, self._starts[:-1], axis=-1)
 
-        weights, support = (
-            sums(matches.weights) / sums(np.ones(len(tokens))),
-            sums(matches.support) / sums(pairs).clip(1e-9),
-        )
-        return (1 - SUPPORT) * weights + SUPPORT * support
+        support = sums(matches.support) / sums(pairs).clip(1e-9)
+        return (1 - SUPPORT) * sums(matches.weights) / sums(every) + SUPPORT * support
 
     def _mean_of_views(self) -> np.ndarray:
         """Each shortlisted row's score. An object's views are first brought nearer to one scale by their best scores,
@@ -206,7 +215,7 @@ class RegionMatcher:
         best = np.sort(self._by_view, axis=0)[-SCALE_ROWS:].mean(axis=0) + LEAST_SCORE
         return (self._by_view * (best.mean() / best) ** SCALE_POWER).mean(axis=1)
 
-    def _extents(self, rows: np.ndarray) -> list[Extent]:
+    def extents(self, rows: np.ndarray) -> list[Extent]:
         """The object's extent in some rows of the shortlist. Each is worked out once."""
         new = [row for row in distinct(rows).tolist() if row not in self._known_extents]
         starts, signatures, positions = self._stored.tokens.gather(np.array(new, int))
@@ -216,13 +225,18 @@ class RegionMatcher:
             )
         return [self._known_extents[row] for row in rows.tolist()]
 
+    def regions(self, rows: np.ndarray) -> np.ndarray:
+        """The mean direction of the tokens that matched in each row; zero beyond the shortlist."""
+        regions, slots = np.zeros((len(rows), BITS), np.float32), self.slots[rows]
+        regions[slots >= 0] = unit(self._matches.regions[slots[slots >= 0]])
+        return regions
+
     def vectors(self, rows: np.ndarray) -> np.ndarray:
         """For re-ranking: the tokens that matched, the whole frame and, for an object, all the tokens in its box."""
-        matched, (regions, contents) = self.slots[rows] >= 0, np.zeros((2, len(rows), BITS), np.float32)
-        regions[matched] = unit(self._matches.regions[self.slots[rows[matched]]])
-        parts = [regions, self._stored.whitened_frames(rows)]
+        parts = [self.regions(rows), self._stored.whitened_frames(rows)]
         if not self._is_place:
-            contents[matched] = unit(np.reshape([one.vector for one in self._extents(rows[matched])], (-1, BITS)))
+            matched, contents = self.slots[rows] >= 0, np.zeros((len(rows), BITS), np.float32)
+            contents[matched] = unit(np.reshape([one.vector for one in self.extents(rows[matched])], (-1, BITS)))
             parts.append(contents)
         shares = PLACE_SHARES if self._is_place else OBJECT_SHARES
         return np.hstack([part * share**0.5 for part, share in zip(parts, shares, strict=True)])
@@ -246,7 +260,7 @@ class RegionMatcher:
             boxes[own], aligned[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
         if not self._is_place:
             best = np.flatnonzero(np.isin(rows, greatest(self.scores * (self.slots >= 0), MOST_EXTENTS)))
-            boxes[best] = np.reshape([one.box for one in self._extents(rows[best])], (-1, 4))
+            boxes[best] = np.reshape([one.box for one in self.extents(rows[best])], (-1, 4))
         return boxes, similarity, aligned
 
     def nearest(self, row: int) -> tuple[View, np.ndarray, np.ndarray]:
