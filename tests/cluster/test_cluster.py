@@ -92,7 +92,8 @@ def test_a_cluster_builds_the_index_of_one_process(alone, link, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_work_of_lost_workers_is_done_again_and_only_once(alone, link, tmp_path, seed):
+def test_the_work_of_lost_workers_is_done_again_and_only_once(alone, link, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("insearch.cluster.tasks.KILLS", 6)  # all five deaths may fall on one file, which must stay
     chance, calls = random.Random(seed), collections.defaultdict(itertools.count)
     fatal = {"start": [0], "exchange": chance.sample(range(16), 2), "store": chance.sample(range(6), 3), "train": [0]}
 
