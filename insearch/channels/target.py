@@ -57,7 +57,7 @@ class Target:
         within = (box.reshape(2, 2) - window[:2]) / (window[2:] - window[:2]) * picture.size
         colours = picture.resize((width, height), Image.Resampling.BOX, tuple(within.clip(0, picture.size).ravel()))
         centres = box[:2] + (np.indices((height, width))[::-1].reshape(2, -1).T + 0.5) * sides / (width, height)
-        return np.dstack([colours, self.contains(centres).reshape(height, width) * np.uint8(255)])
+        return np.dstack([np.asarray(colours), self.contains(centres).reshape(height, width) * np.uint8(255)])
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of the points (x, y), in displayed pixels, lie on the target."""

@@ -33,6 +33,9 @@ from insearch.store.segments import KEYFRAME
 VERIFIED = 12
 USUALLY_VERIFIED = 0.5
 """A true match's verified score, as a share of its signature score. Expansions assume it for confident rows."""
+UNCERTAIN_SCORE, SCORE_PER_CERTAINTY = 8, 4
+"""An object's verified score is capped by its certainty, since other words in the same type give many inliers and no
+certainty. A place's isn't, because its depth leaves true matches far from any one homography."""
 FEW_FEATURES = 30
 SIGNATURE_KNEE = 10
 """The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
@@ -293,10 +296,11 @@ class Matcher:
                 strength[places[known]] += VERIFIED * USUALLY_VERIFIED * scores[places[known]]
                 places = places[~known]
             verdicts = self._stored.verify(query.pairing, rows := ranked[places], TOLERANCE * np.hypot(*shape.sides))
-            strength[places] += VERIFIED * verdicts["score"]
             done, batch = done + batch, 2 * batch
             outlines = project(verdicts["homography"], shape.outline)
             certainty = certainty_of(shape, verdicts, self._options.certainty)
+            most = np.inf if self._scope.kind == "place" else UNCERTAIN_SCORE + SCORE_PER_CERTAINTY * certainty
+            strength[places] += VERIFIED * np.minimum(verdicts["score"], most)
             batches.append(_Verified(rows, verdicts, certainty, outlines))
             if seed is not None or np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
                 break
