@@ -15,7 +15,7 @@ STRONG_PER_NEIGHBOUR = 6
 """The graph is denser, and scores go farther in it, the more shots have at least STRONG of the best ones' strength."""
 LEAST_GRAPH = 30
 """With fewer shots there is no graph, since a shot's nearest neighbours are then seldom like it."""
-OBJECT_SHOTS, OBJECT_NEIGHBOURS = 250, 8
+OBJECT_SHOTS, OBJECT_NEIGHBOURS = 220, 8
 SHARPNESS, SELF_WEIGHT = 6, 0.05
 """In an object's graph, an edge weighs this power of its cosine, and each shot has an edge of this weight to itself.
 So a shot that is like no other keeps its score, as it must where the object is rare."""

@@ -26,7 +26,7 @@ def test_a_box_grows_from_the_token_that_matched_to_the_whole_object():
     tokens[3:9, 11:19] += 1.5 * random.normal(size=128)
     order = random.permutation(300)  # tokens are stored in the order of their words
     signatures = np.packbits(tokens.reshape(-1, 128) > 0, axis=1, bitorder="little").view(np.uint64)
-    extent = extent_of(signatures[order], pack_grid(15, 20, (400, 300))[order], np.sign(tokens[4, 12]))
+    extent = extent_of(signatures[order], pack_grid(15, 20, (400, 300))[order], np.sign(tokens[4, 12]) / 128**0.5)
     np.testing.assert_allclose(extent.box, np.array([11, 3, 19, 9]) / 20, atol=0.002)
     np.testing.assert_allclose(extent.vector, np.sign(tokens[3:9, 11:19]).mean(axis=(0, 1)), atol=1e-5)
 

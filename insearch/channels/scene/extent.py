@@ -16,6 +16,8 @@ from insearch.native.signed import BITS
 LEAST_LIKENESS = 0.35
 """A token counts for the object if it has this share of the best tokens' likeness. Tuned on the labelled boxes."""
 BEST_TOKENS = 3
+LEVELS = 1000
+"""Likenesses are multiplied by this and rounded, since the search is quicker on whole numbers."""
 SURROUNDINGS = 0.7
 """How much a token's likeness to the keyframe's mean token counts against it."""
 
@@ -28,21 +30,24 @@ class Extent(NamedTuple):
 
 
 def extent_of(signatures: np.ndarray, positions: np.ndarray, matched: np.ndarray) -> Extent:
-    """From all of one keyframe's tokens, and the weighted sum of those that `matched` the example."""
-    x, y = positions & 1023, positions >> 10 & 1023
-    order, columns = np.argsort(y << 10 | x), np.count_nonzero(y == y[0])
-    bits = np.unpackbits(signatures[order].view(np.uint8), bitorder="little").reshape(-1, BITS).astype(np.float32)
-    mean = (np.full(len(bits), 2 / len(bits), np.float32) @ bits - 1) / BITS**0.5
-    wanted = matched / (np.linalg.norm(matched) + 1e-12) - SURROUNDINGS * mean
+    """From all of one keyframe's tokens, and the direction of those that `matched` the example."""
+    places = positions & (1 << 20) - 1
+    order = places.argsort()  # row by row, since y has the higher bits
+    (top_y, left_x), (bottom_y, right_x) = (divmod(int(places[order[at]]), 1 << 10) for at in (0, -1))
+    columns = np.count_nonzero(places >> 10 == top_y)
+    bits = np.unpackbits(signatures.take(order, axis=0).view(np.uint8), axis=1, bitorder="little").astype(np.float32)
+    wanted = matched - SURROUNDINGS / BITS**0.5 * _mean_signs(bits)
     likeness = bits @ wanted - wanted.sum() / 2
-    likeness -= LEAST_LIKENESS * np.sort(likeness)[-BEST_TOKENS:].mean()
-    left, top, right, bottom = best_rectangle(likeness.reshape(-1, columns))
-    inside = bits.reshape(-1, columns, BITS)[top:bottom, left:right]
+    likeness -= LEAST_LIKENESS / BEST_TOKENS * np.sort(likeness)[-BEST_TOKENS:].sum()
+    left, top, right, bottom = best_rectangle((likeness * LEVELS).astype(np.int32).reshape(-1, columns))
+    inside = bits.reshape(-1, columns, BITS)[top:bottom, left:right].reshape(-1, BITS)
     # The centres of the first and the last cell add up to the grid's width and height.
-    first, last = order[0], order[-1]
-    across, down = (x[first] + x[last] + 1) / columns, (y[first] + y[last] + 1) * columns / len(order)
-    box = np.array([left * across, top * down, right * across, bottom * down]) / UNITS
-    return Extent(box, inside.mean(axis=(0, 1)) * 2 - 1)
+    across, down = (left_x + right_x + 1) / columns, (top_y + bottom_y + 1) * columns / len(order)
+    return Extent(np.array([left * across, top * down, right * across, bottom * down]) / UNITS, _mean_signs(inside))
+
+
+def _mean_signs(bits: np.ndarray) -> np.ndarray:
+    return np.ones(len(bits), np.float32) @ bits * (2 / len(bits)) - 1
 
 
 def best_rectangle(values: np.ndarray) -> tuple[int, int, int, int]:
@@ -50,7 +55,7 @@ def best_rectangle(values: np.ndarray) -> tuple[int, int, int, int]:
     sums = np.zeros((values.shape[0] + 1, values.shape[1] + 1), values.dtype)
     sums[1:, 1:] = values.cumsum(axis=0).cumsum(axis=1)
     tops, bottoms = _bands(len(values))
-    bands = sums[bottoms] - sums[tops]
+    bands = sums.take(bottoms, axis=0) - sums.take(tops, axis=0)
     gains = bands[:, 1:] - np.minimum.accumulate(bands[:, :-1], axis=1)
     band, last = divmod(int(gains.argmax()), values.shape[1])
     return int(bands[band, : last + 1].argmin()), int(tops[band]), last + 1, int(bottoms[band])

@@ -219,10 +219,9 @@ class RegionMatcher:
         """The object's extent in some rows of the shortlist. Each is worked out once."""
         new = [row for row in distinct(rows).tolist() if row not in self._known_extents]
         starts, signatures, positions = self._stored.tokens.gather(np.array(new, int))
-        for row, own in zip(new, map(slice, starts[:-1], starts[1:]), strict=True):
-            self._known_extents[row] = extent_of(
-                signatures[own], positions[own], self._matches.regions[self.slots[row]]
-            )
+        parts = map(slice, starts[:-1].tolist(), starts[1:].tolist())
+        for row, own, matched in zip(new, parts, self.regions(np.array(new, int)), strict=True):
+            self._known_extents[row] = extent_of(signatures[own], positions[own], matched)
         return [self._known_extents[row] for row in rows.tolist()]
 
     def regions(self, rows: np.ndarray) -> np.ndarray:
