@@ -40,11 +40,11 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, is_folder: bool = False) -> None:
     """Raise `InputError` unless `path` can be written, so that long work isn't done in vain. Nothing is written."""
-    nearest = next(filter(os.path.exists, (path, *path.absolute().parents)))
-    if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
-        raise InputError(f"can't write {path}; name a file in a folder that you may write to")
+    nearest = next(filter(os.path.lexists if is_folder else os.path.exists, (path, *path.absolute().parents)))
+    if nearest.is_dir() != (is_folder or nearest != path) or not os.access(nearest, os.W_OK):
+        raise InputError(f"can't write {path}; name {'a' if is_folder else 'a file in a'} folder that you may write to")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -91,9 +91,10 @@ def show_appearances(found: "Appearances") -> None:
     show(f"screen time {found.seconds:.2f} s, in {confident}")
 
 
-def tell_if_unsure(hits: Sequence["Hit"]) -> None:
+def tell_if_unsure(hits: Sequence["Hit"], is_all: bool = True) -> None:
     if not any(hit.confident for hit in hits):
-        tell("no confident hit" + ("; these are only the nearest shots" if hits else ", and no shot is even near"))
+        nearest = "; these are only the nearest shots" if hits else ", and no shot is even near"
+        tell("no confident hit" + (nearest if is_all else ""))
 
 
 def show_info(facts: Mapping[str, Any]) -> None:

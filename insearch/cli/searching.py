@@ -21,6 +21,7 @@ from insearch.cli.arguments import (
 )
 from insearch.cli.completion import paths
 from insearch.cli.console import check_writable, progress_bars, show, show_json, tell, write_text
+from insearch.cli.exports import Exports, export_options
 from insearch.common.extras import install
 from insearch.errors import InputError
 from insearch.search.query import EXAMPLES, KINDS, NAMES, WORDS
@@ -46,24 +47,27 @@ def _kind_options(command: Callable[..., None]) -> Callable[..., None]:
 @option("--within", type=PATH, metavar="PATH", help="Only this indexed file or folder.")
 @option("--top", type=int, default=20, metavar="N", show_default=True, help="The most hits to give.")
 @option("--appearances", is_flag=True, help="Follow the target round the hits, and say from when to when it is seen.")
+@option("--confident", is_flag=True, help="Leave out the hits and appearances that aren't confident.")
 @option("--html", type=PATH, metavar="FILE", help="Also write a contact sheet.")
+@export_options
 @opening_options
 @json_option
-def search(top: int, appearances: bool, html: Path | None, json: bool, **opening: Any) -> None:
+def search(top: int, appearances: bool, confident: bool, json: bool, **opening: Any) -> None:
     """Find the shots that show what the examples show.
 
-    Repeat an option for more examples, names or words.
+    Repeat an option for more examples, names or words. --csv, --edl and --clips hand over the hits' whole shots, or
+    with --appearances, the appearances.
 
     \b
     An example EX is one of:
       photo.jpg   photo.jpg@x1,y1,x2,y2   photo.jpg@mask.png
       clip.mp4@12.5s   clip.mp4@12.5s@x1,y1,x2,y2   clip.mp4@12.5s-15s
     """
-    from insearch.media.files.finding import EXTENSIONS
+    from insearch.formats.table import format_appearances_csv, format_csv
     from insearch.native.device import gpu_is_installed
 
-    if html is not None and html.suffix.lower() in EXTENSIONS:
-        raise InputError(f"--html {html} is named like a photo or a video; give a name that ends in .html")
+    exports = Exports(*map(opening.pop, ("csv", "edl", "clips", "html")))
+    exports.check(opening["folder"])
     query = {field: opening.pop(field) for field in (*KINDS, "within")}
     if opening["device"] == "auto":
         opening["device"] = "cpu"
@@ -77,17 +81,25 @@ def search(top: int, appearances: bool, html: Path | None, json: bool, **opening
             with progress_bars() as progress:
                 found = opened.appearances(**query, hits=hits, progress=progress)
             hits = found.hits
-    if html is not None:
+    if confident:
+        hits = [hit for hit in hits if hit.confident]
+        if found is not None:
+            found[:], found.hits = [one for one in found if one.confident], hits
+    if exports.html is not None:
         from insearch.formats.sheet import contact_sheet
 
-        write_text(html, contact_sheet(hits, opened.thumbnail))
+        write_text(exports.html, contact_sheet(hits, opened.thumbnail))
     if json:
         show_json({"hits": [hit.to_json() for hit in hits]} if found is None else found.to_json())
     elif found is not None:
         reports.show_appearances(found)
     else:
         reports.show_hits(hits)
-        reports.tell_if_unsure(hits)
+        reports.tell_if_unsure(hits, is_all=not confident)
+    if found is None:
+        exports.write(hits, format_csv, opened.collection)
+    else:
+        exports.write(found, format_appearances_csv, opened.collection)
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""Hits as a CMX 3600 edit decision list: their shots one after another, for an editor to link to the media."""
+"""Hits, appearances or copies as a CMX 3600 edit decision list, one after another, for an editor to link to media."""
 
 import collections
 import logging
@@ -9,8 +9,8 @@ from pathlib import Path
 
 from insearch.collection import Collection
 from insearch.errors import MediaError, NotFoundError
+from insearch.formats.excerpt import Excerpt
 from insearch.media.video.timecode import DEFAULT_RATE, Clock, Timecode
-from insearch.search.ranking import Hit
 
 log = logging.getLogger(__name__)
 
@@ -24,18 +24,19 @@ _SAME_RATE = 4e-4
 _UNKNOWN = "its timecode is unknown, so its source times count from zero"
 
 
-def format_edl(hits: Sequence[Hit], collection: Collection, title: str = "insearch") -> str:
-    """A list has one frame rate: that of most of the hits. Source times count from each file's own timecode.
+def format_edl(hits: Sequence[Excerpt], collection: Collection, title: str = "insearch") -> str:
+    """`hits` may also be appearances or copies. A list has one frame rate: that of most of them.
 
-    Where that timecode can't be had, the event says so in a comment, and a warning is logged.
+    Source times count from each file's own timecode. Where that can't be had, the event says so in a comment, and a
+    warning is logged.
     """
-    videos = {hit.file: hit.shot for hit in hits if hit.start is not None}
+    videos = {hit.file: hit.name or hit.file for hit in hits if hit.start is not None}
     timecodes, warnings = {}, {}
-    for file, id in videos.items():
+    for file, name in videos.items():
         try:
-            shot = collection.shot(id)
-            timecodes[file] = collection.timecode(shot.file_name)
-        except MediaError as error:  # its frame rate still follows from the frames and times of a shot
+            timecodes[file] = collection.timecode(name)
+        except MediaError as error:  # its frame rate still follows from the frames and times of its last shot
+            shot = [one for one in collection.shots(name) if not one.video_track][-1]
             timecodes[file] = Timecode(Clock((shot.last_frame + 1) / shot.end if shot.end else DEFAULT_RATE))
             warnings[file] = f"{_UNKNOWN}: {error.reason}"
         except NotFoundError:
@@ -55,6 +56,8 @@ def format_edl(hits: Sequence[Hit], collection: Collection, title: str = "insear
         lines.append(f"{number:03}  AX       {'B' if hit.file in videos else 'V'}     C        {times}")
         # Editors differ in which of these comments they link the media by. OpenTimelineIO reads FROM FILE.
         comments = {"FROM CLIP NAME": Path(hit.file).name, "FROM FILE": hit.file, "SOURCE FILE": hit.file}
+        if hit.video_track:
+            comments["VIDEO TRACK"] = f"{hit.video_track}, where the main one is 0"
         if hit.file in warnings:
             comments["WARNING"] = warnings[hit.file]
         elif not math.isclose(timecode.clock.rate, clock.rate, rel_tol=_SAME_RATE):

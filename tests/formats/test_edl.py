@@ -19,13 +19,13 @@ NTSC = 30000 / 1001
 
 
 class Timecodes(Collection):
-    """Videos that have only a timecode, or an error in its place. A shot's id is its file's name."""
+    """Videos that have only a timecode, or an error in its place. A file's name is its path."""
 
     def __init__(self, timecodes):
         self._timecodes = timecodes
 
-    def shot(self, id):
-        return SimpleNamespace(file_name=id, last_frame=49, end=2)
+    def shots(self, name):
+        return [SimpleNamespace(last_frame=49, end=2, video_track=0)]
 
     def timecode(self, name):
         if isinstance(found := self._timecodes[name], Exception):

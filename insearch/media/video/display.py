@@ -106,9 +106,12 @@ def _usual_matrix(frame: "VideoFrame") -> int:
     """The YUV matrix that players assume where a video names none. The scaler takes `_UNSPECIFIED` for BT.601."""
     if frame.color_primaries == _BT2020 or frame.color_trc in HDR_TRANSFERS:
         return _BT2020
-    shorter, longer = sorted((frame.width, frame.height))
-    is_hd = longer >= 1280 or shorter > 576
-    return _BT709 if is_hd and frame.color_primaries not in _SD_PRIMARIES else _UNSPECIFIED
+    return _BT709 if is_hd(frame.width, frame.height) and frame.color_primaries not in _SD_PRIMARIES else _UNSPECIFIED
+
+
+def is_hd(width: int, height: int) -> bool:
+    """Whether players take a picture of this size for high definition."""
+    return max(width, height) >= 1280 or min(width, height) > 576
 
 
 def _deinterlace(pixels: np.ndarray, height: int) -> np.ndarray:

@@ -16,15 +16,14 @@ from insearch.media.images.animation import Animation
 from insearch.media.picture import FilePath, reading
 from insearch.media.video.container import open_container, origin_of
 from insearch.media.video.decoder import Video, open_media
-from insearch.media.video.tracks import read_sound
+from insearch.media.video.encoding import SOUND_BLOCK, TICKS, PictureWriter, Sound
+from insearch.media.video.tracks import read_channels
 
 SIDE = 960  # pixels on a clip's longer side
 LONGEST_CLIP = 60  # seconds
-TICKS = 90_000  # timestamps in a second, as in MPEG
 LONGEST_FRAME = TICKS // 5
 """A picture that is held for longer is repeated, since a browser takes a long frame at a clip's end for a gap."""
 SOUND_RATE = 32_000
-SOUND_BLOCK = 1024
 """Four seconds are a whole number of AAC's blocks at this rate, so clips of that length join without a click."""
 
 _PLAYABLE = {
@@ -58,72 +57,40 @@ def clip(path: FilePath, start: float, end: float, video_track: int = 0) -> byte
         out = io.BytesIO()
         with av.open(out, "w", "mp4", container_options={"movflags": "empty_moov+default_base_moof"}) as container:
             settings = {"preset": "ultrafast", "tune": "zerolatency", "crf": "24", "g": "50", "threads": "1"}
-            video = container.add_stream("libx264", 25, settings, time_base=Fraction(1, TICKS))
+            video = PictureWriter(container, Fraction(25), settings)
             audio = container.add_stream("aac", SOUND_RATE, {"aac_coder": "fast"}, layout="mono")
-            if not (ticks := _write_pictures(container, video, _pictures(media, start, end))):
+            for until, pixels in _pictures(media, start, end):
+                video.write(pixels, until)
+            if not video.ticks:
                 raise MediaError(path, f"{start:g} s is past the end of the video")
+            video.finish()
             seek = isinstance(media, Video) and media.can_seek()
-            _write_sound(container, audio, _sound(path, start, ticks / TICKS, seek))
+            _write_sound(container, audio, _pieces(path, start - 1 if seek else 0), start, video.ticks / TICKS)
         return out.getvalue()
 
 
-def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tuple[int, int, np.ndarray]]:
-    """The pictures of a clip, each after the ticks at which it appears and goes. The first appears at tick 0."""
+def _pictures(media: Video | Animation, start: float, end: float) -> Iterator[tuple[int, np.ndarray]]:
+    """The pictures of a clip, each after the tick at which it goes. The first appears at tick 0."""
     reached = 0
     for _, goes, pixels in media.frames_until_end(start) if isinstance(media, Video) else media.frames(start):
         if (until := round((min(goes, end) - start) * TICKS)) > reached:
             picture = pixels.picture().pixels
             for appears in range(reached, until, LONGEST_FRAME):
-                yield appears, min(appears + LONGEST_FRAME, until), picture
+                yield min(appears + LONGEST_FRAME, until), picture
             reached = until
         if goes >= end:
             return
 
 
-def _write_pictures(container: Any, stream: Any, pictures: Iterator[tuple[int, int, np.ndarray]]) -> int:
-    """Returns how many ticks they last. The encoder has no delay, so each packet holds the picture just given."""
-    import av
-    from av.video.reformatter import Colorspace, VideoReformatter
-
-    codec, scaler, goes = stream.codec_context, VideoReformatter(), 0
-    for appears, goes, pixels in pictures:
-        if not appears:
-            codec.height, codec.width = (max(side // 2 * 2, 2) for side in pixels.shape[:2])
-            codec.colorspace = 6  # BT.601, which the scaler uses
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        frame = scaler.reformat(
-            frame, codec.width, codec.height, "yuv420p", dst_colorspace=Colorspace.ITU601, threads=1
-        )
-        frame.pts, frame.time_base = appears, Fraction(1, TICKS)
-        for packet in stream.encode(frame):
-            packet.duration = goes - appears
-            container.mux(packet)
-    return goes
-
-
-def _sound(path: FilePath, start: float, seconds: float, seek: bool) -> np.ndarray:
-    """The samples of the stretch, and of a block on each side. Where there is no sound to decode, they are silent."""
-    samples = np.zeros(round(seconds * SOUND_RATE) + 2 * SOUND_BLOCK, np.float32)
-    following = None
+def _pieces(path: FilePath, start: float) -> Iterator[tuple[float, np.ndarray]]:
+    """Sound that can't be decoded is left out, so that the pictures still play."""
     with contextlib.suppress(MediaError):
-        for time, piece in read_sound(str(path), SOUND_RATE, start - 1 if seek else 0):
-            at = round((time - start) * SOUND_RATE) + SOUND_BLOCK
-            if following is not None and abs(at - following) < SOUND_BLOCK:  # timestamps are rounded, samples aren't
-                at = following
-            if at >= len(samples):
-                break
-            following = at + len(piece)
-            if following > 0:
-                samples[max(at, 0) : following] = piece[max(-at, 0) : len(samples) - at]
-    return samples
+        yield from read_channels(str(path), SOUND_RATE, "mono", start)
 
 
-def _write_sound(container: Any, stream: Any, samples: np.ndarray) -> None:
-    """The blocks on each side prime the encoder and are left out, so that the track starts with the pictures."""
-    import av
-
-    frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
-    frame.sample_rate, frame.time_base, frame.pts = SOUND_RATE, Fraction(1, SOUND_RATE), -SOUND_BLOCK
-    for packet in itertools.chain(stream.encode(frame), stream.encode()):
-        if 0 <= packet.pts < len(samples) - 2 * SOUND_BLOCK:
+def _write_sound(container: Any, stream: Any, pieces: Iterator[Any], start: float, seconds: float) -> None:
+    """A block on each side primes the encoder and is left out, so that the track starts with the pictures."""
+    count, sound = round(seconds * SOUND_RATE), Sound(pieces, start - SOUND_BLOCK / SOUND_RATE, SOUND_RATE, "mono")
+    for packet in itertools.chain(stream.encode(sound.take(count + 2 * SOUND_BLOCK, -SOUND_BLOCK)), stream.encode()):
+        if 0 <= packet.pts < count:
             container.mux(packet)

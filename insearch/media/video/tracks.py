@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -139,8 +139,38 @@ def _decoded_frames(packets: Iterable["Packet[Any]"], stream: Any, origin: float
                 yield None, period, bytes(frame.side_data.get("A53_CC") or b"")
 
 
-def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator[tuple[float, np.ndarray]]:
-    """The main sound track in short pieces: when each begins, and its mono float32 samples at `rate`.
+def sound_tracks(path: str) -> list[tuple[int, str]]:
+    """The sample rate and the channel layout of each sound track that can be decoded, the main one first."""
+    with _opened(path) as container:
+        codecs = [one.codec_context for one in _sound_streams(container) if one.codec_context is not None]
+        return [(codec.sample_rate, _layout_name(codec.layout)) for codec in codecs if codec.layout.nb_channels]
+
+
+def _layout_name(layout: Any) -> str:
+    """Channels that have no names get the usual layout for their number, and surround sound its usual form."""
+    return f"{layout.nb_channels}c" if "channels" in layout.name else layout.name.removesuffix("(side)")
+
+
+def _sound_streams(container: "InputContainer | None") -> list[Any]:
+    """The main one first, and last those that can't be decoded."""
+    import av
+
+    def order(stream: Any) -> tuple[bool, bool]:
+        is_unusable = stream.codec_context is None or not stream.codec_context.layout.nb_channels
+        return is_unusable, not stream.disposition & av.stream.Disposition.default
+
+    return sorted(container.streams.audio, key=order) if container else []
+
+
+def read_sound(path: str, rate: int = SAMPLE_RATE) -> Iterator[tuple[float, np.ndarray]]:
+    """The main sound track in short pieces: when each begins, and its mono float32 samples at `rate`."""
+    return ((time, channels[0]) for time, channels in read_channels(path, rate, "mono"))
+
+
+def read_channels(
+    path: str, rate: int, layout: str, start: float = 0, track: int = 0
+) -> Generator[tuple[float, np.ndarray], None, None]:
+    """One of the `sound_tracks` in short pieces: when each begins, and its float32 (channels, samples) at `rate`.
 
     With `start`, they begin at about that time. That works only in a file whose timestamps never start again.
     """
@@ -149,8 +179,7 @@ def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator
     with _opened(path) as container:
         if container is None or not container.streams.audio:
             return
-        streams = container.streams.audio
-        stream = next((one for one in streams if one.disposition & av.stream.Disposition.default), streams[0])
+        stream = _sound_streams(container)[track]
         if stream.codec_context is None:
             raise MediaError(path, "there is no decoder for its sound")
         if start > 0:
@@ -158,10 +187,10 @@ def read_sound(path: str, rate: int = SAMPLE_RATE, start: float = 0) -> Iterator
         form, resampler = None, av.AudioResampler()
         for time, _, frame in timeline(_stamped_sound(container, stream)):
             if form != (form := (frame.format.name, frame.layout.name, frame.sample_rate)):  # as at an advert break
-                resampler = av.AudioResampler("flt", "mono", rate)
+                resampler = av.AudioResampler("fltp", layout, rate)
             frame.pts = None
             for piece in resampler.resample(frame):
-                yield time, piece.to_ndarray()[0]
+                yield time, piece.to_ndarray()
 
 
 def _stamped_sound(container: "InputContainer", stream: Any) -> Iterator[tuple[float | None, float, Any]]:
