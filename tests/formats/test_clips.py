@@ -85,7 +85,9 @@ def test_every_sound_track_keeps_its_channels_and_its_time(tmp_path):
     tracks = [(44100, "stereo"), (48000, "5.1")]
     with av.open(tmp_path / "a.mkv", "w") as container:
         video = container.add_stream("libx264", 25, width=128, height=48)
-        for rate, layout, stream in [(*one, container.add_stream("pcm_s16le", one[0], layout=one[1])) for one in tracks]:
+        for rate, layout, stream in [
+            (*one, container.add_stream("pcm_s16le", one[0], layout=one[1])) for one in tracks
+        ]:
             samples, times = np.zeros((av.AudioLayout(layout).nb_channels, 2 * rate), np.float32), np.arange(2 * rate)
             samples[1] = np.sin(times / 9) * (times >= 1.5 * rate) / 2
             frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)

@@ -37,7 +37,8 @@ def cut(path: Path, start: float, end: float, video_track: int, out: Path, reach
             media = stack.enter_context(contextlib.closing(open_media(path, None, video_track=video_track)))
             if isinstance(media, Image.Image):
                 raise MediaError(path, "a still picture has no frames to cut")
-            seek = isinstance(media, Video) and media.can_seek()
+            # The question moves the reading position, which `frames` sets afresh only for a start after 0.
+            seek = start > 0 and isinstance(media, Video) and media.can_seek()
         frames = stack.enter_context(contextlib.closing(_frames(path, media, start, end)))
         if (first := next(frames, None)) is None:
             raise MediaError(path, f"it has no frame from {start:g} s to {end:g} s")
