@@ -41,10 +41,13 @@ class Likeness(NamedTuple):
     """The correlation of its edges with the example's, from -1 to 1."""
     colourfulness: np.ndarray
     """How much the example's own colours vary."""
+    corroboration: np.ndarray
+    """How much nearer it is to some other hit than to the example, from 0 to 1. Pictures of one look-alike differ from
+    the example in the same way, whereas what hides the target or lies behind it is different each time."""
 
     @classmethod
     def unknown(cls, count: int) -> "Likeness":
-        return cls(*np.full((3, count), np.nan))
+        return cls(*np.full((len(cls._fields), count), np.nan))
 
     def of(self, hits: np.ndarray) -> "Likeness":
         return Likeness(*(column[hits] for column in self))
@@ -72,8 +75,10 @@ def look_again(alignment: Alignment, thumbnails: Sequence[bytes | None], labels:
     weights = target * np.square((usual - best).clip(0) + 1e-3)
     mismatch = (differences * seen * weights).sum(axis=(1, 2)) / (seen * weights).sum(axis=(1, 2))
     figures = np.column_stack([mismatch, _pattern(example[..., 0], hits[..., 0], seen, weights)])
-    looks = np.where(seen[..., None], hits, example) * np.sqrt(weights)[..., None]
-    mismatch, result.pattern[usable] = _shared(figures, looks, labels).T
+    looks = (hits - example) * (seen * np.sqrt(weights))[..., None]
+    distances, to_example = _distances(looks)
+    result.corroboration[usable] = 1 - (distances.min(axis=1) / to_example.clip(1e-12)).clip(0, 1) ** 0.5
+    mismatch, result.pattern[usable] = _shared(figures, distances, labels).T
     result.mismatch[usable], result.colourfulness[usable] = mismatch - mismatch.min(), colourfulness
     return result
 
@@ -123,14 +128,18 @@ def _pattern(example: np.ndarray, hits: np.ndarray, seen: np.ndarray, weights: n
     return product / np.sqrt(squares[0] * squares[1] + 1e-12)
 
 
-def _shared(figures: np.ndarray, looks: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Spread each hit's mismatch and pattern over the kNN graph of `looks`. A marked hit has the best or the worst."""
+def _distances(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From the hits' differences to the example: their squared distances to each other, and to the example."""
+    coarse = (looks[:, :-1:2, :-1:2] + looks[:, 1::2, 1::2]).reshape(len(looks), -1)
+    squares = (products := coarse @ coarse.T).diagonal()
+    return squares[:, None] + squares - 2 * products + np.diag(np.full(len(looks), np.inf)), squares
+
+
+def _shared(figures: np.ndarray, distances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Spread each hit's mismatch and pattern over their kNN graph. A marked hit has the best or the worst."""
     figures[labels > 0, 0], figures[labels < 0, 0] = figures[:, 0].min(), figures[:, 0].max()
     if len(figures) <= 2 * NEIGHBOURS:
         return figures
-    coarse = (looks[:, :-1:2, :-1:2] + looks[:, 1::2, 1::2]).reshape(len(looks), -1)
-    products = coarse @ coarse.T
-    distances = products.diagonal() - 2 * products + np.diag(np.full(len(looks), np.inf))
     nearest, shares = np.argsort(distances, axis=1, kind="stable")[:, :NEIGHBOURS], SHARED * (labels == 0)[:, None]
     spread = figures
     for _ in range(STEPS):

@@ -25,6 +25,8 @@ CONFIDENT = 0.75
 """The probability from which a hit is confident."""
 MOST_ODDS = 8.0
 """Fused log odds beyond this say no more."""
+CORROBORATED = 0.5
+"""The corroboration from which a difference counts in full."""
 LEVEL = 0.1
 """A shot within so many log odds of the best one counts as the best too."""
 
@@ -75,10 +77,13 @@ def design_inputs(judged: Judged, chosen: np.ndarray, measures: Measures, is_pla
 def look_alike_inputs(likeness: Likeness) -> Inputs:
     """A look-alike differs in colour and in pattern at once, which the same thing in other colours doesn't.
 
-    A mismatch that is large beside the example's own colours is more likely to come from the light.
+    A mismatch that is large beside the example's own colours is more likely to come from the light. Both cues count
+    only as far as another hit corroborates them.
     """
-    mismatch, pattern, colourfulness = map(np.nan_to_num, likeness)
-    cues = {"difference": 10 * np.sqrt(mismatch) * (1 - pattern), "light": mismatch / colourfulness.clip(0.02)}
+    mismatch, pattern, colourfulness, corroboration = map(np.nan_to_num, likeness)
+    share = (corroboration / CORROBORATED).clip(max=1)
+    difference, light = 10 * np.sqrt(mismatch) * (1 - pattern), mismatch / colourfulness.clip(0.02)
+    cues = {"difference": share * difference, "light": share * light}
     return Inputs("look-alike", cues, ~np.isnan(likeness.mismatch))
 
 
