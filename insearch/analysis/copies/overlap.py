@@ -22,12 +22,23 @@ FLAT = 0.03
 """The mean square of detail under which a place counts as flat. Texture has about 1."""
 AGREEING = 0.4
 """The local similarity from which a place shows the same in both pictures."""
+BLANKED = 0.35
+"""The weight of a place that is flat in the query alone. A bar there says less against a copy than other detail does."""
 LEAST_SHARE = 0.3
 """The overlap must be this share of one of the pictures, as it is of a crop or of the source of an inset."""
 LEAST_SIDE = 0.15
 """And it must be this large in both, as a fraction of the longer side."""
 FOR_AFFINITY, FOR_HOMOGRAPHY = 8, 60
 """How many points each kind of correction needs."""
+
+
+class Agreement(NamedTuple):
+    agreeing: np.ndarray
+    """Which columns of the details are alike."""
+    shown: np.ndarray
+    """Which columns the query doesn't blank out or blur, as it does beside an upright crop."""
+    share: float
+    """The share of the textured columns that agree."""
 
 
 class Overlap:
@@ -90,13 +101,16 @@ class Overlap:
         before, after = (similarities(one.details(ours, True), stored).diagonal().mean() for one in (self, other))
         return other if after > before + 0.005 else self
 
-    def agreement(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, float]:
-        """For details that are paired row by row: which columns agree, and the share of the textured ones that do."""
-        maps = np.zeros((2, *self.mask.shape), np.float32)
-        maps[:, self.mask] = (ours * theirs).mean(axis=0), (ours**2 + theirs**2).mean(axis=0) / 2
-        product, energy = (cv2.blur(one, (5, 5))[self.mask] for one in maps)
-        agreeing, texture = product + FLAT > AGREEING * (energy + FLAT), energy / (energy + 4 * FLAT)
-        return agreeing, float(texture[agreeing].sum() / (texture.sum() + 1e-6))
+    def agreement(self, ours: np.ndarray, theirs: np.ndarray) -> Agreement:
+        """Where details that are paired row by row are alike."""
+        maps = np.zeros((3, *self.mask.shape), np.float32)
+        maps[:, self.mask] = [one.mean(axis=0) for one in (ours * theirs, ours**2, theirs**2)]
+        product, own, stored = (cv2.blur(one, (5, 5))[self.mask] for one in maps)
+        energy = (own + stored) / 2
+        agreeing = product + FLAT > AGREEING * (energy + FLAT)
+        shown = agreeing | (own > FLAT + stored / 8)
+        weights = energy / (energy + 4 * FLAT) * np.where(shown, 1, BLANKED)
+        return Agreement(agreeing, shown, float(weights[agreeing].sum() / (weights.sum() + 1e-6)))
 
     def _flow(self, ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Corners of the query's frame on the fine grid, and where they are in the archive's."""
@@ -148,7 +162,7 @@ def best_fit(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> Fit:
     stored, fits = overlap.details([theirs], False), (overlap, overlap.refitted([(ours, theirs)]))
     details = np.concatenate([one.details([ours], True) for one in fits])
     best = (values := similarities(details, stored)[:, 0]).argmax()
-    return Fit(float(values[best]), overlap.agreement(details[[best]], stored)[1], fits[best].mapping)
+    return Fit(float(values[best]), overlap.agreement(details[[best]], stored).share, fits[best].mapping)
 
 
 def similarity_in_place(one: np.ndarray, other: np.ndarray) -> float:

@@ -23,19 +23,23 @@ Frames = Mapping[int, np.ndarray]
 
 REACH = 3 * RATE // 2
 """The ticks on each side of a query's frame from which the line is fitted."""
-SPEEDS = np.geomspace(0.4, 2.5, 75)
-"""The speeds that are tried, in steps of 2.5%."""
+SPEEDS = np.geomspace(0.44, 1 / 0.44, 67)
+"""The speeds that are tried, in steps of 2.5%. A line that wants the first or the last is no copy."""
 DISTANCES = np.cumsum(np.geomspace(2, 150, 20)).round().astype(int)
 """The ticks from a keyframe at which its mapping is fitted. The source is most likely near it."""
 LOST = 3
 """A mapping is carried no further after this many frames in a row that it doesn't fit."""
+LEADING, MOMENT = 6, 8
+"""How many of the best fits are also tried on the query's frames before and after, and how many ticks away those are."""
+SURE = 0.9
+"""The similarity of a line that needs no second opinion."""
 REFITS = 2
 """The most times that a mapping is fitted again to a line."""
 OUTLIER = 0.1
 """The most that one frame counts against a line, in similarity. It may lie beyond the end of the copy."""
 LEAST_PAIRS = 6
 """Of every second tick, so about half a second."""
-LEAST_SIMILARITY, LEAST_SHARE, LEAST_MOTION = 0.5, 0.5, 0.55
+LEAST_SIMILARITY, LEAST_SHARE, LEAST_MOTION = 0.5, 0.5, 0.6
 """What a line needs: the frames' correlation, the share of them that agrees, and the correlation of their changes."""
 STILL, STILL_SIMILARITY = 0.02, 0.8
 """The variance of detail that noise and compression cause in a still picture, and the correlation that stills need."""
@@ -59,11 +63,14 @@ def find_seed(ours: Frames, tick: int, theirs: Frames, keyframe: int, mapping: n
     """The line through the query's `tick`, whose frame fits the archive's `keyframe` by about this mapping."""
     if tick not in ours or keyframe not in theirs:
         return None
-    for guess in _mappings(ours[tick], theirs, keyframe, mapping):
+    seeds = []
+    for guess in _mappings(ours, tick, theirs, keyframe, mapping):
         overlap = Overlap.of(guess, ours[tick].shape, theirs[keyframe].shape)
         if overlap and (seed := _seed(ours, tick, theirs, overlap)):
-            return seed
-    return None
+            seeds.append(seed)
+            if seed.similarity >= SURE:
+                break
+    return max(seeds, key=lambda seed: seed.similarity * seed.agreeing.mean(), default=None)
 
 
 def nearest_fit(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -73,33 +80,57 @@ def nearest_fit(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.take_along_axis(choices, best[..., None], -1)[..., 0]
 
 
-def _mappings(frame: np.ndarray, theirs: Frames, keyframe: int, mapping: np.ndarray) -> Iterator[np.ndarray]:
-    """The mapping that fits one of the archive's frames best. Then the commonest one: of the whole onto the whole."""
+def _mappings(ours: Frames, tick: int, theirs: Frames, keyframe: int, mapping: np.ndarray) -> Iterator[np.ndarray]:
+    """The mapping that fits the archive's frames best. Then the commonest one: of the whole onto the whole."""
+    fits = _carried(ours[tick], theirs, keyframe, mapping)
+    if max(fit.share for fit in fits.values()) < LEAST_SHARE:
+        return
+    yield _climb(ours, tick, theirs, fits).mapping
+    own, other = (np.array(one.shape[::-1]) / max(one.shape) for one in (ours[tick], theirs[keyframe]))
+    flip = np.array([[-1, 0, own[0]], [0, 1, 0], [0, 0, 1]]) if np.linalg.det(mapping) < 0 else np.eye(3)
+    yield np.diag([*(other / own), 1]) @ flip
+
+
+def _carried(frame: np.ndarray, theirs: Frames, keyframe: int, mapping: np.ndarray) -> dict[int, Fit]:
+    """The frame's fit to some of the archive's frames, each starting from the last on the way from the keyframe."""
     fits = {keyframe: best_fit(frame, theirs[keyframe], mapping)}
     for direction in (-1, 1):
         carried, lost = fits[keyframe], 0
         for tick in (keyframe + direction * DISTANCES).tolist():
             if tick not in theirs or lost == LOST:
                 break
-            fits[tick] = best_fit(frame, theirs[tick], carried.mapping)
-            carried, lost = (
-                (fits[tick], 0) if fits[tick].similarity > fits[keyframe].similarity / 2 else (carried, lost + 1)
-            )
-    best = _climb(frame, theirs, fits)
-    if best.share >= LEAST_SHARE:
-        yield best.mapping
-        x, y = (np.array(one.shape[::-1]) / max(one.shape) for one in (frame, theirs[keyframe]))
-        flip = np.array([[-1, 0, x[0]], [0, 1, 0], [0, 0, 1]]) if np.linalg.det(mapping) < 0 else np.eye(3)
-        yield np.diag([*(y / x), 1]) @ flip
+            fits[tick] = fit = best_fit(frame, theirs[tick], carried.mapping)
+            carried, lost = (fit, 0) if fit.similarity > fits[keyframe].similarity / 2 else (carried, lost + 1)
+    return fits
 
 
-def _climb(frame: np.ndarray, theirs: Frames, fits: dict[int, Fit]) -> Fit:
-    """Fit the neighbours of the best frame, until the best has none that is better."""
+def _climb(ours: Frames, tick: int, theirs: Frames, fits: dict[int, Fit]) -> Fit:
+    """The best fit, once its neighbours have been tried too."""
+    leading = sorted(fits, key=lambda there: -fits[there].similarity)[:LEADING]
+    merits = {there: _merit(ours, tick, theirs, there, fits[there]) for there in leading}
     while True:
-        best = max(fits, key=lambda tick: fits[tick].similarity)
-        if not (untried := [tick for tick in (best - 1, best + 1) if tick in theirs and tick not in fits]):
+        best = max(merits, key=merits.__getitem__)
+        if not (untried := [there for there in (best - 1, best + 1) if there in theirs and there not in merits]):
             return fits[best]
-        fits |= {tick: best_fit(frame, theirs[tick], fits[best].mapping) for tick in untried}
+        for there in untried:
+            fits[there] = best_fit(ours[tick], theirs[there], fits[best].mapping)
+            merits[there] = _merit(ours, tick, theirs, there, fits[there])
+
+
+def _merit(ours: Frames, tick: int, theirs: Frames, there: int, fit: Fit) -> float:
+    """During a pan, every frame fits by some mapping. Only the right one also fits a moment before and after."""
+    if (overlap := Overlap.of(fit.mapping, ours[tick].shape, theirs[there].shape)) is None:
+        return 0
+    merit = fit.similarity
+    for direction in (-1, 1):
+        others = [
+            theirs[one]
+            for step in range(MOMENT // 2, 3 * MOMENT // 2 + 1)
+            if (one := there + direction * step) in theirs
+        ]
+        if others and (frame := ours.get(tick + direction * MOMENT)) is not None:
+            merit += similarities(overlap.details([frame], True), overlap.details(others, False)).max()
+    return merit
 
 
 def _seed(ours: Frames, tick: int, theirs: Frames, overlap: Overlap) -> Seed | None:
@@ -123,20 +154,26 @@ def _seed(ours: Frames, tick: int, theirs: Frames, overlap: Overlap) -> Seed | N
             break
         overlap = better
     own, matched = own[rows], stored[columns]
-    agreeing, share = overlap.agreement(own, matched)
-    if len(rows) < LEAST_PAIRS or share < LEAST_SHARE or not _is_same_footage(own, matched):
+    agreeing, shown, share = overlap.agreement(own, matched)
+    if len(rows) < LEAST_PAIRS or share < LEAST_SHARE or not SPEEDS[0] < speed < SPEEDS[-1]:
+        return None
+    if not _moves_alike(own[:, shown], matched[:, shown]) and not _is_same_still(own, matched):
         return None
     similarity = float(similarities(own[:, agreeing], matched[:, agreeing]).diagonal().mean())
     return Seed(overlap, tick, first + column, speed, similarity, agreeing, stored[:, agreeing])
 
 
-def _is_same_footage(own: np.ndarray, matched: np.ndarray) -> bool:
+def _moves_alike(own: np.ndarray, matched: np.ndarray) -> bool:
     similarity = similarities(own, matched).diagonal().mean()
     ours, theirs = own - own.mean(axis=0), matched - matched.mean(axis=0)
-    energies = np.array([np.mean(ours**2), np.mean(theirs**2)])
-    motion = np.mean(ours * theirs) / (np.sqrt(energies.prod()) + 1e-9)
-    is_still = energies[1] < STILL and energies[0] < STILL + 1 - similarity and similarity >= STILL_SIMILARITY
-    return bool(is_still or (similarity >= LEAST_SIMILARITY and motion >= LEAST_MOTION))
+    motion = 2 * np.mean(ours * theirs) / (np.mean(ours**2 + theirs**2) + 1e-9)
+    return bool(similarity >= LEAST_SIMILARITY and motion >= LEAST_MOTION)
+
+
+def _is_same_still(own: np.ndarray, matched: np.ndarray) -> bool:
+    stillest, liveliest = sorted(one.var(axis=0).mean() for one in (own, matched))
+    similarity = similarities(own, matched).diagonal().mean()
+    return bool(similarity >= STILL_SIMILARITY and stillest < STILL and liveliest < 3 * STILL)
 
 
 def _run_round(flags: np.ndarray, middle: int) -> np.ndarray:

@@ -32,6 +32,8 @@ MOST_REFUSED, MOST_FAILED = 3, 2
 """In one list of matches, how many may be refused by their thumbnails, and how many may fail to align."""
 PAUSES = (0, 0, RATE, 2 * RATE, 4 * RATE)
 """The ticks for which a shot is passed over after each failure to align. A studio's shots all look alike."""
+SETTLED = 0.85
+"""A copy with a lower score may lie on a wrong line, so it is sought once more."""
 OPEN_FILMS = 6
 
 
@@ -128,7 +130,10 @@ class Tracer:
     def _is_known(self, sample: Sample, match: Match) -> bool:
         moment, shot = Stretch(self._track, sample.time, sample.time), match.stretch
         pieces = [*self._ledger.between(self._track, shot.track), *(self._piece(*one) for one in self._following)]
-        return any(one.exact and one.query.meets(moment) and one.source.meets(shot, AROUND / RATE) for one in pieces)
+        known = [
+            one for one in pieces if one.exact and one.query.meets(moment) and one.source.meets(shot, AROUND / RATE)
+        ]
+        return len(known) > 1 or any(one.score >= SETTLED for one in known)
 
     def _align(self, ours: Film, theirs: Film, tick: int, match: Match, fit: Fit) -> bool:
         start, keyframe, end = (round(time * RATE) for time in (match.stretch.start, match.time, match.stretch.end))
