@@ -120,7 +120,9 @@ def _witnesses(target: Target, placements: Placements, reader: Reader, size: tup
     if target.box is None and len(moved := _spread(np.flatnonzero(~in_place), 2 * MOST_KEYFRAMES)) > 1:
         theirs = np.array([(record.width, record.height) for record in reader.shots(documents[moved])]).clip(1)
         transforms |= {moved[at]: one for at, one in _anchored(sides, theirs, here[moved], there[moved], zooms[moved])}
-    jpegs = reader.thumbnails(documents[list(transforms), KEYFRAME].tolist()) if transforms else []
+    if len(transforms) < (1 if target.box is None else 2):  # one says nothing of a box, and is often the example itself
+        return []
+    jpegs = reader.thumbnails(documents[list(transforms), KEYFRAME].tolist())
     return [
         _Witness(_placed(jpeg, one, size), one) for jpeg, one in zip(jpegs, transforms.values(), strict=True) if jpeg
     ]
