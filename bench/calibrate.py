@@ -10,6 +10,7 @@ everything. It needs scikit-learn.
 
 import argparse
 import collections
+import dataclasses
 import json
 import pickle
 from collections.abc import Iterator, Sequence
@@ -20,8 +21,8 @@ import numpy as np
 from score_sets import indexed, prepared
 from sklearn.linear_model import LogisticRegression
 
-from insearch import Hit, Index, PreparedQuery
-from insearch.channels.words.matching import MatchingOptions
+from insearch import Hit, Index
+from insearch.channels.words.certainty import NEEDED, measures_of
 from insearch.formats.topics import read_topics
 from insearch.formats.trec import read_judgements
 from insearch.search import verdict
@@ -63,7 +64,7 @@ def figures_of(hits: Sequence[Hit], kind: str, channels: Sequence[str]) -> tuple
     chance = column("fused", "score").clip(1e-12, 1 - 1e-12)
     likeness = Likeness(*(column("fused", name, np.nan) for name in Likeness._fields))
     measures = {"similarity": column("scene", "similarity"), "layout": column("scene", "aligned")}
-    measures |= {"matches": column("words", "certainty")} if "words" in channels else {}
+    measures |= measures_of(column("words", "inliers"), column("words", "certainty")) if "words" in channels else {}
     return Judged(np.log(chance / (1 - chance)), likeness=likeness), measures
 
 
@@ -77,7 +78,7 @@ def answers_of(folder: Path, kind: str, cache: Path, absent_from: dict[str, Inde
             for number, (id, query) in enumerate(sorted(queries.items())):
                 features = {part: its for part, its in query.features.items() if part[1] in channels}
                 labels = judgements[id] if where == "own" else {}
-                hits = index.search(PreparedQuery(features), top=TOP if labels else TOP_ABSENT)
+                hits = index.search(dataclasses.replace(query, features=features), top=TOP if labels else TOP_ABSENT)
                 hits = [hit for hit in hits if labels.get(hit.shot, 0) >= 0]
                 fold = folder.name + (
                     str(HALVED[folder.name] * number // len(queries) % 2) if folder.name in HALVED else ""
@@ -115,7 +116,7 @@ def fit(answers: Sequence[Answer]) -> dict[str, dict[str, float]]:
         values = np.append(fitted.intercept_, fitted.coef_).round(3).tolist()
         weights[model] = dict(zip(("bias", *names), values, strict=True))
     # Without `scene`, the option `words.certainty` says where confidence begins, so only the slope is the fit's.
-    at_threshold = weights["matches"]["matches"] * np.log1p(MatchingOptions.certainty)
+    at_threshold = weights["matches"]["matches"] * np.log1p(NEEDED)
     weights["matches"]["bias"] = round(np.log(verdict.CONFIDENT / (1 - verdict.CONFIDENT)) - at_threshold, 3)
     return weights
 

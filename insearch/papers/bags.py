@@ -13,8 +13,8 @@ import numpy as np
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence, Findings
 from insearch.channels.target import Target, within_boxes
-from insearch.channels.words.certainty import Shape, certainty_of
-from insearch.channels.words.matching import LOCATED, TOLERANCE, MatchingOptions
+from insearch.channels.words.certainty import NEEDED, Shape, certainty_of, measures_of
+from insearch.channels.words.matching import LOCATED, TOLERANCE
 from insearch.common.progress import Progress
 from insearch.errors import NoFeaturesError
 from insearch.models.runtime import Runtime
@@ -29,7 +29,6 @@ from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.shots import best_rows, shot_keys
 from insearch.store.segments import KEYFRAME, SegmentStorage
 
-CERTAINTY = MatchingOptions.certainty
 MOST_LOCATING = 8
 """A hit's box is sought with at most this many of the examples."""
 
@@ -104,7 +103,7 @@ class BagTable:
             box, bag = examples[at].box, {key: one.where(examples[at].inside[0]) for key, one in bags[at].items()}
             shape = Shape(outline_of(box), box[2:] - box[:2], np.array([0, 0, 1]))
             verdicts = self.pairs[0].verify_bag(bag, self.own[0, rows[seen]], TOLERANCE * np.hypot(*shape.sides))
-            certainty = certainty_of(shape, verdicts, CERTAINTY)
+            certainty = certainty_of(shape, verdicts, NEEDED)
             better = (certainty > found.certainty[seen]) & (verdicts["inliers"] >= LOCATED)
             found.boxes[seen[better]] = box_round(project(verdicts["homography"][better], shape.outline) / UNITS)
             found.inliers[seen[better]], found.certainty[seen[better]] = verdicts["inliers"][better], certainty[better]
@@ -194,7 +193,7 @@ class BagChannel(Channel):
         def explain(some: np.ndarray) -> Findings:
             inliers, certainty, boxes = stored.locate(query, bags[0], rows[some])
             details = {"similarity": scores[some], "inliers": inliers, "certainty": certainty}
-            return Findings(certainty >= CERTAINTY, boxes, details, measures={"matches": certainty})
+            return Findings(certainty >= NEEDED, boxes, details, measures=measures_of(inliers, certainty))
 
         return Evidence(stored.documents[rows], np.log(scores), explain, lambda some: stored.vectors(rows[some]))
 

@@ -19,6 +19,10 @@ each with many inliers, and the rest of the example's letters elsewhere. What is
 """
 JUMBLED_SHARE = 0.2
 """With too many strays, certainty is capped at this share of what is needed. It can still second an expansion."""
+NEEDED = 5.0
+"""The certainty that a confident hit needs by default."""
+CHANCE_INLIERS = 10
+"""Unrelated pictures often have up to this many inliers."""
 
 
 class Shape(NamedTuple):
@@ -34,6 +38,13 @@ def certainty_of(shape: Shape, verdicts: np.ndarray, needed: float) -> np.ndarra
     certainty = verdicts["certainty"] * (verdicts["spread"] >= _least_spread(shape, verdicts))
     jumbled = verdicts["strays"] > STRAYS_PER_PATCH * verdicts["patches"]
     return np.where(jumbled, np.minimum(certainty, JUMBLED_SHARE * needed), certainty)
+
+
+def measures_of(inliers: np.ndarray, certainty: np.ndarray, needed: float = NEEDED) -> dict[str, np.ndarray]:
+    """The verdict's inputs. Many inliers that failed the checks speak against a hit: its letters or patterns are the
+    example's, but in another arrangement."""
+    refuted = (inliers - CHANCE_INLIERS).clip(0) * (certainty <= JUMBLED_SHARE * needed)
+    return {"matches": certainty * (NEEDED / needed), "refuted": refuted}
 
 
 def _least_spread(shape: Shape, verdicts: np.ndarray) -> np.ndarray:

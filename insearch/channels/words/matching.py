@@ -17,7 +17,7 @@ import numpy as np
 
 from insearch.channels.base import Scope
 from insearch.channels.evidence import Alignment, Evidence, Findings, Placements, odds_of_strengths
-from insearch.channels.words.certainty import Shape, certainty_of
+from insearch.channels.words.certainty import NEEDED, Shape, certainty_of, measures_of
 from insearch.channels.words.codebook import Codebook
 from insearch.channels.words.probes import FULL, LIGHT, ViewProbes, probes_from_row, probes_of
 from insearch.errors import InputError
@@ -78,7 +78,7 @@ class MatchingOptions:
     """The weight of an example's features outside its target; the 2013 paper has 1 to the target's 3."""
     shortlist: int = 150
     """The least number of keyframes that are verified for each example; 0 turns verification off."""
-    certainty: float = 5.0
+    certainty: float = NEEDED
     """The distinct, well-placed matches beyond chance that a confident hit needs."""
     expansions: int = 10
     """The number of verified hits that are searched with in turn (query expansion)."""
@@ -198,7 +198,7 @@ class Matcher:
         located, boxes = np.flatnonzero(self._inliers[rows] >= LOCATED), np.full((len(rows), 4), np.nan, np.float32)
         boxes[located] = box_of_object(self._outlines[rows[located]] / UNITS)
         details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
-        measures = {"matches": self._certainty[rows] * (MatchingOptions.certainty / self._options.certainty)}
+        measures = measures_of(self._inliers[rows], self._certainty[rows], self._options.certainty)
         return Findings(self._certainty[rows] >= self._options.certainty, boxes, details, measures=measures)
 
     def _answers(self, examples: Sequence[Views]) -> list[dict[str, _Answer]]:
