@@ -27,6 +27,7 @@ from insearch.retrieval.vectors import unit
 from insearch.store.segments import KEYFRAME
 
 RADIUS = 46
+"""The greatest Hamming distance, in bits, at which a stored token votes."""
 KERNEL = np.where(np.arange(BITS + 1) <= RADIUS, np.cos(np.arange(BITS + 1) * np.pi / BITS) ** 3, 0)
 """The cube of the cosine that a Hamming distance stands for."""
 SUPPORT = 0.6
@@ -41,6 +42,7 @@ EVEN_SCORE = 0.12
 MOST_EXTENTS = 200
 """An object's extent is worked out in this many of the best keyframes. The others get the box of an affinity."""
 LEAST_SCORE = 1e-4
+"""Added to every score, so that each keyframe is listed and ratios of scores are finite."""
 PLACE_SHARES, OBJECT_SHARES = (0.6, 0.4), (0.53, 0.13, 0.34)
 """The shares of the parts of a keyframe's vector for re-ranking, in the order that `RegionMatcher.vectors` has."""
 SCALE_ROWS, SCALE_POWER = 30, 0.7
@@ -60,6 +62,7 @@ POSTINGS = 16
 """The scoring budget, in postings per keyframe. To meet it, only some tokens are scored, evenly spread, which loses
 less than fewer probes would."""
 GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples have evenly spread fractions, by which the tokens to score are picked."""
 MOST_SHOWN = 40
 """The most pairs of tokens that a comparison shows."""
 

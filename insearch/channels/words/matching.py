@@ -31,12 +31,14 @@ from insearch.retrieval.postings.reader import Postings
 from insearch.store.segments import KEYFRAME
 
 VERIFIED = 12
+"""The weight of the verified score against the signature score."""
 USUALLY_VERIFIED = 0.5
 """A true match's verified score, as a share of its signature score. Expansions assume it for confident rows."""
 UNCERTAIN_SCORE, SCORE_PER_CERTAINTY = 8, 4
 """An object's verified score is capped by its certainty, since other words in the same type give many inliers and no
 certainty. A place's isn't, because its depth leaves true matches far from any one homography."""
 FEW_FEATURES = 30
+"""Added to a view's number of features, so that a few chance matches of a tiny view don't make it strong."""
 SIGNATURE_KNEE = 10
 """The signature score grows as a logarithm beyond this, since repeated patterns inflate it and not the verified one."""
 VARIANT_WEIGHT = 0.8
