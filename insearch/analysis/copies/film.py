@@ -54,7 +54,7 @@ class Film:
         found = {}
         for tick in ticks:
             if 0 <= tick < self._length and tick not in self._frames:
-                self._read(tick)
+                self._read(tick, min(ticks[-1], tick + RATE))
             if tick in self._frames:
                 found[tick] = self._frames[tick]
         return found
@@ -66,15 +66,16 @@ class Film:
             if self._samples:
                 yield self._samples.popleft()
             else:
-                self._read(int(self._next_sample))
+                self._read(int(self._next_sample), int(self._next_sample))
 
-    def _read(self, tick: int) -> None:
+    def _read(self, tick: int, last: int) -> None:
+        """Decode from a tick to the `last` one. Frames that come before it are kept too."""
         with reading(self._path):
             if not self._next <= tick <= self._next + SEEK:
                 self._seek(tick)
             for shown in self._decoded:
-                self._keep(shown, tick)
-                if self._next > tick:
+                self._keep(shown, max(tick, int(self._next)))
+                if self._next > last:
                     return
             if self._next == -1:
                 raise MediaError(self._path, "no frame of it can be decoded")

@@ -73,6 +73,16 @@ class Piece(NamedTuple):
         ours, theirs = (one.source.start + one.speed * (junction - one.query.start) for one in (self, other))
         return not (self.source.seconds and self.query.seconds) or abs(ours - theirs) <= slack
 
+    def joined(self, other: "Piece") -> "Piece":
+        """An estimate keeps the offset of the better piece, whose keyframe is the nearer to its sample's moment."""
+        best = max(self, other, key=lambda one: one.score)
+        query, source = self.query.union(other.query), self.source.union(other.source)
+        if not self.exact and query.seconds and source.seconds:
+            offset = best.source.start - best.query.start
+            query = query._replace(start=max(query.start, -offset))
+            source = Stretch(source.track, query.start + offset, query.end + offset)
+        return best._replace(query=query, source=source)
+
     def repeats(self, other: "Piece") -> bool:
         """Whether both explain much the same part of the query by the same part of the source."""
         shortest = min(self.query.seconds, other.query.seconds)
@@ -99,8 +109,7 @@ class Ledger:
             if same is None:
                 kept.append(known)
             elif same.continues(known):
-                query, source = same.query.union(known.query), same.source.union(known.source)
-                piece = same._replace(query=query, source=source, score=max(same.score, known.score))
+                piece = same.joined(known)
             else:
                 piece = max(known, same, key=lambda one: (one.query.seconds * one.score, one.score))
         pieces[:] = [*kept, piece]

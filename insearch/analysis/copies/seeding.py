@@ -105,12 +105,12 @@ def _carried(frame: np.ndarray, theirs: Frames, keyframe: int, mapping: np.ndarr
 
 
 def _climb(ours: Frames, tick: int, theirs: Frames, fits: dict[int, Fit]) -> Fit:
-    """The best fit, once its neighbours have been tried too."""
+    """The best fit, once its neighbours have been tried too. At a low frame rate, the nearest are the same frame."""
     leading = sorted(fits, key=lambda there: -fits[there].similarity)[:LEADING]
     merits = {there: _merit(ours, tick, theirs, there, fits[there]) for there in leading}
     while True:
         best = max(merits, key=merits.__getitem__)
-        if not (untried := [there for there in (best - 1, best + 1) if there in theirs and there not in merits]):
+        if not (untried := [there for there in range(best - 2, best + 3) if there in theirs and there not in merits]):
             return fits[best]
         for there in untried:
             fits[there] = best_fit(ours[tick], theirs[there], fits[best].mapping)
@@ -159,8 +159,10 @@ def _seed(ours: Frames, tick: int, theirs: Frames, overlap: Overlap) -> Seed | N
         return None
     if not _moves_alike(own[:, shown], matched[:, shown]) and not _is_same_still(own, matched):
         return None
-    similarity = float(similarities(own[:, agreeing], matched[:, agreeing]).diagonal().mean())
-    return Seed(overlap, tick, first + column, speed, similarity, agreeing, stored[:, agreeing])
+    along = similarities(own[:, agreeing], matched[:, agreeing]).diagonal()
+    anchor = int(min(ticks[rows][along >= np.median(along)], key=lambda one: abs(one - tick)))  # surely in the copy
+    there = first + column + speed * (anchor - tick)
+    return Seed(overlap, anchor, there, speed, float(along.mean()), agreeing, stored[:, agreeing])
 
 
 def _moves_alike(own: np.ndarray, matched: np.ndarray) -> bool:

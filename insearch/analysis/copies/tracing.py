@@ -12,7 +12,7 @@ from insearch.analysis.copies.alignment import Alignment
 from insearch.analysis.copies.candidates import Match
 from insearch.analysis.copies.film import RATE, Film
 from insearch.analysis.copies.ledger import Ledger, Piece, Stretch, Track
-from insearch.analysis.copies.overlap import Fit
+from insearch.analysis.copies.overlap import Fit, Overlap, similarities
 from insearch.analysis.copies.seeding import REACH, find_seed
 from insearch.collection import Collection
 from insearch.common.forking import unforked
@@ -28,6 +28,8 @@ WORTH_READING = 0.35
 """The share of a keyframe's thumbnail that must agree with a picture for its video to be read. A banner has less."""
 SAME_PHOTO, SAME_VIEW = 0.8, 0.65
 """The similarity and the share that agrees, for a photo and for an offline keyframe, which may be of another moment."""
+CUT = 0.5
+"""Two frames in a row that are less similar than this have a cut between them."""
 MOST_REFUSED, MOST_FAILED = 3, 2
 """In one list of matches, how many may be refused by their thumbnails, and how many may fail to align."""
 PAUSES = (0, 0, RATE, 2 * RATE, 4 * RATE)
@@ -165,12 +167,26 @@ class Tracer:
         start, end = max(first.archive + 0.5 - half, 0) / RATE, (last.archive + 0.5 + half) / RATE
         return Piece(query, Stretch(match.stretch.track, start, end), match.mirrored, found.score, True)
 
+    def _take(self, film: Film, sample: Sample, match: Match, fit: Fit) -> Stretch:
+        """The query's frames round a sample that no cut parts from it. A keyframe stands for more than a photo does."""
+        tick, reach = int(sample.time * RATE), 2 * RATE if match.stretch.seconds else RATE
+        frames = film.frames(range(tick - reach, tick + reach + 1))
+        if (overlap := Overlap.of(fit.mapping, sample.frame.shape, (match.record.height, match.record.width))) is None:
+            return sample.stretch
+        details, ticks = overlap.details(frames.values(), True), np.array(list(frames))
+        is_cut = similarities(details[1:], details[:-1]).diagonal() < CUT
+        takes = np.concatenate([[0], is_cut.cumsum()])
+        own = ticks[takes == takes[tick - ticks[0]]]
+        return Stretch(self._track, int(own[0]) / RATE, int(own[-1] + 1) / RATE)
+
     def _estimate(self, sample: Sample, match: Match, fit: Fit) -> bool:
         """Record what a thumbnail alone shows, if it is alike enough. Two stretches of video are taken to keep pace."""
         query, source = sample.stretch, match.stretch
         is_footage = bool(query.seconds and source.seconds)
         if min(fit.similarity, fit.share) < (SAME_VIEW if is_footage else SAME_PHOTO):
             return False
+        if self._film:
+            query = self._take(self._film, sample, match, fit)
         if is_footage:
             before = min(sample.time - query.start, match.time - source.start)
             after = min(query.end - sample.time, source.end - match.time)
