@@ -5,6 +5,7 @@ A test that takes the `browser` fixture runs in both, and opens its tabs with `w
 
 import base64
 import contextlib
+import mimetypes
 import os
 import re
 import shutil
@@ -109,15 +110,15 @@ def watched(browser, address, **options):
         assert not any(page.locator("img[src=x]").count() for page in context.pages)
 
 
-def give(page, path, how):
+def give(page, path, how, name="given.png"):
     """Hands the page a file; `how` is "drop" or "paste"."""
-    script = """([data, how]) => {
+    script = """([data, how, name, type]) => {
         const carried = new DataTransfer();
-        carried.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], "given.png"));
+        carried.items.add(new File([Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0))], name, {type}));
         const event = new Event(how, {bubbles: true});  // Firefox empties the clipboard of a ClipboardEvent made here
         document.body.dispatchEvent(Object.assign(event, {dataTransfer: carried, clipboardData: carried}));
     }"""
-    page.evaluate(script, [base64.b64encode(path.read_bytes()).decode(), how])
+    page.evaluate(script, [base64.b64encode(path.read_bytes()).decode(), how, name, mimetypes.guess_type(name)[0]])
 
 
 def drag(page, *points):

@@ -9,7 +9,7 @@ import scenes
 from PIL import Image
 
 from insearch import DeviceError, Index, ModelError
-from insearch.media.drawing import write_video
+from insearch.media.drawing import emblem, place, street, write_video
 from insearch.models.backbones.dinov2 import SMALL
 from insearch.models.files import fetch
 from insearch.native.device import CPU, gpu, set_threads, threads
@@ -119,6 +119,23 @@ def archive(tmp_path_factory):
         return Index.open(shutil.copytree(index.folder, tmp_path_factory.mktemp("copy") / "index"))
 
     return SimpleNamespace(media=media, index=index, copy=copy, boxes=boxes, picture=root / "example.png", box=box)
+
+
+@pytest.fixture(scope="session")
+def passing(tmp_path_factory):
+    """A film of 6 s. An emblem moves along its first street from 1 s to 3 s, and `reused` is its last 2 s, mirrored."""
+    root = tmp_path_factory.mktemp("passing")
+    frames = [street(30, scenes.SIZE)] * 100 + [street(31, scenes.SIZE)] * 50
+    for number in range(25, 75):
+        frames[number] = frames[number].copy()
+        place(frames[number], emblem(0), (50 + 3 * number, 150), 160)
+    write_video(root / "film.mp4", frames)
+    write_video(root / "reused.mp4", [one.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for one in frames[100:]])
+    scenes.photos(root / "photos", [0, 1, 3])
+    index = Index.open(root / "index", create=True, channels=["words"])
+    index.add([root / "film.mp4", root / "photos"])
+    emblem(0).save(root / "emblem.png")
+    return SimpleNamespace(index=index, picture=root / "emblem.png", reused=root / "reused.mp4")
 
 
 @pytest.fixture(scope="session", params=["chromium", "firefox"])

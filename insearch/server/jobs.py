@@ -1,4 +1,4 @@
-"""Adding and removing media in the background: one job at a time, since an index has one writer.
+"""Long work in the background. Each queue runs one job at a time, as the index's single writer must.
 
 A mounted app is never told that its host is stopping. So the thread of the jobs is no daemon, and Python waits for it,
 while the job notices that the interpreter is ending and stops as if it had been cancelled.
@@ -10,34 +10,35 @@ import dataclasses
 import logging
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from starlette.exceptions import HTTPException
 
-from insearch.errors import InsearchError, NotFoundError
-from insearch.index import Index
+from insearch.common.progress import Progress
+from insearch.errors import InsearchError
 from insearch.native.device import CPU
 from insearch.server.limits import QUEUE
-from insearch.server.pictures import Pictures
 from insearch.server.replies import public_message
-from insearch.store.reader import reading
 
 log = logging.getLogger(__name__)
 
 REMEMBERED = 100
 """How many of the jobs that have ended are kept."""
 
+Action = Literal["add", "remove", "appearances", "copies"]
+Work = Callable[[Progress], dict[str, Any]]
+"""Does a job, and returns its result."""
+
 
 @dataclass
 class Job:
-    """`fraction` is of the current `stage`. `result` is what `index --json` or `remove --json` gives."""
+    """`fraction` is of the current `stage`. `result` is what the command for its `action` gives with `--json`."""
 
     id: str
-    action: Literal["add", "remove"]
+    action: Action
     paths: list[str]
     state: Literal["queued", "running", "done", "failed", "cancelled"] = "queued"
     stage: str = ""
@@ -51,11 +52,11 @@ class _Cancelled(BaseException):
 
 
 class Jobs:
-    def __init__(self, index: Index, folders: Sequence[Path], pictures: Pictures) -> None:
-        self._index, self._folders, self._pictures = index, folders, pictures
-        self._ended: collections.deque[Job] = collections.deque(maxlen=REMEMBERED)
+    def __init__(self, remembered: int = REMEMBERED) -> None:
+        self._ended: collections.deque[Job] = collections.deque(maxlen=remembered)
         self._waiting: list[Job] = []
         """The jobs that haven't ended, of which the first is running."""
+        self._work_of: dict[str, tuple[Work, contextlib.ExitStack]] = {}
         self._cancelled: Job | None = None
         self._lock = threading.Lock()
         self._writing = threading.Lock()
@@ -67,18 +68,14 @@ class Jobs:
         with self._lock:
             return [dataclasses.replace(job) for job in reversed([*self._ended, *self._waiting])]
 
-    def get(self, id: str) -> Job:
-        for job in self.all():
-            if job.id == id:
-                return job
-        raise NotFoundError(f"there is no job {id!r:.40}; the last {REMEMBERED} since the server started are kept")
-
-    def submit(self, action: Literal["add", "remove"], paths: list[str]) -> Job:
+    def submit(self, action: Action, paths: list[str], work: Work, held: contextlib.ExitStack | None = None) -> Job:
+        """The job takes over what is `held`, such as an upload, and releases it however it ends."""
         job = Job(secrets.token_hex(8), action, paths)
         with self._lock:
             if len(self._waiting) > QUEUE:
                 raise HTTPException(503, f"{QUEUE} jobs are waiting; try again later", {"Retry-After": "10"})
             self._waiting.append(job)
+            self._work_of[job.id] = work, (held or contextlib.ExitStack()).pop_all()
             if len(self._waiting) == 1:
                 self._thread = threading.Thread(target=self._work, args=(job,), name="insearch-jobs", daemon=False)
                 self._thread.start()
@@ -94,6 +91,12 @@ class Jobs:
                     job.state = "cancelled"
                     self._waiting.remove(job)
                     self._ended.append(job)
+                    self._work_of.pop(job.id)[1].close()
+
+    def forget(self) -> None:
+        """Drop the jobs that have ended, with their results."""
+        with self._lock:
+            self._ended.clear()
 
     @contextlib.contextmanager
     def between(self) -> Iterator[None]:
@@ -119,25 +122,23 @@ class Jobs:
 
     def _work(self, job: Job | None) -> None:
         while job is not None:
-            with self._writing:
-                outcome = self._outcome(job)
+            work, held = self._work_of.pop(job.id)
+            with self._writing, held:
+                outcome = self._outcome(job, work)
             CPU.module.return_free_memory()
             with self._lock:
                 self._ended.append(dataclasses.replace(self._waiting.pop(0), **outcome))
                 job = self._waiting[0] if self._waiting else None
 
-    def _outcome(self, job: Job) -> dict[str, Any]:
+    def _outcome(self, job: Job, work: Work) -> dict[str, Any]:
         def progress(stage: str, fraction: float) -> None:
             if self._cancelled is job or self._is_python_ending():
                 raise _Cancelled
             job.state, job.stage, job.fraction = "running", stage, fraction
 
         try:
-            progress("starting" if job.action == "add" else "erasing", 0)
-            if job.action == "add":
-                result = self._index.add(job.paths, only_under=self._folders, progress=progress).to_json()
-            else:
-                result = {"removed": self._remove(job.paths)}
+            progress("erasing" if job.action == "remove" else "starting", 0)
+            result = work(progress)
         except _Cancelled:
             return {"state": "cancelled"}
         except InsearchError as error:
@@ -148,14 +149,6 @@ class Jobs:
             log.exception("a job failed: %r", error)
             return {"state": "failed", "error": "it failed unexpectedly; the server's log has the details"}
         return {"state": "done", "fraction": 1, "result": result}
-
-    def _remove(self, paths: list[str]) -> list[str]:
-        """What isn't an absolute path must be an indexed file's name: the server's working folder is no guide."""
-        held = self._index.collection
-        removed = self._index.remove([path if path.startswith("/") else held.file(path).path for path in paths])
-        with reading(self._index.folder) as reader:
-            self._pictures.erase_removed(reader)
-        return removed
 
     def _is_python_ending(self) -> bool:
         """Python's first step in ending is to shut every thread pool, before it waits for threads or runs `atexit`."""

@@ -13,9 +13,14 @@ T = TypeVar("T")
 
 PICTURE_BYTES = 64 << 20
 JSON_BYTES = 8 << 20
-"""The largest body of an upload, and of any request that is neither an upload nor an export."""
+"""The largest picture, and the largest body of any request that is neither an upload nor an export."""
 EXPORT_BYTES = 32 << 20
 """The largest body of an export. MOST_HITS hits, with evidence for every kind of example, take about half of it."""
+VIDEO_BYTES = 2 << 30
+UPLOADS = 4
+"""The largest video whose copies are sought, and how many such videos may lie in the temporary folder."""
+CUT_SECONDS = 600
+"""The longest clip that is cut at full size."""
 BODY_SECONDS = 60
 """The longest pause within a request's body."""
 MOST_HITS = 10_000
@@ -27,7 +32,8 @@ MOST_REQUESTS = 512
 
 def body_bytes(path: str) -> int:
     """The largest body that a request to this path may have."""
-    return PICTURE_BYTES if path == "/api/pictures" else EXPORT_BYTES if path.startswith("/api/export/") else JSON_BYTES
+    uploads = {"/api/pictures": PICTURE_BYTES, "/api/copies/upload": VIDEO_BYTES}
+    return uploads.get(path, EXPORT_BYTES if path.startswith("/api/export/") else JSON_BYTES)
 
 
 class Quota:

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from insearch.analysis.appearances.appearance import Confirmation
 from insearch.analysis.concepts.labels import MOST_NAME
 from insearch.collection import File, Shot
 from insearch.search.feedback import MOST_MARKS
@@ -86,6 +87,14 @@ class SearchRequest(Query):
     top: int = Field(100, ge=1, le=MOST_HITS)
 
 
+class AppearancesRequest(SearchRequest):
+    top: int = Field(20, ge=1, le=MOST_HITS)
+
+
+class CopiesRequest(Body):
+    name: Name | None = Field(None, description="An indexed file's. Without it, the whole archive is searched.")
+
+
 def _checked_figures(figures: dict[str, Any]) -> dict[str, Any]:
     """Python's parser takes NaN and Infinity, which aren't JSON, and this refuses them at any depth."""
     json.dumps(figures, allow_nan=False)
@@ -109,6 +118,39 @@ class Hit(BaseModel):
     name: str = Field("", description="The file's name in the index.")
 
 
+class Stretch(BaseModel):
+    file: AnyPath
+    start: Seconds | None
+    end: Seconds | None
+    name: str = ""
+    video_track: Number = 0
+
+
+class TrackPoint(BaseModel):
+    time: Seconds | None
+    box: tuple[int, int, int, int]
+
+
+class Appearance(Stretch):
+    confident: bool
+    track: list[TrackPoint] = []
+    confirmed_by: Confirmation
+    shots: list[ShotId]
+    size: tuple[Number, Number]
+
+
+class Copy(Stretch):
+    query_file: str
+    query_start: Seconds | None
+    query_end: Seconds | None
+    mirrored: bool
+    score: FiniteFloat
+    speed: FiniteFloat = 1
+    exact: bool = True
+    query_name: str = ""
+    query_video_track: Number = 0
+
+
 class Results(BaseModel):
     hits: list[Hit]
     warnings: list[str]
@@ -122,12 +164,20 @@ class ComparisonRequest(Body):
 
 
 class ExportRequest(BaseModel):
-    """Hits as a search gave them, in the order wanted."""
+    """Hits, appearances or copies as the server gave them, in the order wanted."""
 
-    hits: list[Hit] = Field(max_length=MOST_HITS)
+    hits: list[Hit] | None = Field(None, max_length=MOST_HITS)
+    appearances: list[Appearance] | None = Field(None, description="They are exported in place of any hits.")
+    copies: list[Copy] | None = None
     title: Name = Field("insearch", description="The EDL's title, and the run's topic.")
     right: Shots = []
     wrong: Shots = []
+
+    @model_validator(mode="after")
+    def _one_list(self) -> Self:
+        if (self.copies is None) == (self.hits is None and self.appearances is None):
+            raise ValueError("give hits or appearances, or else copies")
+        return self
 
 
 class Moment(Body):

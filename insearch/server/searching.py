@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from insearch.common.progress import Progress
 from insearch.errors import NotFoundError
 from insearch.index import Index
 from insearch.saved.losses import unknown_shots
 from insearch.search.comparison import Comparison
 from insearch.search.preparing import PreparedQuery
-from insearch.search.query import FIELDS, KINDS
+from insearch.search.query import FIELDS, KINDS, Query
 from insearch.search.query_json import from_json, read_stored_example
+from insearch.search.ranking import Hits
 from insearch.server import schemas
+from insearch.server.jobs import Work
 from insearch.server.pictures import Pictures
 from insearch.store.reader import reading
 
@@ -41,11 +44,25 @@ class CachingSearcher:
         return from_json(document, functools.partial(read_stored_example, self._pictures.path))
 
     def search(self, request: schemas.SearchRequest) -> dict[str, Any]:
-        arguments = self.arguments(request)
-        query, within = self._prepared(request, arguments), arguments["within"]
-        hits = self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
+        hits = self._hits(request, self.arguments(request))
         warnings = [self._pictures.with_names(warning, request) for warning in hits.warnings]
         return {"hits": list(map(vars, hits)), "warnings": warnings, "unknown": self._unknown(request)}
+
+    def follower(self, request: schemas.SearchRequest) -> Work:
+        """The job that finds appearances. The search is done at once, so that a bad query is refused at once."""
+        arguments = self.arguments(request)
+        hits = self._hits(request, arguments)
+
+        def follow(progress: Progress) -> dict[str, Any]:
+            with self._pictures.named(request):
+                found = self._index.appearances(Query(**arguments), hits=hits, progress=progress)
+            return found.to_json() | {"warnings": [self._pictures.with_names(one, request) for one in found.warnings]}
+
+        return follow
+
+    def _hits(self, request: schemas.SearchRequest, arguments: dict[str, Any]) -> Hits:
+        query, within = self._prepared(request, arguments), arguments["within"]
+        return self._index.search(query, right=request.right, wrong=request.wrong, within=within, top=request.top)
 
     def compare(self, request: schemas.ComparisonRequest) -> list[Comparison]:
         query = schemas.Query.model_validate({request.kind: [request.example]})

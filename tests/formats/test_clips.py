@@ -1,10 +1,7 @@
 """Clips, against videos whose frames carry their number in the picture."""
 
 import csv
-import json
 import resource
-import subprocess
-import sys
 from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,8 +10,10 @@ import av
 import footage
 import numpy as np
 import pytest
+import scenes
 
 from insearch import Copy, InputError
+from insearch.cli.copies import copies
 from insearch.formats.clips import write_clips
 
 FILES = SimpleNamespace(media=Path)
@@ -137,15 +136,10 @@ def test_no_partial_file_is_left(tmp_path):
     assert not list((tmp_path / "clips").iterdir())
 
 
-def run(folder, *arguments):
-    command = [sys.executable, "-m", "insearch", *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-
-
 def test_a_search_hands_over_its_confident_appearances(archive, tmp_path):
     query = ["--index", archive.index.folder, "--object", f"{archive.picture}@{','.join(map(str, archive.box))}"]
-    outputs = ["--csv", "a.csv", "--edl", "a.edl", "--clips", "clips", "--json"]
-    answer = json.loads(run(tmp_path, "search", *query, "--appearances", "--confident", *outputs).stdout)
+    outputs = ["--csv", tmp_path / "a.csv", "--edl", tmp_path / "a.edl", "--clips", tmp_path / "clips"]
+    answer = scenes.insearch_json("search", *query, "--appearances", "--confident", *outputs)
     assert all(one["confident"] for one in answer["hits"] + answer["appearances"])
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines(keepends=True)))
     (row,) = (row for row in rows if row["start"])
@@ -167,8 +161,6 @@ def test_a_search_hands_over_its_confident_appearances(archive, tmp_path):
     ],
 )
 def test_outputs_are_checked_before_the_index_is_opened(tmp_path, monkeypatch, outputs, message):
-    from insearch.cli.copies import copies
-
     monkeypatch.chdir(tmp_path)
     Path("file").touch()
     with pytest.raises(InputError, match=message):

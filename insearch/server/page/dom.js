@@ -102,6 +102,9 @@ export function clock(seconds) {
   return `${minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${two(minutes % 60)}`}:${two(whole % 60)}`;
 }
 
+/** To a tenth of a second. */
+export const exactClock = (seconds) => `${clock(Math.round(10 * seconds) / 10)}.${Math.round(10 * seconds) % 10}`;
+
 export const percent = (part, whole) => `${(100 * part) / (whole || 1)}%`;
 
 export const boxStyle = ([x1, y1, x2, y2], [width, height]) => ({

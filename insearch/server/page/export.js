@@ -1,6 +1,7 @@
-// Saving the hits on screen as a file.
+// Saving the hits on screen, their appearances, or copies as a file.
 
 import { send, url } from "./api.js";
+import { appearancesOf } from "./appearances.js";
 import { ask, h } from "./dom.js";
 import { catchUp } from "./saving.js";
 import { hasIndexChanged, isForQuery, run, state } from "./state.js";
@@ -8,7 +9,7 @@ import { asLists } from "./subject.js";
 
 const FORMATS = {
   csv: ["CSV", "for a spreadsheet"],
-  edl: ["EDL", "the shots in a row, for a video editor"],
+  edl: ["EDL", "all in a row, for a video editor"],
   json: ["JSON", "with all the evidence"],
   trec: ["TREC run", "for scoring"],
 };
@@ -34,18 +35,36 @@ export async function exportHits() {
     sure: ["Confident or marked right", all.filter((hit) => hit.confident || marks.get(hit.shot))],
     all: ["All but those marked wrong", all],
   };
-  const first = sets.sure[1].length ? "sure" : "all";
+  const appearances = appearancesOf(results).filter((one) => one.confident);
+  if (results.followed) sets.appearances = ["Confident appearances, from in to out", appearances];
+  const first = appearances.length ? "appearances" : sets.sure[1].length ? "sure" : "all";
   const content = h(".options", {},
     h("fieldset", {}, h("legend", {}, "Which hits"), Object.entries(sets).map(([value, [label, hits]]) =>
       option("hits", value, label, hits.length.toLocaleString("en"), { checked: value === first, disabled: !hits.length }))),
     h("fieldset", {}, h("legend", {}, "Format"), Object.entries(FORMATS).map(([value, text]) =>
       option("format", value, ...text, { checked: value === "csv" }))));
+  const fitFormats = () => {
+    const trec = content.querySelector("[value=trec]");
+    trec.disabled = Boolean(content.querySelector("[value=appearances]:checked")); // a run ranks shots
+    if (trec.disabled && trec.checked) content.querySelector("[value=csv]").checked = true;
+  };
+  content.addEventListener("change", fitFormats);
+  fitFormats();
   if (!(await ask("Export", content, { export: "Export" }))) return;
   const [which, format] = [...content.querySelectorAll(":checked")].map((input) => input.value);
   const title = state.search.saved?.name ?? "insearch";
+  if (which === "appearances") return download(format, { appearances, title });
   const hits = sets[which][1].map((hit) => (format === "json" || format === "csv" ? hit : { ...hit, evidence: {} }));
-  const response = await send("POST", url(`export/${format}`), { hits, title, ...asLists(marks) });
+  return download(format, { hits, title, ...asLists(marks) });
+}
+
+/** A link that saves an appearance or a copy as a video file. Nothing for a photo, or past the server's limit. */
+export const clipLink = ({ name, start, end, video_track }) => start !== null && end - start <= state.info.limits.cut_seconds
+  && h("a.button", { href: url("cut", { name, start, end, video_track }), download: true }, "Save clip");
+
+export async function download(format, request) {
+  const response = await send("POST", url(`export/${format}`), request);
   const href = URL.createObjectURL(await response.blob());
-  h("a", { href, download: `${title}.${format === "trec" ? "txt" : format}` }).click();
+  h("a", { href, download: `${request.title}.${format === "trec" ? "txt" : format}` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

@@ -3,6 +3,7 @@
 import { signIn } from "./api.js";
 import { setUpCollection, showCollection } from "./collection.js";
 import { showConcepts } from "./concepts.js";
+import { findCopies, setUpCopies } from "./copies.js";
 import { $, ask, count, failure, fill, h, isTyping, isUndo, toast } from "./dom.js";
 import { watchJobs } from "./jobs.js";
 import { addFiles, setUpQuery } from "./query.js";
@@ -11,7 +12,7 @@ import { showSaved } from "./saved.js";
 import { catchUp, restore, saveAs } from "./saving.js";
 import { hasIndexChanged, on, refreshInfo, run, state, undo } from "./state.js";
 
-const SECTIONS = { search: () => hasIndexChanged() && run(), collection: showCollection, saved: showSaved, concepts: showConcepts };
+const SECTIONS = { search: () => hasIndexChanged() && run(), collection: showCollection, copies: () => {}, saved: showSaved, concepts: showConcepts };
 const KEYS = {
   "← → ↑ ↓": "Move among the hits",
   "Y  N": "Mark right or wrong, and go on",
@@ -24,6 +25,7 @@ const KEYS = {
   "B  P  E": "In a picture: box, paint, erase",
   "Shift  ← →": "In a picture: resize the box, which arrows move",
   "Ctrl  Z": "Undo",
+  A: "Find from when to when the target appears",
   G: "Group by file",
   S: "Save the search",
   E: "Export",
@@ -65,11 +67,16 @@ function releaseButton({ target, detail }) {
   button.parentElement.closest("[tabindex]")?.focus({ preventScroll: true });
 }
 
+/** A browser knows no type for many of the formats of broadcasting. */
+const isVideo = ({ type, name }) => type.startsWith("video/") || /\.(mxf|mkv|m2?ts|ts|vob|dv|flv|gxf)$/i.test(name);
+
 function takeFiles(event, { files }) {
   $("dropping").hidden = true;
   if (event.type === "drop" || files.length) event.preventDefault();
-  if (files.length && isFree()) addFiles([...files]);
-  else if (event.type === "drop" && isFree()) toast("only picture files can be dropped; copy the picture and paste it here", true);
+  const isForCopies = !$("copies").hidden || [...files].some(isVideo);
+  if (files.length > 1 && isFree() && isForCopies) toast("copies are sought of one video at a time", true);
+  else if (files.length && isFree()) isForCopies ? findCopies(files[0]) : addFiles([...files]);
+  else if (event.type === "drop" && isFree()) toast("only files can be dropped; copy the picture and paste it here", true);
 }
 
 async function connect() {
@@ -95,6 +102,7 @@ async function useTokenInAddress() {
 setUpQuery();
 setUpResults();
 setUpCollection();
+setUpCopies();
 on("info", () => ($("facts").textContent = `${count(state.info.shots, "shot")} in ${count(state.info.files, "file")}`));
 $("help").addEventListener("click", showKeys);
 addEventListener("hashchange", () => (useTokenInAddress(), state.info && route()));

@@ -1,6 +1,7 @@
 // The grid of hits: its states, its two orders, marking by keyboard, and refining.
 
 import { get } from "./api.js";
+import { appearancesBar, appearancesOf, follow, screenTime, setUpAppearances } from "./appearances.js";
 import { $, baseName, choice, count, failure, fill, h, icon, key, notice, placeholders, redraw, sentence } from "./dom.js";
 import { exportHits } from "./export.js";
 import { clearMarks, listMarks, setAside, showTally, tally } from "./marks.js";
@@ -36,7 +37,8 @@ let insisted = null;
 let [shown, current] = [[], 0];
 
 export function setUpResults() {
-  fill($("results"), toolbar, outdated, content);
+  fill($("results"), toolbar, outdated, appearancesBar, content);
+  setUpAppearances(() => group("file"));
   content.addEventListener("click", ({ target }) => {
     const at = shown.findIndex(({ tile }) => tile.contains(target));
     const verdict = target.closest("[data-verdict]")?.dataset.verdict;
@@ -142,16 +144,16 @@ function byFile(ranked) {
       content.scrollTop = scrollTop;
       select(at);
     };
-    const line = h(".timeline");
+    const [line, appearances] = [h(".timeline"), file && hits[0].start !== null ? appearancesOf(state.results, file) : []];
     line.load = async () => {
       const { duration } = (await get("shot", { id: hits[0].shot, around: 0 })).file;
-      line.replaceWith(timeline(duration, hits, (hit) => viewHits(hits, hits.indexOf(hit), () => {})));
+      line.replaceWith(timeline(duration, hits, (hit, one) => viewHits(hits, hits.indexOf(hit), () => {}, one), appearances));
     };
     if (hits[0].start !== null) nearScreen.observe(line);
     const figures = `${hits.filter((hit) => hit.confident).length} confident among ${count(hits.length, "shot")}`;
     const only = file && !state.results.query.within && h("button.plain", { onclick: () => change({ within: file }, "Narrowed the search") }, "Search only here");
     return h("section", {},
-      h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), only),
+      h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), appearances.length > 0 && h("span.screen-time", {}, screenTime(appearances)), only),
       hits[0].start !== null && line,
       grid(listed),
       listed.length < hits.length && h("button.plain", { onclick: unfold }, `Show ${hits.length - listed.length} more, not confident`));
@@ -210,6 +212,7 @@ export function pressInResults(name, target) {
     n: () => judge(false),
     u: () => judge(null),
     r: refine,
+    a: follow,
     g: () => group(order === "rank" ? "file" : "rank"),
     e: exportHits,
     ...((onTile || !target.matches("button, a, input")) && { enter: play, " ": play }),

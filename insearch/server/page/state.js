@@ -26,7 +26,10 @@ export const state = {
   error: null,
   /** The examples whose pictures neither the server nor the page has. */
   lost: [],
-  /** The `hits` and `warnings`, with the `query`, `marks` and `top` that were asked with and the index's `edition` then. */
+  /**
+   * The `hits` and `warnings`, with the `query`, `marks` and `top` that were asked with, the `request` made of them, and
+   * the index's `edition` then. Once the target has been followed round these hits, `followed` has its `appearances`.
+   */
   results: null,
   /** What can be undone, the latest last. Each step has a `label` and an `undo` function. */
   history: [],
@@ -177,9 +180,10 @@ async function findHits(top) {
 
   async function ask() {
     if (!canSearch()) return settle({ status: "idle", results: null });
-    const asked = { query: search.query, marks: state.marks, top, edition: edition() };
+    const request = { ...asRequest(usableQuery()), ...asLists(state.marks) };
+    const asked = { query: search.query, marks: state.marks, request, top, edition: edition() };
     settle({ status: "loading" });
-    const { hits, warnings, unknown } = await call("POST", "search", { ...asRequest(usableQuery()), ...asLists(asked.marks), top }, signal);
+    const { hits, warnings, unknown } = await call("POST", "search", { ...request, top }, signal);
     if (search.sheets.some((sheet) => sheet.marks.some(([shot]) => unknown.includes(shot)))) {
       search.sheets = withoutMarks(search.sheets, (shot) => unknown.includes(shot)); // their files have been removed
       announce();

@@ -1,8 +1,10 @@
 // The thumbnails of hits and shots, and a video's timeline.
 
 import { thumbnail } from "./api.js";
-import { baseName, boxStyle, clock, fitted, h, iconButton, percent } from "./dom.js";
+import { baseName, boxStyle, clock, exactClock, fitted, h, iconButton, percent } from "./dom.js";
 import { state } from "./state.js";
+
+export const CONFIRMATIONS = { face: "known by the face", look: "known by its look", shot: "the whole shot" };
 
 export const saidIn = (hit) => Object.values(hit.evidence).find((kind) => kind.speech)?.speech.text;
 
@@ -43,8 +45,17 @@ export function showMark(element) {
   for (const button of element.querySelectorAll("[data-verdict]")) button.setAttribute("aria-pressed", button.dataset.verdict === verdict);
 }
 
-/** Where `hits` fall in a video. One that isn't confident is as tall as its score. `onpick` is given the hit that was clicked. */
-export function timeline(duration, hits, onpick) {
+/**
+ * Where `hits` fall in a video. One that isn't confident is as tall as its score. `onpick` is given the hit that was clicked.
+ * Where there are `appearances`, they stand out in place of the hits, and `onpick` is also given the one that was clicked.
+ */
+export function timeline(duration, hits, onpick, appearances = []) {
+  const stretches = appearances.map((one) => {
+    const style = { left: percent(one.start, duration), width: percent(one.end - one.start, duration) };
+    const title = [`${exactClock(one.start)} to ${exactClock(one.end)}`, CONFIRMATIONS[one.confirmed_by], !one.confident && "not confident"];
+    const onclick = (event) => (event.stopPropagation(), onpick(hits.find((hit) => one.shots.includes(hit.shot)) ?? hits[0], one));
+    return h(one.confident ? "button.appearance" : "button.appearance.doubtful", { style, title: title.filter(Boolean).join(", "), onclick });
+  });
   const spans = hits.toReversed().map((hit) => {
     const style = { left: percent(hit.start, duration), width: percent(hit.end - hit.start, duration), "--score": hit.score };
     const title = `${clock(hit.start)} to ${clock(hit.end)}${hit.confident ? ", confident" : ""}`;
@@ -53,5 +64,5 @@ export function timeline(duration, hits, onpick) {
     showMark(span);
     return span;
   });
-  return h(".timeline", {}, h("span", {}, clock(0)), h(".track", {}, spans), h("span", {}, clock(duration)));
+  return h(".timeline", {}, h("span", {}, clock(0)), h(stretches.length ? ".track.followed" : ".track", {}, spans, stretches), h("span", {}, clock(duration)));
 }

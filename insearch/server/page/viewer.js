@@ -1,25 +1,28 @@
 // The dialog that shows a hit or a file: its picture or video, its place in the file, and why it matched.
 
 import { frameUrl, get } from "./api.js";
-import { baseName, clock, count, dialog, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence, toast } from "./dom.js";
+import { appearancesOf, boxAt, screenTime } from "./appearances.js";
+import { baseName, boxStyle, clock, count, dialog, exactClock, failure, fill, fitted, h, icon, iconButton, isTyping, key, percent, sentence, toast } from "./dom.js";
+import { clipLink } from "./export.js";
 import { takeFrame } from "./pictures.js";
 import { Player } from "./player.js";
 import { addPicture } from "./query.js";
 import { change, mark, state, toggleMark } from "./state.js";
-import { hitBox, partOf, showMark, small, timeline } from "./tiles.js";
+import { CONFIRMATIONS, hitBox, partOf, showMark, small, timeline } from "./tiles.js";
 import { explain } from "./why.js";
 
 const BOX_SECONDS = 0.6; // a box belongs to one frame, so it shows only near it
 const SHOTS_AT_ONCE = 200;
 
-/** `onclose` is given the place of the hit that was looked at last. */
-export function viewHits(hits, at, onclose) {
+/** `onclose` is given the place of the hit that was looked at last. With an `appearance`, that is played first. */
+export function viewHits(hits, at, onclose, appearance) {
   const viewer = new Viewer(hits);
   viewer.dialog.addEventListener("close", () => onclose(viewer.at));
-  viewer.showHit(at);
+  viewer.showHit(at, appearance?.start);
 }
 
-export const viewFile = (file) => new Viewer([]).showFile(file);
+/** With a `stretch`, {start, end, video_track}, that is looped. */
+export const viewFile = (file, stretch) => new Viewer([]).showFile(file, stretch);
 
 /** While the viewer is open it has an entry in the browser's history, so that Back closes it. */
 let goingBack = Promise.resolve();
@@ -64,7 +67,7 @@ class Viewer {
     return this.showing.signal;
   }
 
-  async showHit(at) {
+  async showHit(at, time) {
     const hit = (this.hit = this.hits[(this.at = at)]);
     const where = [hit.start !== null && `${clock(hit.start)} to ${clock(hit.end)}`, partOf(hit), `hit ${at + 1} of ${this.hits.length}`];
     const signal = this.reset(hit.file, where.filter(Boolean).join(" · "), this.verdicts(hit),
@@ -73,9 +76,10 @@ class Viewer {
     fill(this.parts.stage, fitted(hit.size, small(hit.keyframe), hitBox(hit)));
     try {
       const { shot, file, neighbours, said } = await get("shot", { id: hit.shot }, signal);
-      this.show(file, { ...shot, keyframe: hit.keyframe }, hit.time, hit);
+      this.show(file, { ...shot, keyframe: hit.keyframe }, time ?? hit.time, hit);
       if (neighbours.length > 1) fill(this.parts.strip, h("h3", {}, "Neighbouring shots"), h(".shots", {}, neighbours.map((one) => this.shotButton(one))));
       fill(this.parts.side,
+        this.listAppearances(hit),
         h(".left-hit", { role: "status" }, h("p.warning", {}, "You have left the hit, so this shot can't be marked.")),
         h(".about-hit", {}, explain(hit, shot, this.results, signal), said.length > 0 && [h("h3", {}, "Said in this shot"), h("p.said", {}, said.join(" "))]));
     } catch (error) {
@@ -83,7 +87,7 @@ class Viewer {
     }
   }
 
-  async showFile(file) {
+  async showFile(file, stretch) {
     const signal = this.reset(file.path, file.duration === null ? file.size.join(" × ") : `${clock(file.duration)} · ${count(file.shots, "shot")}`);
     const list = h(".shots.all");
     const more = h("button.more", { onclick: () => addShots() }, "More shots");
@@ -96,7 +100,7 @@ class Viewer {
     };
     try {
       const [first] = await addShots();
-      this.show(file, first, 0, null);
+      this.show(file, { ...first, video_track: stretch?.video_track ?? first.video_track }, stretch?.start ?? 0, null, stretch);
       this.body.classList.toggle("alone", file.shots < 2);
       fill(this.parts.side, h("h3", {}, file.duration === null ? "Pages" : "Shots"), list, more);
     } catch (error) {
@@ -104,12 +108,12 @@ class Viewer {
     }
   }
 
-  show(file, shot, time, hit) {
+  show(file, shot, time, hit, span = hit && shot) {
     const { stage, line, actions } = this.parts;
     const box = hit && hitBox(hit);
     Object.assign(this, { file, shot, moment: time });
     const only = () => (change({ within: file.path }, "Narrowed the search"), (location.hash = "search"), this.dialog.close());
-    const back = () => (hit && this.player ? (this.player.video.pause(), this.player.seek(time)) : this.showHit(this.at));
+    const back = () => (hit && this.player ? (this.player.video.pause(), this.player.seek(hit.time)) : this.showHit(this.at));
     fill(this.parts.note);
     this.setInside(Boolean(hit));
     fill(actions,
@@ -121,21 +125,60 @@ class Viewer {
     this.playing = new AbortController();
     const signal = AbortSignal.any([this.showing.signal, this.playing.signal]);
     this.player = new Player(file, shot.video_track, time, signal, (error) => this.showWithoutMedia(error, shot, hit?.size ?? file.size, box),
-      { span: hit && shot, onplace: (isInside) => this.setInside(Boolean(hit) && isInside) });
+      { span, onplace: (isInside) => this.setInside(Boolean(hit) && isInside) });
     const { video } = this.player;
     fill(stage, fitted(hit?.size ?? file.size, small(shot.keyframe), video, box));
     // The file's size is that of its main track, and another track may have another shape.
     if (!hit) video.addEventListener("loadedmetadata", () => video.parentNode?.style.setProperty("--aspect", video.videoWidth / video.videoHeight));
-    fill(line, timeline(file.duration, this.hits.filter((one) => one.file === this.hit.file), (one) => this.showHit(this.hits.indexOf(one))));
+    const appearances = this.hit ? appearancesOf(this.results, this.hit.file) : [];
+    const pick = (one, appearance) => (appearance ? this.playAppearance(appearance) : this.showHit(this.hits.indexOf(one)));
+    fill(line, timeline(file.duration, this.hits.filter((one) => one.file === this.hit.file), pick, appearances));
+    const tracked = appearances.filter((one) => one.video_track === shot.video_track && one.confirmed_by !== "shot" && one.track.length);
+    if (tracked.some((one) => one.shots.includes(hit?.shot))) box?.remove();
+    if (tracked.length) this.followTarget(tracked, signal);
     const [track, playhead] = [line.querySelector(".track"), h(".playhead", { style: { left: percent(time, file.duration) } })];
     track.append(playhead);
     track.addEventListener("click", ({ clientX }) => this.player?.seek(((clientX - track.getBoundingClientRect().left) / track.clientWidth) * file.duration));
     video.addEventListener("timeupdate", () => {
       const now = video.currentTime;
       playhead.style.left = percent(now, file.duration);
-      box?.classList.toggle("away", Math.abs(now - time) > BOX_SECONDS || now >= shot.end);
+      box?.classList.toggle("away", Math.abs(now - hit.time) > BOX_SECONDS || now >= shot.end);
       for (const button of this.dialog.querySelectorAll(".shots button")) button.setAttribute("aria-current", button.shot.video_track === shot.video_track && button.shot.start <= now && now < button.shot.end);
     });
+  }
+
+  /** Keeps a box on the target in every frame of its appearances, of which several may overlap. */
+  followTarget(appearances, signal) {
+    const { player } = this;
+    const boxes = appearances.map((one) => h(one.confident ? ".box.following.sure" : ".box.following.unsure", { hidden: true }));
+    player.video.after(...boxes);
+    const everyFrame = () => {
+      if (signal.aborted) return;
+      const { time } = player;
+      appearances.forEach((one, at) => {
+        boxes[at].hidden = time < one.start || time >= one.end;
+        if (!boxes[at].hidden) Object.assign(boxes[at].style, boxStyle(boxAt(one, time), one.size));
+      });
+      requestAnimationFrame(everyFrame);
+    };
+    everyFrame();
+  }
+
+  listAppearances(hit) {
+    const appearances = hit.start === null ? [] : appearancesOf(this.results, hit.file);
+    const row = (one) => h(".row", {},
+      h("button", { onclick: () => this.playAppearance(one) }, `${exactClock(one.start)} to ${exactClock(one.end)}`),
+      h("span.quiet.name", {}, `${CONFIRMATIONS[one.confirmed_by]}${one.confident ? "" : ", not confident"}`), clipLink(one));
+    return appearances.length > 0 && h("section.stretches", {}, h("h3", {}, `In this file: ${screenTime(appearances)}`), h(".scrolls", {}, appearances.map(row)));
+  }
+
+  /** It is played under a hit that it lies in, if there is one, so that this can be marked. */
+  playAppearance({ shots, start, video_track }) {
+    const at = this.hits.findIndex((hit) => shots.includes(hit.shot));
+    if (at >= 0 && !shots.includes(this.hit.shot)) return this.showHit(at, start);
+    if (this.player?.track !== video_track) return this.show(this.file, { ...this.shot, video_track }, start, null);
+    this.player.seek(start);
+    this.player.play();
   }
 
   /** Plays a shot of another video track of the file that is shown. */

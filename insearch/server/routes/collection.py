@@ -36,6 +36,7 @@ async def open_session(request: Request, response: Response, service: Serving) -
 async def info(service: Serving) -> Response:
     """What `insearch info --json` gives, with the index's `id`, the folders to `add_from`, and the `limits`."""
     stated = {"picture_bytes": limits.PICTURE_BYTES, "json_bytes": limits.JSON_BYTES, "queue": limits.QUEUE}
+    stated |= {"video_bytes": limits.VIDEO_BYTES, "cut_seconds": limits.CUT_SECONDS}
     id = hashlib.sha256(os.fsencode(service.index.folder)).hexdigest()[:16]
     ours = {"id": id, "add_from": list(map(str, service.folders)), "limits": stated}
     return await service.lookups.run(lambda: reply(service.index.info() | ours))

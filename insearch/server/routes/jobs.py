@@ -1,5 +1,6 @@
-"""Adding and removing media."""
+"""Adding and removing media, and watching or stopping any job."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -41,29 +42,30 @@ async def start_job(request: schemas.JobRequest, service: Serving) -> Response:
 
     def work() -> Job:
         if request.action == "add":
-            return service.jobs.submit("add", [_permitted(service, path) for path in request.paths])
-        return service.jobs.submit("remove", request.paths)
+            paths = [_permitted(service, path) for path in request.paths]
+            return service.jobs.submit("add", paths, functools.partial(service.add, paths))
+        return service.jobs.submit("remove", request.paths, functools.partial(service.remove, request.paths))
 
     return reply(await service.lookups.run(work), 202)
 
 
 @router.get("/jobs", response_model=list[Job])
 async def list_jobs(service: Serving) -> Response:
-    """The jobs since the server started, the latest first."""
+    """The jobs that have added or removed media since the server started, the latest first."""
     return reply(service.jobs.all())
 
 
 @router.get("/jobs/{id}", response_model=Job)
 async def get_job(id: str, service: Serving) -> Response:
-    """A job's state and progress."""
-    return reply(service.jobs.get(id))
+    """A job's state and progress, and in the end its result."""
+    return reply(service.job(id)[0])
 
 
 @router.delete("/jobs/{id}", status_code=202, response_model=Job)
 async def cancel_job(id: str, service: Serving) -> Response:
-    """A job that is adding stops soon, and what it has committed stays. A removal that has begun runs to its end."""
-    service.jobs.cancel(id)
-    return reply(service.jobs.get(id))
+    """A job stops soon, and what it has added stays. A removal that has begun runs to its end."""
+    service.job(id)[1].cancel(id)
+    return reply(service.job(id)[0])
 
 
 def _permitted(service: Service, path: str) -> str:

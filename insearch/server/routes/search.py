@@ -1,14 +1,19 @@
 """Searching, explaining a hit, and exporting."""
 
+import functools
 import json
+from collections.abc import Callable
 from typing import Any, Literal
 from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
+from insearch.analysis.appearances.appearance import Appearance, TrackPoint
+from insearch.analysis.copies.copy import Copy
 from insearch.collection import Collection
+from insearch.errors import InputError
 from insearch.formats.edl import format_edl
-from insearch.formats.table import format_csv
+from insearch.formats.table import UTF8_MARK, format_appearances_csv, format_copies_csv, format_csv
 from insearch.formats.trec import format_run
 from insearch.search.comparison import Comparison
 from insearch.search.ranking import Hit
@@ -37,20 +42,34 @@ async def compare(request: schemas.ComparisonRequest, service: Serving) -> Respo
 
 @router.post("/export/{format}", response_class=Response, responses=_EXPORTS)
 async def export(format: Format, request: schemas.ExportRequest, service: Serving) -> Response:
-    """Hits as a file: a CSV table, JSON, a TREC run, or a CMX 3600 EDL."""
-    text = await service.media.run(lambda: _exported(format, request, service.index.collection))
-    headers = {"Content-Disposition": f'attachment; filename="hits.{"txt" if format == "trec" else format}"'}
+    """Hits, appearances or copies as a CSV table, JSON or a CMX 3600 EDL, or hits as a TREC run."""
+    what = next(name for name in ("copies", "appearances", "hits") if getattr(request, name) is not None)
+    text = await service.media.run(lambda: _exported(format, what, request, service.index.collection))
+    headers = {"Content-Disposition": f'attachment; filename="{what}.{"txt" if format == "trec" else format}"'}
     return Response(text.encode(errors="backslashreplace"), headers=headers, media_type=_MEDIA_TYPES[format])
 
 
-def _exported(format: Format, request: schemas.ExportRequest, collection: Collection) -> str:
-    hits = [Hit(**dict(hit)) for hit in request.hits]
+def _appearance(track: list[schemas.TrackPoint], **fields: Any) -> Appearance:
+    return Appearance(track=[TrackPoint(point.time, list(point.box)) for point in track], **fields)
+
+
+def _exported(format: Format, what: str, request: schemas.ExportRequest, collection: Collection) -> str:
+    kinds: dict[str, tuple[Callable[..., Any], Callable[..., str]]] = {
+        "hits": (Hit, functools.partial(format_csv, right=request.right, wrong=request.wrong)),
+        "appearances": (_appearance, format_appearances_csv),
+        "copies": (Copy, format_copies_csv),
+    }
+    make, as_csv = kinds[what]
+    found = [make(**dict(one)) for one in getattr(request, what)]
     match format:
         case "csv":
-            return "\ufeff" + format_csv(hits, request.right, request.wrong)  # the mark tells Excel that it is UTF-8
+            return UTF8_MARK + as_csv(found)
         case "json":
-            return json.dumps({"hits": [hit.to_json() for hit in hits], "right": request.right, "wrong": request.wrong})
+            marks = {"right": request.right, "wrong": request.wrong} if what == "hits" else {}
+            return json.dumps({what: [one.to_json() for one in found], **marks})
         case "trec":
-            return format_run({quote(request.title, safe=""): [(hit.shot, hit.score) for hit in hits]})
+            if what != "hits":
+                raise InputError(f"a TREC run ranks shots, so {what} can't be exported as one")
+            return format_run({quote(request.title, safe=""): [(hit.shot, hit.score) for hit in found]})
         case "edl":
-            return format_edl(hits, collection, request.title)
+            return format_edl(found, collection, request.title)
