@@ -54,6 +54,8 @@ export async function follow() {
     // The request isn't aborted, since only its answer tells which job to cancel.
     const job = await withPictures(results.query.examples, () => call("POST", "appearances", { ...results.request, top }));
     results.followed = await resultOf(job, stopper.signal, (seen) => ((own.job = seen), show()));
+    const verdicts = new Map(results.followed.hits.map(({ shot, confident, probability }) => [shot, { confident, probability }]));
+    results.hits = results.hits.map((hit) => ({ ...hit, ...verdicts.get(hit.shot) })); // following may lift a hit, or drop it
     onfound();
   } finally {
     if (following === own) own.stop();

@@ -13,9 +13,10 @@ const RETRIES = [500, 1000, 2000, 4000]; // milliseconds to wait before each fur
 
 export class Player {
   /** It stops for good when `signal` aborts. `onfail` is given an error if the video can't be played.
-   * It loops `span`, {start, end}, until the user seeks out of it. `onplace` is told each change of `inside`. */
+   * It loops `span`, {start, end}, until the user seeks out of it, or `through` is set to a later time to play on to.
+   * `onplace` is told each change of `inside`. */
   constructor(file, track, time, signal, onfail, { span, onplace } = {}) {
-    Object.assign(this, { file, track, signal, span, onplace, wanted: time, shown: null, inside: Boolean(span) });
+    Object.assign(this, { file, track, signal, span, onplace, wanted: time, shown: null, through: 0, inside: Boolean(span) });
     this.fail = (error) => signal.aborted || onfail(error);
     this.video = h("video", { controls: true, playsinline: true, controlslist: "nodownload", disablepictureinpicture: true });
     this.video.style.opacity = 0; // until it has reached its moment, a browser shows the file's first frame
@@ -37,7 +38,7 @@ export class Player {
     };
     const follow = () => {
       if (!video.readyState || video.seeking) return;
-      if (!this.inside) locate();
+      if (!this.inside || (this.through > end && video.currentTime < this.through)) locate();
       else if (!video.paused && video.currentTime >= end - LOOP_EARLY) this.seek(start);
     };
     // "timeupdate" comes only four times a second, which would show the next shot, but it also comes in a hidden tab.

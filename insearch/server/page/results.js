@@ -38,7 +38,7 @@ let [shown, current] = [[], 0];
 
 export function setUpResults() {
   fill($("results"), toolbar, outdated, appearancesBar, content);
-  setUpAppearances(() => group("file"));
+  setUpAppearances(showTimelines);
   content.addEventListener("click", ({ target }) => {
     const at = shown.findIndex(({ tile }) => tile.contains(target));
     const verdict = target.closest("[data-verdict]")?.dataset.verdict;
@@ -58,6 +58,15 @@ export function setUpResults() {
 function group(chosen) {
   orders.show((order = chosen));
   show();
+}
+
+/** The user may be marking hits when the appearances come, so the keys stay on the same one. */
+function showTimelines() {
+  const hit = shown[current]?.hit;
+  if (hit && !hit.confident) unfolded.add(hit.file);
+  group("file");
+  const at = shown.findIndex((one) => one.hit.shot === hit?.shot);
+  if (at >= 0) content.contains(document.activeElement) ? select(at) : highlight(at);
 }
 
 function show() {
@@ -109,6 +118,9 @@ function showStanding() {
   redraw(outdated, why, () => why && h("p.warning", {}, icon("warning"), h("span", {}, why), h("button", { onclick: refine }, "Update the results")));
   showTally();
   content.querySelectorAll("[data-shot]").forEach(showMark);
+  const standing = new Set(appearancesOf(results));
+  for (const button of content.querySelectorAll(".appearance")) button.hidden = !standing.has(button.appearance);
+  for (const total of content.querySelectorAll(".screen-time")) total.textContent = screenTime(appearancesOf(results, total.file));
   refineButton.disabled = !isForQuery() || !changesBetween(results.marks, marks).length;
   refineButton.classList.toggle("primary", !refineButton.disabled);
   orders.hidden = exportButton.hidden = !shown.length;
@@ -153,7 +165,7 @@ function byFile(ranked) {
     const figures = `${hits.filter((hit) => hit.confident).length} confident among ${count(hits.length, "shot")}`;
     const only = file && !state.results.query.within && h("button.plain", { onclick: () => change({ within: file }, "Narrowed the search") }, "Search only here");
     return h("section", {},
-      h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), appearances.length > 0 && h("span.screen-time", {}, screenTime(appearances)), only),
+      h("h3", { title: file }, file === null ? "Photos" : baseName(file), h("span.quiet", {}, figures), appearances.length > 0 && Object.assign(h("span.screen-time"), { file }), only),
       hits[0].start !== null && line,
       grid(listed),
       listed.length < hits.length && h("button.plain", { onclick: unfold }, `Show ${hits.length - listed.length} more, not confident`));

@@ -54,7 +54,8 @@ export function timeline(duration, hits, onpick, appearances = []) {
     const style = { left: percent(one.start, duration), width: percent(one.end - one.start, duration) };
     const title = [`${exactClock(one.start)} to ${exactClock(one.end)}`, CONFIRMATIONS[one.confirmed_by], !one.confident && "not confident"];
     const onclick = (event) => (event.stopPropagation(), onpick(hits.find((hit) => one.shots.includes(hit.shot)) ?? hits[0], one));
-    return h(one.confident ? "button.appearance" : "button.appearance.doubtful", { style, title: title.filter(Boolean).join(", "), onclick });
+    const button = h(one.confident ? "button.appearance" : "button.appearance.doubtful", { style, title: title.filter(Boolean).join(", "), onclick });
+    return Object.assign(button, { appearance: one });
   });
   const spans = hits.toReversed().map((hit) => {
     const style = { left: percent(hit.start, duration), width: percent(hit.end - hit.start, duration), "--score": hit.score };

@@ -18,7 +18,7 @@ const SHOTS_AT_ONCE = 200;
 export function viewHits(hits, at, onclose, appearance) {
   const viewer = new Viewer(hits);
   viewer.dialog.addEventListener("close", () => onclose(viewer.at));
-  viewer.showHit(at, appearance?.start);
+  viewer.showHit(at, appearance);
 }
 
 /** With a `stretch`, {start, end, video_track}, that is looped. */
@@ -67,7 +67,7 @@ class Viewer {
     return this.showing.signal;
   }
 
-  async showHit(at, time) {
+  async showHit(at, appearance) {
     const hit = (this.hit = this.hits[(this.at = at)]);
     const where = [hit.start !== null && `${clock(hit.start)} to ${clock(hit.end)}`, partOf(hit), `hit ${at + 1} of ${this.hits.length}`];
     const signal = this.reset(hit.file, where.filter(Boolean).join(" · "), this.verdicts(hit),
@@ -76,7 +76,8 @@ class Viewer {
     fill(this.parts.stage, fitted(hit.size, small(hit.keyframe), hitBox(hit)));
     try {
       const { shot, file, neighbours, said } = await get("shot", { id: hit.shot }, signal);
-      this.show(file, { ...shot, keyframe: hit.keyframe }, time ?? hit.time, hit);
+      this.show(file, { ...shot, keyframe: hit.keyframe }, appearance?.start ?? hit.time, hit);
+      if (appearance) this.player.through = appearance.end;
       if (neighbours.length > 1) fill(this.parts.strip, h("h3", {}, "Neighbouring shots"), h(".shots", {}, neighbours.map((one) => this.shotButton(one))));
       fill(this.parts.side,
         this.listAppearances(hit),
@@ -173,10 +174,12 @@ class Viewer {
   }
 
   /** It is played under a hit that it lies in, if there is one, so that this can be marked. */
-  playAppearance({ shots, start, video_track }) {
+  playAppearance(appearance) {
+    const { shots, start, end, video_track } = appearance;
     const at = this.hits.findIndex((hit) => shots.includes(hit.shot));
-    if (at >= 0 && !shots.includes(this.hit.shot)) return this.showHit(at, start);
+    if (at >= 0 && !shots.includes(this.hit.shot)) return this.showHit(at, appearance);
     if (this.player?.track !== video_track) return this.show(this.file, { ...this.shot, video_track }, start, null);
+    this.player.through = end;
     this.player.seek(start);
     this.player.play();
   }
