@@ -69,6 +69,14 @@ def test_the_embedding_example_runs(collection, tmp_path, monkeypatch):
     assert names["found"]["hits"][0]["box"]
 
 
+def test_the_export_example_runs(passing, tmp_path, monkeypatch):
+    for name, target in (("archive", passing.index.folder), ("example.png", passing.picture)):
+        (tmp_path / name).symlink_to(target)
+    monkeypatch.chdir(tmp_path)
+    run_examples("exports")
+    assert [path.name for path in (tmp_path / "logo").iterdir()] == ["001_film_00h00m01.000s.mp4"]
+
+
 def run_examples(page, **names):
     names = {"insearch": insearch, **names}
     for example in python_examples(DOCS / f"{page}.md"):

@@ -81,11 +81,12 @@ def test_a_second_video_track(tmp_path):
 
 
 def test_every_sound_track_keeps_its_channels_and_its_time(tmp_path):
-    tracks = [(44100, "stereo"), (48000, "5.1")]
+    tracks = [(44100, "stereo"), (48000, "5.1"), (48000, "10 channels")]
     with av.open(tmp_path / "a.mkv", "w") as container:
         video = container.add_stream("libx264", 25, width=128, height=48)
         for rate, layout, stream in [
-            (*one, container.add_stream("pcm_s16le", one[0], layout=one[1])) for one in tracks
+            (*one, container.add_stream("flac" if "5.1" in one else "pcm_s16le", one[0], layout=one[1]))
+            for one in tracks
         ]:
             samples, times = np.zeros((av.AudioLayout(layout).nb_channels, 2 * rate), np.float32), np.arange(2 * rate)
             samples[1] = np.sin(times / 9) * (times >= 1.5 * rate) / 2
@@ -96,14 +97,16 @@ def test_every_sound_track_keeps_its_channels_and_its_time(tmp_path):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(video.encode())
     clip = clip_of(tmp_path / "a.mkv", 1.2, 1.8)
-    for number, (rate, layout) in enumerate(tracks):
+    # The ten channels have no layout, so they become ten tracks, of which the second has the tone.
+    for number, rate, layout, channel in [(0, 44100, "stereo", 1), (1, 48000, "5.1", 1), (3, 48000, "mono", 0)]:
         with av.open(clip) as container:
             stream = container.streams.audio[number]
             loud = np.abs(np.hstack([frame.to_ndarray() for frame in container.decode(stream)])) > 0.2
             assert (stream.codec_context.rate, stream.codec_context.layout.name) == (rate, layout)
+            assert len(container.streams.audio) == 12
             assert float(stream.duration * stream.time_base) == pytest.approx(0.6, abs=2e-3)
-        assert np.flatnonzero(loud.any(axis=1)).tolist() == [1]
-        assert loud[1].argmax() / rate == pytest.approx(0.3, abs=2e-3)
+        assert np.flatnonzero(loud.any(axis=1)).tolist() == [channel]
+        assert loud[channel].argmax() / rate == pytest.approx(0.3, abs=2e-3)
 
 
 def test_names_are_safe_and_nothing_is_overwritten(tmp_path, caplog):

@@ -1,6 +1,7 @@
 """Cutting a stretch out of a video, to the frame, with its size and all its sound."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Generator
 from fractions import Fraction
@@ -13,7 +14,7 @@ from PIL import Image
 from insearch.errors import MediaError
 from insearch.media.picture import reading
 from insearch.media.video.decoder import Video, open_media
-from insearch.media.video.encoding import TICKS, PictureWriter, Sound
+from insearch.media.video.encoding import TICKS, PictureWriter, Sound, sound_frame
 from insearch.media.video.tracks import read_channels, sound_tracks
 from insearch.native.device import threads
 
@@ -23,6 +24,8 @@ OVERHANG = 0.1
 """The most seconds by which a frame is let run over a stretch's end. A picture that is held for longer is cut short."""
 AAC_BITS = 128_000  # a second, for each channel
 USUAL_SOUND_RATE = 48_000  # samples a second, for a track whose own rate AAC lacks
+AAC_LAYOUTS = ("mono", "stereo", "3.0", "4.0", "5.0", "5.1", "7.1")
+"""The layouts that all decoders know. The channels of any other become mono tracks, so that none is mixed or lost."""
 
 
 def cut(path: Path, start: float, end: float, video_track: int, out: Path, reached: Callable[[float], None]) -> None:
@@ -46,20 +49,18 @@ def cut(path: Path, start: float, end: float, video_track: int, out: Path, reach
         container = stack.enter_context(av.open(str(out.absolute()), "w", "mp4", {"movflags": "faststart"}))
         settings = {"preset": "veryfast", "crf": "16", "threads": str(threads())}
         pictures, sounds = PictureWriter(container, rate, settings, exact=True), []
-        for number, (own_rate, layout) in enumerate(sound_tracks(str(path))):
-            stream, sound_rate = _sound_stream(container, own_rate, layout, path)
-            pieces = read_channels(str(path), sound_rate, layout, origin - 1 if seek else 0, number)
-            stack.callback(pieces.close)
-            sounds.append((stream, Sound(pieces, origin, sound_rate, layout)))
+        for number, (sound_rate, layout) in enumerate(sound_tracks(str(path))):
+            read = functools.partial(read_channels, str(path), start=origin - 1 if seek else 0, track=number)
+            sounds.append(_SoundWriter(container, read, origin, sound_rate, layout))
+            stack.callback(sounds[-1].close)
         for _, goes, pixels in itertools.chain([first], frames):
             pictures.write(pixels, round((goes - origin) * TICKS))
-            for stream, sound in sounds:
-                while (due := round((goes - origin) * sound.rate) - sound.given) > 0:
-                    container.mux(stream.encode(sound.take(min(due, sound.rate))))
+            for sound in sounds:
+                sound.write(goes - origin)
             reached(goes - origin)
         pictures.finish()
-        for stream, _ in sounds:
-            container.mux(stream.encode())
+        for sound in sounds:
+            sound.finish()
 
 
 def _frames(path: Path, media: Any, start: float, end: float) -> Generator[tuple[float, float, np.ndarray], None, None]:
@@ -73,14 +74,32 @@ def _frames(path: Path, media: Any, start: float, end: float) -> Generator[tuple
                 return
 
 
-def _sound_stream(container: Any, rate: int, layout: str, source: Path) -> tuple[Any, int]:
-    import av
+class _SoundWriter:
+    """Encodes one sound track from `origin` on. `read` takes a rate and a layout, and gives the track's pieces."""
 
-    rate = rate if rate in (av.Codec("aac", "w").audio_rates or ()) else USUAL_SOUND_RATE
-    stream = container.add_stream("aac", rate, {"aac_coder": "fast"}, layout=layout)
-    stream.codec_context.bit_rate = min(AAC_BITS, 4 * rate) * av.AudioLayout(layout).nb_channels
-    try:
-        stream.codec_context.open()
-    except av.FFmpegError as error:
-        raise MediaError(source, f"a clip can't hold its sound, whose layout is {layout}") from error
-    return stream, rate
+    def __init__(self, container: Any, read: Callable[..., Any], origin: float, rate: int, layout: Any) -> None:
+        import av
+
+        channels, name = layout.nb_channels, layout.name.removesuffix("(side)")
+        name = {1: "mono", 2: "stereo"}.get(channels, name)
+        rate = rate if rate in (av.Codec("aac", "w").audio_rates or ()) else USUAL_SOUND_RATE
+        self._layout: str = name if name in AAC_LAYOUTS else "mono"
+        count = 1 if name in AAC_LAYOUTS else channels
+        self._container, self._streams = container, list[Any]()
+        for _ in range(count):
+            self._streams.append(container.add_stream("aac", rate, {"aac_coder": "fast"}, layout=self._layout))
+            self._streams[-1].codec_context.bit_rate = min(AAC_BITS, 4 * rate) * channels // count
+        pieces = read(rate, name if name in AAC_LAYOUTS else layout.name)
+        self._sound, self.close = Sound(pieces, origin, rate, channels), pieces.close
+
+    def write(self, seconds: float) -> None:
+        """Brings the track to that length, by at most a second at a time."""
+        sound = self._sound
+        while (due := round(seconds * sound.rate) - (stamp := sound.given)) > 0:
+            parts = np.split(sound.take(min(due, sound.rate)), len(self._streams))
+            for stream, samples in zip(self._streams, parts, strict=True):
+                self._container.mux(stream.encode(sound_frame(samples, self._layout, sound.rate, stamp)))
+
+    def finish(self) -> None:
+        for stream in self._streams:
+            self._container.mux(stream.encode())

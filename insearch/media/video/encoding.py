@@ -56,26 +56,30 @@ class PictureWriter:
             self._container.mux(packet)
 
 
+def sound_frame(samples: np.ndarray, layout: str, rate: int, stamp: int) -> Any:
+    """Float32 (channels, samples) as a frame to encode. `stamp` counts samples."""
+    import av
+
+    frame = av.AudioFrame.from_ndarray(samples, "fltp", layout)
+    frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), stamp
+    return frame
+
+
 class Sound:
     """The samples of a track from `start` seconds on, out of the pieces that `read_channels` gives.
 
     Gaps are silent, as is all that follows the end, so that the sound keeps in step with the pictures.
     """
 
-    def __init__(self, pieces: Iterator[tuple[float, np.ndarray]], start: float, rate: int, layout: str) -> None:
-        import av
-
-        self._pieces, self._start, self.rate, self._layout = pieces, start, rate, layout
-        self._channels = av.AudioLayout(layout).nb_channels
+    def __init__(self, pieces: Iterator[tuple[float, np.ndarray]], start: float, rate: int, channels: int) -> None:
+        self._pieces, self._start, self.rate, self._channels = pieces, start, rate, channels
         self._piece = np.zeros((self._channels, 0), np.float32)
         self._at: int | None = None
         """The number of the first sample of `_piece`, which is the latest to be read."""
         self.given = 0
 
-    def take(self, count: int, first_stamp: int = 0) -> Any:
-        """The next samples as a frame to encode. The track's first sample has the timestamp `first_stamp`."""
-        import av
-
+    def take(self, count: int) -> np.ndarray:
+        """The next samples, as float32 (channels, count)."""
         samples = np.zeros((self._channels, count), np.float32)
         while self._at is not None or self._advance():
             at, length = (self._at or 0) - self.given, self._piece.shape[1]
@@ -83,10 +87,8 @@ class Sound:
                 samples[:, max(at, 0) : at + length] = self._piece[:, max(-at, 0) : count - at]
             if at + length >= count or not self._advance():
                 break
-        frame = av.AudioFrame.from_ndarray(samples, "fltp", self._layout)
-        frame.sample_rate, frame.time_base, frame.pts = self.rate, Fraction(1, self.rate), first_stamp + self.given
         self.given += count
-        return frame
+        return samples
 
     def _advance(self) -> bool:
         if (following := next(self._pieces, None)) is None:

@@ -16,7 +16,7 @@ from insearch.media.images.animation import Animation
 from insearch.media.picture import FilePath, reading
 from insearch.media.video.container import open_container, origin_of
 from insearch.media.video.decoder import Video, open_media
-from insearch.media.video.encoding import SOUND_BLOCK, TICKS, PictureWriter, Sound
+from insearch.media.video.encoding import SOUND_BLOCK, TICKS, PictureWriter, Sound, sound_frame
 from insearch.media.video.tracks import read_channels
 
 SIDE = 960  # pixels on a clip's longer side
@@ -90,7 +90,8 @@ def _pieces(path: FilePath, start: float) -> Iterator[tuple[float, np.ndarray]]:
 
 def _write_sound(container: Any, stream: Any, pieces: Iterator[Any], start: float, seconds: float) -> None:
     """A block on each side primes the encoder and is left out, so that the track starts with the pictures."""
-    count, sound = round(seconds * SOUND_RATE), Sound(pieces, start - SOUND_BLOCK / SOUND_RATE, SOUND_RATE, "mono")
-    for packet in itertools.chain(stream.encode(sound.take(count + 2 * SOUND_BLOCK, -SOUND_BLOCK)), stream.encode()):
+    count, sound = round(seconds * SOUND_RATE), Sound(pieces, start - SOUND_BLOCK / SOUND_RATE, SOUND_RATE, 1)
+    frame = sound_frame(sound.take(count + 2 * SOUND_BLOCK), "mono", SOUND_RATE, -SOUND_BLOCK)
+    for packet in itertools.chain(stream.encode(frame), stream.encode()):
         if 0 <= packet.pts < count:
             container.mux(packet)

@@ -139,16 +139,11 @@ def _decoded_frames(packets: Iterable["Packet[Any]"], stream: Any, origin: float
                 yield None, period, bytes(frame.side_data.get("A53_CC") or b"")
 
 
-def sound_tracks(path: str) -> list[tuple[int, str]]:
-    """The sample rate and the channel layout of each sound track that can be decoded, the main one first."""
+def sound_tracks(path: str) -> list[tuple[int, Any]]:
+    """The sample rate and PyAV's channel layout of each sound track that can be decoded, the main one first."""
     with _opened(path) as container:
         codecs = [one.codec_context for one in _sound_streams(container) if one.codec_context is not None]
-        return [(codec.sample_rate, _layout_name(codec.layout)) for codec in codecs if codec.layout.nb_channels]
-
-
-def _layout_name(layout: Any) -> str:
-    """Channels that have no names get the usual layout for their number, and surround sound its usual form."""
-    return f"{layout.nb_channels}c" if "channels" in layout.name else layout.name.removesuffix("(side)")
+        return [(codec.sample_rate, codec.layout) for codec in codecs if codec.layout.nb_channels]
 
 
 def _sound_streams(container: "InputContainer | None") -> list[Any]:
