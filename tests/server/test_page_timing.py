@@ -49,10 +49,16 @@ def test_appearances_are_exported_and_go_with_their_query(page, passing):
     expect(page.locator(".appearance, .screen-time")).to_have_count(0)
 
 
-def test_a_dropped_video_is_searched_for_copies(page, passing):
+def test_a_dropped_video_is_searched_for_copies(page, passing, browser):
     give(page, passing.reused, "drop", "<img src=x>.mp4")
     row = page.locator(".copies tbody tr")
     expect(row).to_contain_text("mirrored")
     expect(row).to_contain_text("<img src=x>.mp4")
     row.get_by_role("button", name="film.mp4").click()
     page.wait_for_function("() => document.querySelector('video')?.currentTime >= 3.7")
+    page.keyboard.press("Escape")
+    if browser.browser_type.name == "chromium":
+        with page.expect_file_chooser() as chooser:
+            page.get_by_role("button", name="Choose a video").click()
+        chooser.value.set_files(passing.reused)
+        expect(row).to_contain_text("reused.mp4")

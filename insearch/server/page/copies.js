@@ -9,7 +9,7 @@ import { viewFile } from "./viewer.js";
 
 const ROWS_AT_ONCE = 200;
 
-const picker = h("input", { type: "file", hidden: true });
+const picker = h("input", { type: "file" });
 const summary = h("h2", { role: "status" }, "Copies");
 const exports = h(".row");
 const content = h(".content");
@@ -18,7 +18,7 @@ let running;
 export function setUpCopies() {
   picker.addEventListener("change", () => (picker.files.length && findCopies(picker.files[0]), (picker.value = "")));
   fill($("copies"), h(".toolbar", {}, summary, exports, h("button", { onclick: () => findCopies() }, "Within the archive"),
-    h("button", { onclick: () => picker.click() }, icon("add"), "Choose a video"), picker), content);
+    h("button", { onclick: () => picker.click() }, icon("add"), "Choose a video")), content);
   addEventListener("jobended", ({ detail: job }) => job.action === "remove" && exports.firstChild && reset());
   reset();
 }
