@@ -48,9 +48,8 @@ def signature_matches(query: Path, media: Path) -> Iterator[Found]:
 def score(name: str, truth: list[Found], found: dict[str, list[Found]], rule: Callable[[Found, Found], bool]) -> None:
     missed = [true for true in truth if not any(rule(one, true) for one in found[true["query"]])]
     right, claimed = len(truth) - len(missed), sum(map(len, found.values()))
-    print(
-        f"{name}: F1 {2 * right / (claimed + len(truth)):.3f}; {right} right of {claimed} reported and {len(truth)} true"
-    )
+    f1 = 2 * right / (claimed + len(truth))
+    print(f"{name}: F1 {f1:.3f}; {right} right of {claimed} reported and {len(truth)} true")
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from insearch.analysis.copies.film import small
 from insearch.analysis.copies.ledger import Stretch, Track
-from insearch.analysis.copies.overlap import Fit, best_fit
+from insearch.analysis.copies.overlap import Fit, best_fit, likeness_of_stills
 from insearch.channels.base import Clause
 from insearch.channels.target import Target
 from insearch.channels.words.channel import WordsChannel
@@ -64,6 +64,10 @@ class Match(NamedTuple):
     def fit(self, frame: np.ndarray) -> Fit:
         """How well a small frame agrees with the thumbnail."""
         return best_fit(frame, small(decoded(self.thumbnail)), self.mapping)
+
+    def likeness(self, frame: np.ndarray, fit: Fit) -> float:
+        """How well their fine detail agrees. It takes all of the thumbnail's pixels, since the frame may be a crop."""
+        return likeness_of_stills(frame, np.asarray(Image.open(io.BytesIO(self.thumbnail)).convert("L")), fit.mapping)
 
 
 def stretch_of(shot: ShotRecord) -> Stretch:

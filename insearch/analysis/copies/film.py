@@ -17,7 +17,7 @@ from insearch.media.video.decoder import open_media
 RATE = 25
 """Ticks a second. Tick n has the frame that is on screen at (n + 0.5) / RATE seconds, whatever the video's own rate."""
 SIDE = 192
-"""The longer side of a small frame in pixels. A third of it, as an inset has, still fills an `Overlap`'s grid."""
+"""The longer side of a small frame in pixels. An inset of a third of it still fills an `Overlap`'s grid."""
 KEPT = 70 * RATE
 """How many ticks stay in memory, which is about 40 MB."""
 SEEK = 10 * RATE

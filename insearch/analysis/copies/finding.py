@@ -37,7 +37,7 @@ SAME_PICTURE = 0.85
 STAGE = "finding copies"
 
 
-def find_copies(folder: Path, words: WordsChannel, path: Path | None, max_side: int, progress: Progress) -> Copies:
+def find_copies(folder: Path, words: WordsChannel, path: str | None, max_side: int, progress: Progress) -> Copies:
     """The copies between the index in `folder` and the video or photo at `path`, or without one, within the index."""
     with reading(folder) as reader:
         if not reader.count_files():
@@ -56,7 +56,7 @@ class _Finder:
     def __init__(self, folder: Path, words: WordsChannel, archive: Archive) -> None:
         self._folder, self._words, self._archive, self.ledger = folder, words, archive, Ledger()
 
-    def of_file(self, path: Path, max_side: int) -> Iterator[float]:
+    def of_file(self, path: str, max_side: int) -> Iterator[float]:
         """If the index has that very file, it is left out."""
         track = Track(str(absolute(path)))
         with picture.reading(path), contextlib.closing(open_media(path, max_side)) as media:

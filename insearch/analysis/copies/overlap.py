@@ -23,13 +23,16 @@ FLAT = 0.03
 AGREEING = 0.4
 """The local similarity from which a place shows the same in both pictures."""
 BLANKED = 0.35
-"""The weight of a place that is flat in the query alone. A bar there says less against a copy than other detail does."""
+"""The weight of a place that is flat in the query alone. A bar says less against a copy than other detail does."""
 LEAST_SHARE = 0.3
 """The overlap must be this share of one of the pictures, as it is of a crop or of the source of an inset."""
 LEAST_SIDE = 0.15
 """And it must be this large in both, as a fraction of the longer side."""
+CONTAINED, UNCOVERED = 0.9, 0.7
+"""Of a photo and its copy, this much of one lies within the other, and this much of that is under no banner."""
 FOR_AFFINITY, FOR_HOMOGRAPHY = 8, 60
 """How many points each kind of correction needs."""
+_INVERSE = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 class Agreement(NamedTuple):
@@ -44,10 +47,12 @@ class Agreement(NamedTuple):
 class Overlap:
     """A grid over the shared part of the archive's picture. A picture's detail is a vector over the grid's `mask`."""
 
-    def __init__(self, mapping: np.ndarray, query_shape: Sequence[int], shape: Sequence[int], box: np.ndarray) -> None:
+    def __init__(
+        self, mapping: np.ndarray, query_shape: Sequence[int], shape: Sequence[int], box: np.ndarray, cells: int
+    ) -> None:
         """Use `Overlap.of`. `box` has the bounds of the shared part."""
         self.mapping, self._query_shape, self._shape, sides = mapping, query_shape, shape, box[2:] - box[:2]
-        width, height = np.rint(sides * (CELLS / sides.prod()) ** 0.5).clip(12).astype(int).tolist()
+        width, height = np.rint(sides * (cells / sides.prod()) ** 0.5).clip(12).astype(int).tolist()
         self._size, self._fine_size = (width, height), (FINE * width, FINE * height)
         x, y = sides / self._fine_size
         self._grid = np.array([[x, 0, box[0] + x / 2], [0, y, box[1] + y / 2], [0, 0, 1]])
@@ -56,7 +61,14 @@ class Overlap:
         self.mask = self._inside[::FINE, ::FINE].astype(bool)
 
     @classmethod
-    def of(cls, mapping: np.ndarray, query_shape: Sequence[int], shape: Sequence[int]) -> Self | None:
+    def of(
+        cls,
+        mapping: np.ndarray,
+        query_shape: Sequence[int],
+        shape: Sequence[int],
+        cells: int = CELLS,
+        share: float = LEAST_SHARE,
+    ) -> Self | None:
         """The overlap of pictures of these shapes, or None if no edit of one gives the other by this mapping."""
         ours, theirs = (outline_of(np.array([0, 0, *one[::-1]], np.float32) / max(one)) for one in (query_shape, shape))
         mapped = project(mapping.ravel(), ours).astype(np.float32)
@@ -68,10 +80,10 @@ class Overlap:
         corners = corners.reshape(-1, 2) / 1000
         back = project(np.linalg.inv(mapping).ravel(), corners).astype(np.float32)
         areas = np.array([cv2.contourArea(one) for one in (back, corners, ours, theirs)])
-        if max(areas[:2] / areas[2:]) < LEAST_SHARE or areas[:2].min() < LEAST_SIDE**2:
+        if max(areas[:2] / areas[2:]) < share or areas[:2].min() < LEAST_SIDE**2:
             return None
-        overlap = cls(mapping, query_shape, shape, np.concatenate([corners.min(axis=0), corners.max(axis=0)]))
-        return overlap if overlap.mask.sum() > CELLS / 8 else None
+        overlap = cls(mapping, query_shape, shape, np.concatenate([corners.min(axis=0), corners.max(axis=0)]), cells)
+        return overlap if overlap.mask.sum() > cells / 8 else None
 
     def details(self, frames: Iterable[np.ndarray], of_query: bool) -> np.ndarray:
         """A row for each small frame of the query, or else of the archive."""
@@ -82,13 +94,7 @@ class Overlap:
     def refitted(self, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
         """The same grid, with the mapping that optical flow finds between these frames of the query and the archive."""
         here, there = (np.concatenate(one) for one in zip(*(self._flow(*pair) for pair in pairs), strict=True))
-        if len(here) >= FOR_HOMOGRAPHY:
-            correction = cv2.findHomography(here, there, cv2.RANSAC, 1.0, maxIters=100)[0]
-        else:
-            affinity = (
-                cv2.estimateAffine2D(here, there, None, cv2.RANSAC, 1.0, 100)[0] if len(here) >= FOR_AFFINITY else None
-            )
-            correction = None if affinity is None else np.vstack([affinity, [0, 0, 1]])
+        correction = _correction(here, there)
         other = copy.copy(self)
         if correction is not None and np.linalg.det(correction) > 0.25:
             other.mapping = self._grid @ correction @ np.linalg.inv(self._grid) @ self.mapping
@@ -132,7 +138,12 @@ class Overlap:
         return cv2.warpPerspective(frame, warp, self._fine_size, flags=_INVERSE, borderMode=cv2.BORDER_REPLICATE)
 
 
-_INVERSE = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+def _correction(here: np.ndarray, there: np.ndarray) -> np.ndarray | None:
+    """The map that carries most points to within a pixel of their partners, if there are enough to fit one."""
+    if len(here) >= FOR_HOMOGRAPHY:
+        return cv2.findHomography(here, there, cv2.RANSAC, 1.0, maxIters=100)[0]
+    affinity = cv2.estimateAffine2D(here, there, None, cv2.RANSAC, 1.0, 100)[0] if len(here) >= FOR_AFFINITY else None
+    return None if affinity is None else np.vstack([affinity, [0, 0, 1]])
 
 
 def _detail(grey: np.ndarray, scale: int = 1) -> np.ndarray:
@@ -163,6 +174,19 @@ def best_fit(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> Fit:
     details = np.concatenate([one.details([ours], True) for one in fits])
     best = (values := similarities(details, stored)[:, 0]).argmax()
     return Fit(float(values[best]), overlap.agreement(details[[best]], stored).share, fits[best].mapping)
+
+
+def likeness_of_stills(ours: np.ndarray, theirs: np.ndarray, mapping: np.ndarray) -> float:
+    """The correlation of the agreeing part of two small grey pictures, on a grid that is twice as fine.
+
+    Two photos of one building agree on the usual grid. But parallax, light and passers-by change their fine detail.
+    """
+    if (overlap := Overlap.of(mapping, ours.shape, theirs.shape, 4 * CELLS, CONTAINED)) is None:
+        return 0
+    overlap = overlap.improved([(ours, theirs)])
+    own, stored = overlap.details([ours], True), overlap.details([theirs], False)
+    agreeing, _, share = overlap.agreement(own, stored)
+    return float(similarities(own[:, agreeing], stored[:, agreeing])[0, 0]) if share > UNCOVERED else 0
 
 
 def similarity_in_place(one: np.ndarray, other: np.ndarray) -> float:

@@ -30,7 +30,9 @@ DISTANCES = np.cumsum(np.geomspace(2, 150, 20)).round().astype(int)
 LOST = 3
 """A mapping is carried no further after this many frames in a row that it doesn't fit."""
 LEADING, MOMENT = 6, 8
-"""How many of the best fits are also tried on the query's frames before and after, and how many ticks away those are."""
+"""How many of the best fits are also tried on the query's frames before and after, and how many ticks away."""
+CLOSE, STEADY = 0.7, 2.4
+"""The search widens round a fit that is this similar, if its merit is less than this many times its similarity."""
 SURE = 0.9
 """The similarity of a line that needs no second opinion."""
 REFITS = 2
@@ -110,15 +112,20 @@ def _climb(ours: Frames, tick: int, theirs: Frames, fits: dict[int, Fit]) -> Fit
     merits = {there: _merit(ours, tick, theirs, there, fits[there]) for there in leading}
     while True:
         best = max(merits, key=merits.__getitem__)
-        if not (untried := [there for there in range(best - 2, best + 3) if there in theirs and there not in merits]):
+        reach = MOMENT if merits[best] < STEADY * fits[best].similarity and fits[best].similarity > CLOSE else 2
+        if not (untried := {there for there in range(best - reach, best + reach + 1) if there in theirs} - set(merits)):
             return fits[best]
-        for there in untried:
-            fits[there] = best_fit(ours[tick], theirs[there], fits[best].mapping)
+        for there in sorted(untried, key=lambda one: abs(one - best)):
+            nearest = min(merits, key=lambda one: abs(one - there))
+            fits[there] = best_fit(ours[tick], theirs[there], fits[nearest].mapping)
             merits[there] = _merit(ours, tick, theirs, there, fits[there])
 
 
 def _merit(ours: Frames, tick: int, theirs: Frames, there: int, fit: Fit) -> float:
-    """During a pan, every frame fits by some mapping. Only the right one also fits a moment before and after."""
+    """The sum of a fit's similarity now, a moment before and a moment after.
+
+    During a pan, every frame fits by some mapping, but only the right mapping holds at all three.
+    """
     if (overlap := Overlap.of(fit.mapping, ours[tick].shape, theirs[there].shape)) is None:
         return 0
     merit = fit.similarity

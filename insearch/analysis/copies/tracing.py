@@ -26,8 +26,10 @@ AROUND, FURTHEST = 4 * RATE, 30 * RATE
 """A frame's source is sought within a keyframe's shot, but at least and at most this many ticks from the keyframe."""
 WORTH_READING = 0.35
 """The share of a keyframe's thumbnail that must agree with a picture for its video to be read. A banner has less."""
-SAME_PHOTO, SAME_VIEW = 0.8, 0.65
-"""The similarity and the share that agrees, for a photo and for an offline keyframe, which may be of another moment."""
+SAME_VIEW = 0.65
+"""The similarity, and the share that agrees, that a thumbnail needs. An offline keyframe may be of another moment."""
+SAME_PHOTO = 0.925
+"""The likeness that a photo also needs. Edited copies have 0.92 to 0.99, and few other photos of a building do."""
 CUT = 0.5
 """Two frames in a row that are less similar than this have a cut between them."""
 MOST_REFUSED, MOST_FAILED = 3, 2
@@ -183,7 +185,9 @@ class Tracer:
         """Record what a thumbnail alone shows, if it is alike enough. Two stretches of video are taken to keep pace."""
         query, source = sample.stretch, match.stretch
         is_footage = bool(query.seconds and source.seconds)
-        if min(fit.similarity, fit.share) < (SAME_VIEW if is_footage else SAME_PHOTO):
+        if min(fit.similarity, fit.share) < SAME_VIEW:
+            return False
+        if not is_footage and match.likeness(sample.frame, fit) < SAME_PHOTO:
             return False
         if self._film:
             query = self._take(self._film, sample, match, fit)
