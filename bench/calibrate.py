@@ -64,7 +64,7 @@ def figures_of(hits: Sequence[Hit], kind: str, channels: Sequence[str]) -> tuple
     chance = column("fused", "score").clip(1e-12, 1 - 1e-12)
     likeness = Likeness(*(column("fused", name, np.nan) for name in Likeness._fields))
     measures = {"similarity": column("scene", "similarity"), "layout": column("scene", "aligned")}
-    measures |= measures_of(column("words", "inliers"), column("words", "certainty")) if "words" in channels else {}
+    measures |= measures_of(column("words", "certainty")) if "words" in channels else {}
     return Judged(np.log(chance / (1 - chance)), likeness=likeness), measures
 
 

@@ -28,7 +28,7 @@ class Findings(NamedTuple):
     """The moment in seconds, where that isn't the keyframe's own."""
     measures: Mapping[str, np.ndarray] = {}
     """Inputs of the calibrated verdict, which then replaces `confident`: `matches`, the geometric matches beyond
-    chance, with `refuted`, those that failed the checks; or `similarity` and `layout`, as the `scene` channel measures them."""
+    chance; or `similarity` and `layout`, as `scene` measures them."""
 
 
 class Alignment(NamedTuple):

@@ -193,7 +193,7 @@ class BagChannel(Channel):
         def explain(some: np.ndarray) -> Findings:
             inliers, certainty, boxes = stored.locate(query, bags[0], rows[some])
             details = {"similarity": scores[some], "inliers": inliers, "certainty": certainty}
-            return Findings(certainty >= NEEDED, boxes, details, measures=measures_of(inliers, certainty))
+            return Findings(certainty >= NEEDED, boxes, details, measures=measures_of(certainty))
 
         return Evidence(stored.documents[rows], np.log(scores), explain, lambda some: stored.vectors(rows[some]))
 

@@ -39,7 +39,7 @@ class Hit:
     """The picture's [width, height]."""
     score: float
     confident: bool
-    """This is a match, and not merely the nearest thing: its `probability` is at least 0.75."""
+    """This is a match, and not merely the nearest thing: its `probability` is at least 0.8."""
     evidence: dict[str, dict[str, dict[str, Any]]]
     """The figures behind the score, by kind of example and channel."""
     keyframe: int = field(repr=False, compare=False)

@@ -21,7 +21,7 @@ Measures = Mapping[str, np.ndarray]
 """For each shot, the greatest of the channels' `Findings.measures`."""
 
 WEIGHTS: Weights = json.loads(Path(__file__).with_suffix(".json").read_text())
-CONFIDENT = 0.75
+CONFIDENT = 0.8
 """The probability from which a hit is confident."""
 MOST_ODDS = 8.0
 """Fused log odds beyond this say no more."""
@@ -67,9 +67,7 @@ def design_inputs(judged: Judged, chosen: np.ndarray, measures: Measures, is_pla
         return [Inputs("matches", matches)]
     odds, similarity = judged.odds[chosen], {"similarity": np.log(measures["similarity"] + 0.01)}
     if not is_place:
-        cues = {"odds": odds.clip(-MOST_ODDS, MOST_ODDS)} | (matches or similarity)
-        if matches:
-            cues["refuted"] = np.log1p(measures.get("refuted", np.zeros(len(chosen))))
+        cues = {"odds": odds.clip(-MOST_ODDS, MOST_ODDS)} | similarity | matches
         return [Inputs("odds and matches" if matches else "odds and similarity", cues)]
     layout, best = {"layout": np.log(measures["layout"] + 0.002)}, odds >= judged.odds.max(initial=-np.inf) - LEVEL
     inputs = [Inputs("best place", layout, best), Inputs("other place", layout | similarity, ~best)]

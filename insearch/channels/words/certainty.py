@@ -21,8 +21,6 @@ JUMBLED_SHARE = 0.2
 """With too many strays, certainty is capped at this share of what is needed. It can still second an expansion."""
 NEEDED = 5.0
 """The certainty that a confident hit needs by default."""
-CHANCE_INLIERS = 10
-"""Unrelated pictures often have up to this many inliers."""
 
 
 class Shape(NamedTuple):
@@ -40,11 +38,9 @@ def certainty_of(shape: Shape, verdicts: np.ndarray, needed: float) -> np.ndarra
     return np.where(jumbled, np.minimum(certainty, JUMBLED_SHARE * needed), certainty)
 
 
-def measures_of(inliers: np.ndarray, certainty: np.ndarray, needed: float = NEEDED) -> dict[str, np.ndarray]:
-    """The verdict's inputs. Many inliers that failed the checks speak against a hit: its letters or patterns are the
-    example's, but in another arrangement."""
-    refuted = (inliers - CHANCE_INLIERS).clip(0) * (certainty <= JUMBLED_SHARE * needed)
-    return {"matches": certainty * (NEEDED / needed), "refuted": refuted}
+def measures_of(certainty: np.ndarray, needed: float = NEEDED) -> dict[str, np.ndarray]:
+    """The verdict's input. The little certainty that jumbled letters keep says nothing for a hit."""
+    return {"matches": certainty * (certainty > JUMBLED_SHARE * needed) * (NEEDED / needed)}
 
 
 def _least_spread(shape: Shape, verdicts: np.ndarray) -> np.ndarray:

@@ -200,7 +200,7 @@ class Matcher:
         located, boxes = np.flatnonzero(self._inliers[rows] >= LOCATED), np.full((len(rows), 4), np.nan, np.float32)
         boxes[located] = box_of_object(self._outlines[rows[located]] / UNITS)
         details = {"inliers": self._inliers[rows], "certainty": self._certainty[rows], "expanded": self._expanded[rows]}
-        measures = measures_of(self._inliers[rows], self._certainty[rows], self._options.certainty)
+        measures = measures_of(self._certainty[rows], self._options.certainty)
         return Findings(self._certainty[rows] >= self._options.certainty, boxes, details, measures=measures)
 
     def _answers(self, examples: Sequence[Views]) -> list[dict[str, _Answer]]:
