@@ -119,4 +119,8 @@ class Ledger:
         return [one for piece in self._pieces.get(frozenset((query, source)), ()) for one in (piece, piece.swapped())]
 
     def copies(self) -> list[Copy]:
-        return [piece.to_copy() for piece in sorted(piece for some in self._pieces.values() for piece in some)]
+        """Within the archive, the stretch that is first by path and time is taken as the query."""
+        pieces = (piece for some in self._pieces.values() for piece in some)
+        return [
+            one.to_copy() for one in sorted(min(one, one.swapped()) if one.query.track.name else one for one in pieces)
+        ]
