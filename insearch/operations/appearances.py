@@ -13,8 +13,8 @@ from insearch.analysis.appearances.appearance import Appearance, TrackPoint, int
 from insearch.analysis.appearances.finding import Stretch
 from insearch.analysis.appearances.footage import Footage
 from insearch.analysis.appearances.person import KnownFace, Person
-from insearch.analysis.appearances.shots import Lead, search_beyond, search_hit
-from insearch.analysis.appearances.sought import Sought
+from insearch.analysis.appearances.shots import search_beyond, search_hit
+from insearch.analysis.appearances.sought import Lead, Sought
 from insearch.analysis.appearances.views import Viewer
 from insearch.channel_set import ChannelSet
 from insearch.channels.base import Clause

@@ -5,7 +5,6 @@ and the surest candidate is followed next, so that each track teaches the look b
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -14,8 +13,7 @@ import numpy as np
 from insearch.analysis.appearances.appearance import TOUCHING, Confirmation
 from insearch.analysis.appearances.following import Follower, Point, Track
 from insearch.analysis.appearances.footage import Footage
-from insearch.analysis.appearances.look import Sighting
-from insearch.analysis.appearances.sought import Candidate, Sought, sureness
+from insearch.analysis.appearances.sought import Candidate, Sought
 
 SCAN_STEP = 0.5
 """Seconds between the frames that are scanned. A shorter appearance may be missed, unless a hit lies in it."""
@@ -44,34 +42,36 @@ class ShotSearch:
         self._sought, self._footage, self._start, self._end = sought, footage, start, end
         self._found: list[Stretch] = []
 
-    def follow_best(self, candidates: Iterable[Candidate], least: float, is_expected: bool = False) -> None:
-        """Follow the candidates whose sureness is `least` or more, the surest first.
+    def follow_best(self, candidates: Iterable[Candidate], is_expected: bool = False) -> None:
+        """Follow the candidates that are good enough, the best first.
 
-        If the target `is_expected` in the shot, as in a confident hit, the first track needs no more proof.
+        If the target `is_expected`, as in a confident hit, the best of them is taken for it on much less.
         """
         sought, waiting = self._sought, list(candidates)
         while waiting := [one for one in waiting if self._gap_round(one.start)]:
-            waiting = [one._replace(sighting=self._judged(one)) for one in waiting]
-            waiting.sort(key=lambda one: (one.proven, sureness(one.sighting)))
+            waiting.sort(key=lambda one: one.merit)
             seed = waiting.pop()
-            if not seed.proven and sureness(seed.sighting) < least:
+            if seed.merit < (sought.bars.expected if is_expected else sought.bars.start):
                 return
-            track = Follower(sought, self._footage, *self._gap_round(seed.start)).follow(seed)
-            is_first = is_expected and not self.is_found()
-            if confident := track.proven or is_first or max(track.sureness, default=0) >= sought.bars.sure:
+            follower = Follower(sought, self._footage, *self._gap_round(seed.start))
+            track, is_expected = follower.follow(seed, is_expected), False
+            self._found += _stretches(track, sought.proof if track.proven else "look")
+            if track.confident:
                 sought.look = track.look
                 sought.sides = np.median([point.box[2:] - point.box[:2] for point in track.points], axis=0)
-            self._found += _stretches(track, confident, sought.proof if track.proven else "look")
+                waiting = [self._judged(one) for one in waiting if self._gap_round(one.start)]
 
-    def scan(self, start: float, end: float, is_expected: bool = False) -> None:
-        """Look for the target in whatever no track covers between these times."""
-        start, end = max(start, self._start), min(end, self._end)
-        for section in range(math.ceil((end - start) / SECTION)):
-            first = start + section * SECTION
-            gaps = list(self._gaps(first, min(first + SECTION, end)))
-            frames = itertools.chain.from_iterable(self._footage.forwards(*gap, SCAN_STEP) for gap in gaps)
-            candidates = [one for frame in frames for one in self._sought.candidates(frame)]
-            self.follow_best(candidates, self._sought.bars.start, is_expected)
+    def candidates(self, start: float, end: float) -> list[Candidate]:
+        """Those of the frames between these times that no track covers."""
+        gaps = list(self._gaps(max(start, self._start), min(end, self._end)))
+        frames = itertools.chain.from_iterable(self._footage.forwards(*gap, SCAN_STEP) for gap in gaps)
+        return [one for frame in frames for one in self._sought.candidates(frame)]
+
+    def scan(self) -> None:
+        """Look for the target in all that no track covers, and in what was doubtful before it had been found."""
+        self._found = [one for one in self._found if one.confident]
+        for start in np.arange(self._start, self._end, SECTION).tolist():
+            self.follow_best(self.candidates(start, start + SECTION))
 
     def is_found(self) -> bool:
         return any(one.confident for one in self._found)
@@ -84,9 +84,9 @@ class ShotSearch:
             result.append(one)
         return result
 
-    def _judged(self, candidate: Candidate) -> Sighting:
-        look, sighting = self._sought.look, candidate.sighting
-        return look.judge(sighting.view, sighting.box) if look.examples.count else sighting
+    def _judged(self, candidate: Candidate) -> Candidate:
+        """By all that has been learned since it was found."""
+        return candidate._replace(sighting=self._sought.look.judge(*candidate.sighting[:2]), bonus=0)
 
     def _gaps(self, start: float, end: float) -> Iterator[tuple[float, float]]:
         """The parts of a span that no track covers."""
@@ -103,8 +103,8 @@ class ShotSearch:
         return next(((start, end) for start, end in gaps if start - TOUCHING <= time < end - TOUCHING), ())
 
 
-def _stretches(track: Track, confident: bool, confirmed_by: Confirmation) -> list[Stretch]:
+def _stretches(track: Track, confirmed_by: Confirmation) -> list[Stretch]:
     """A track, split where the target was hidden."""
     gaps = sorted(track.gaps)
     parts = itertools.groupby(track.points, lambda point: np.searchsorted(gaps, point.start))
-    return [Stretch(list(points), confident, confirmed_by) for _, points in parts]
+    return [Stretch(list(points), track.confident, confirmed_by) for _, points in parts]

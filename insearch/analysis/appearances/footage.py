@@ -38,6 +38,12 @@ class Footage:
 
     def forwards(self, start: float, end: float, step: float) -> Frames:
         """The first and last of the frames that appear from `start` and before `end`, and one every `step` seconds."""
+        with contextlib.closing(self._decoded(start, end, step)) as frames:
+            for frame in frames:
+                self.reached(frame.start)  # outside `reading`, which would blame the file for what this raises
+                yield frame
+
+    def _decoded(self, start: float, end: float, step: float) -> Frames:
         with reading(self.path), contextlib.closing(open_media(self.path, SIDE, video_track=self.video_track)) as media:
             if isinstance(media, Image.Image):
                 raise MediaError(self.path, "a still picture has no times")
@@ -46,7 +52,6 @@ class Footage:
                 is_last = goes >= end - ROUNDING
                 if start - ROUNDING <= appears < end - ROUNDING and (is_last or appears >= due - ROUNDING):
                     due = appears + step
-                    self.reached(appears)
                     yield Frame(appears, goes, pixels.picture())
                 if is_last:
                     return

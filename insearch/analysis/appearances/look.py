@@ -1,9 +1,9 @@
 """What a target looks like, and what it must not be taken for.
 
-A ridge regression on the cells' vectors tells the target from its surroundings, as in discriminative trackers, and
-gives a heat map from which the box is read. It is fitted to the examples, to what has been seen since and to the last
-few frames in equal parts, so that it adapts and can't drift far. Whether a box holds the very same thing is judged
-apart from that, by the nearest neighbours of its cells among those that are remembered.
+Two models give each cell of a view its heat, from which the box is read. One is a ridge regression that tells the
+target from its surroundings, as in discriminative trackers. It is fitted to the examples, to what has been seen since
+and to the last few frames in equal parts, so that it adapts and can't drift far. The other compares the cell's nearest
+neighbours among the remembered cells of the target and of other things, which parts a person from the one beside them.
 """
 
 import dataclasses
@@ -15,16 +15,26 @@ import numpy as np
 
 from insearch.analysis.appearances.views import View
 
-RIDGE = 1.5e-3
+RIDGE = 3e-4
 """The penalty on the weights, beside a mean squared error of 1 for each of the three parts."""
 SEEN_VIEWS, RECENT_VIEWS = 50, 4
 """The moving averages of what has been seen, and of the last frames, span about so many views."""
-REMEMBERED = 1500
+REMEMBERED = 1200
 """The most cells that are kept of the target since the examples, and of other things."""
 FINE = 4
 """Boxes are read from the heat map enlarged by this factor."""
-EDGE_HEAT = 0.5
-"""A box takes in what is hotter than this share of its own heat."""
+EDGE_HEAT, LEAST_HEAT = 0.5, 0.15
+"""A box takes in what is hotter than this share of its own heat, and than this least heat."""
+LEAD, SOFTNESS = 0.02, 0.05
+"""In cosines: by how much a cell must be nearer to the target for even odds, and the scale of the log odds."""
+SUPPLE = 0.3
+"""Moving an edge of a box costs this share of what moving the whole box does."""
+THIN_HEAT, THIN_GAIN = 0.72, 2.0
+"""A spot with more than this heat counts so many times for its whole row or column, so that a box takes in limbs."""
+AGREEMENT = (0.3, 0.6)
+"""Between these heats, a cell within a box goes from being learned as something else to being the target."""
+AFFINITY = 0.08
+"""The temperature, in cosines, with which labels spread between the cells of one view."""
 
 
 class Sighting(NamedTuple):
@@ -33,11 +43,16 @@ class Sighting(NamedTuple):
     view: View
     box: np.ndarray
     heat: float
-    """The mean of the heat map within the box: about 0 on the background, and near 1 on the target."""
+    """The mean heat within the box, from 0 to 1. In both means a cell weighs as much as its heat."""
     likeness: float
     """The mean cosine of its cells to the nearest remembered cells of the target."""
-    rival: float
-    """The same, to those of other things."""
+    heats: np.ndarray
+    """The heat of each cell of the view."""
+
+    @property
+    def sureness(self) -> float:
+        """About 0.8 for the target, and 0.5 for another thing of its kind, with a backbone."""
+        return self.likeness + self.heat - 0.7
 
 
 class Moments(NamedTuple):
@@ -47,10 +62,11 @@ class Moments(NamedTuple):
     gram: np.ndarray = np.zeros((1, 1), np.float32)
     moment: np.ndarray = np.zeros(1, np.float32)
 
-    def with_view(self, view: View, labels: np.ndarray, span: float) -> "Moments":
+    def with_view(self, view: View, labels: np.ndarray, others: np.ndarray, span: float) -> "Moments":
         # The target and the rest weigh about the same, however small the target is in the view.
         labels = labels.ravel()
-        weights = (labels / max(labels.sum(), 4) + (1 - labels) / max((1 - labels).sum(), 4)) / 2
+        rest = (1 - labels) * others.ravel()
+        weights = (labels / max(labels.sum(), 4) + rest / max(rest.sum(), 4)) / 2
         rows, share = _rows(view) * np.sqrt(weights)[:, None], 1 / min(self.count + 1, span)
         gram = (1 - share) * self.gram + share * (rows.T @ rows)
         return Moments(self.count + 1, gram, (1 - share) * self.moment + share * (labels * np.sqrt(weights)) @ rows)
@@ -68,29 +84,52 @@ class Look:
     own: tuple[np.ndarray, ...] = ()
     """Its cells in the views since then."""
     others: tuple[np.ndarray, ...] = ()
-    last: tuple[np.ndarray, ...] = ()
-    """Its cells in the latest frame of the track that is being followed."""
+    beside: tuple[np.ndarray, ...] = ()
+    """The cells round the target in the latest frame of the track that is being followed."""
 
     def with_example(self, view: View, labels: np.ndarray) -> "Look":
         """`labels` has the share of each cell that the target covers."""
-        own, others = _cells(view, labels)
-        examples = self.examples.with_view(view, labels, np.inf)
+        mask = _segmented(view, labels)
+        own, others = _own_cells(view, mask), view.vectors[labels == 0]
+        examples = self.examples.with_view(view, mask, mask < 1, np.inf)
         return dataclasses.replace(self, examples=examples, shown=(*self.shown, own), others=_kept(self.others, others))
 
-    def with_view(self, view: View, box: np.ndarray | None) -> "Look":
-        """Remember a view that has the target in `box`, or doesn't have it."""
-        labels = np.zeros(view.vectors.shape[:2], np.float32) if box is None else view.cover(box)
-        own, others = _cells(view, labels, self.heat(view))
-        seen = self.seen.with_view(view, labels, SEEN_VIEWS)
-        return dataclasses.replace(self, seen=seen, own=_kept(self.own, own), others=_kept(self.others, others))
+    def with_sighting(self, sighting: Sighting) -> "Look":
+        view, (mask, others) = sighting.view, self._labels(sighting)
+        return dataclasses.replace(
+            self,
+            seen=self.seen.with_view(view, mask, others, SEEN_VIEWS),
+            own=_kept(self.own, _own_cells(view, mask)),
+            others=_kept(self.others, view.vectors[others & (self._regression(view) > LEAST_HEAT)]),
+        )
+
+    def with_rival(self, view: View, box: np.ndarray) -> "Look":
+        """Remember that a view has something else, except where it takes in the target's `box`."""
+        others = view.cover(box) == 0
+        return dataclasses.replace(
+            self,
+            seen=self.seen.with_view(view, np.zeros(others.shape, np.float32), others, SEEN_VIEWS),
+            others=_kept(self.others, view.vectors[others & (self._regression(view) > LEAST_HEAT)]),
+        )
 
     def with_latest(self, sighting: Sighting) -> "Look":
-        labels = sighting.view.cover(sighting.box)
-        recent = self.recent.with_view(sighting.view, labels, RECENT_VIEWS)
-        return dataclasses.replace(self, recent=recent, last=_cells(sighting.view, labels)[:1])
+        view, (mask, others) = sighting.view, self._labels(sighting)
+        recent = self.recent.with_view(view, mask, others, RECENT_VIEWS)
+        return dataclasses.replace(self, recent=recent, beside=(view.vectors[others],))
 
     def without_latest(self) -> "Look":
-        return dataclasses.replace(self, recent=Moments(), last=())
+        return dataclasses.replace(self, recent=Moments(), beside=())
+
+    def _labels(self, sighting: Sighting) -> tuple[np.ndarray, np.ndarray]:
+        """How far each cell is to be learned as the target, and which are to be learned as something else.
+
+        A box is never exact, so a cell is learned only where the box and the look agree. Otherwise a part of the
+        target that one box missed would be lost for good, and what one box took in would be followed from then on.
+        """
+        cover, heats = sighting.view.cover(sighting.box), sighting.heats
+        mask = _segmented(sighting.view, cover) * np.interp(heats, AGREEMENT, (0, 1)).astype(np.float32)
+        is_foreign = _nearest(sighting.view, self.shown) < _nearest(sighting.view, self.others)
+        return mask, is_foreign & ((cover == 0) | (heats < AGREEMENT[0]))
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
@@ -102,34 +141,32 @@ class Look:
         factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
         return cho_solve(factor, np.sum([part.moment for part in parts], axis=0), check_finite=False)
 
-    def heat(self, view: View) -> np.ndarray:
+    def _regression(self, view: View) -> np.ndarray:
         return (view.vectors @ self._weights[:-1] + self._weights[-1]).clip(0, 1)
+
+    def _maps(self, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's heat, and its cosine to the nearest cell of the target."""
+        own, other = (_nearest(view, known) for known in (self.shown + self.own, self.others + self.beside))
+        return (self._regression(view) + 1 / (1 + np.exp((other + LEAD - own) / SOFTNESS))) / 2, own
 
     def locate(self, view: View, expected: np.ndarray, stiffness: float) -> Sighting:
         """The best box near the `expected` one. `stiffness` is how dearly a change of place and of size is paid for."""
         import cv2
 
-        heat = cv2.resize(self.heat(view), None, fx=FINE, fy=FINE, interpolation=cv2.INTER_LINEAR)
+        heat, cosines = self._maps(view)
         origin, pitch = np.tile(view.window[:2], 2), np.tile(view.pitch, 2) / FINE
-        box = _fitted(heat, (expected - origin) / pitch, stiffness)
-        return self.judge(view, origin + box * pitch)
+        box = _fitted(cv2.resize(heat, None, fx=FINE, fy=FINE), (expected - origin) / pitch, stiffness)
+        return _sighting(view, origin + box * pitch, heat, cosines)
 
     def judge(self, view: View, box: np.ndarray) -> Sighting:
-        cover = view.cover(box)
-        weights = (cover * self.heat(view).clip(0.01))[cover > 0]
-        cells, shares = view.vectors[cover > 0], weights / weights.sum()
-        likeness, rival = (
-            float(shares @ (cells @ np.concatenate([cells[:0], *known]).T).max(axis=1, initial=0))
-            for known in (self.shown + self.own + self.last, self.others)
-        )
-        return Sighting(view, box, float(weights.sum() / cover.sum()), likeness, rival)
+        return _sighting(view, box, *self._maps(view))
 
     def peaks(self, view: View, sides: np.ndarray, count: int) -> list[tuple[float, np.ndarray]]:
         """The hottest boxes of about these sides that don't overlap, each after its mean heat."""
         import cv2
 
         extent = (sides / view.pitch * FINE * 0.8).clip(1).astype(int)
-        heat = cv2.blur(cv2.resize(self.heat(view), None, fx=FINE, fy=FINE), extent.tolist())
+        heat = cv2.blur(cv2.resize(self._regression(view), None, fx=FINE, fy=FINE), extent.tolist())
         found = []
         for _ in range(count):
             _, best, _, place = cv2.minMaxLoc(heat)
@@ -145,10 +182,35 @@ def _rows(view: View) -> np.ndarray:
     return np.hstack([vectors, np.ones((len(vectors), 1), np.float32)])
 
 
-def _cells(view: View, labels: np.ndarray, heat: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The cells on the target, and those off it. Of the latter, only the ones with some `heat` are worth keeping."""
-    others = labels < 0.05 if heat is None else (labels < 0.05) & (heat > 0.25)
-    return view.vectors[labels > max(labels.max() / 2, 0.05)], view.vectors[others]
+def _nearest(view: View, known: tuple[np.ndarray, ...]) -> np.ndarray:
+    vectors = view.vectors.reshape(-1, view.vectors.shape[2])
+    return np.max([(vectors @ part.T).max(axis=1, initial=0) for part in known], axis=0).reshape(view.vectors.shape[:2])
+
+
+def _sighting(view: View, box: np.ndarray, heat: np.ndarray, cosines: np.ndarray) -> Sighting:
+    cover = view.cover(box) + 1e-9
+    weights = cover * heat.clip(0.01)
+    return Sighting(view, box, *(float(np.average(one, weights=weights)) for one in (heat, cosines)), heat)
+
+
+def _segmented(view: View, labels: np.ndarray) -> np.ndarray:
+    """Labels without the background that a box takes in, whose cells are most like those outside the box.
+
+    Otherwise the background would be learned as the target, and a track would stay on it when the target moves off.
+    """
+    vectors, inside = view.vectors.reshape(labels.size, -1), labels.ravel()
+    if not inside.any():
+        return labels
+    cosines = vectors @ vectors.T - 2 * np.eye(labels.size, dtype=np.float32)
+    affinities = np.exp((cosines - cosines.max(axis=1, keepdims=True)) / AFFINITY)
+    affinities /= affinities.sum(axis=1, keepdims=True)
+    spread = affinities @ (affinities @ inside * (inside > 0.05))
+    spread /= max(np.quantile(spread[inside >= inside.max() / 2], 0.8), 1e-6)
+    return labels * np.interp(spread, (0.2, 0.6), (0, 1)).astype(np.float32).reshape(labels.shape)
+
+
+def _own_cells(view: View, mask: np.ndarray) -> np.ndarray:
+    return view.vectors[mask > max(mask.max() / 2, 0.05)]
 
 
 def _kept(known: tuple[np.ndarray, ...], new: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -166,13 +228,14 @@ def _fitted(heat: np.ndarray, expected: np.ndarray, stiffness: float) -> np.ndar
     means = cv2.blur(heat, np.rint(sides).astype(int).tolist(), borderType=cv2.BORDER_CONSTANT)
     across, down = (np.square(np.arange(size[axis]) + 0.5 - middle[axis]) / sides.prod() for axis in (0, 1))
     place = np.unravel_index((means * np.exp(-stiffness * np.add.outer(down, across))).argmax(), means.shape)
-    middle, gains = np.array(place[::-1]) + 0.5, heat - max(EDGE_HEAT * means[place] + 0.1, 0.3)
+    middle, edge = np.array(place[::-1]) + 0.5, max(EDGE_HEAT * means[place], LEAST_HEAT)
     box = np.rint([middle - sides / 2, middle + sides / 2]).clip(0, size).astype(int)
     before = box.copy()
     for axis in (0, 1, 0, 1):
-        profile = (gains.T if axis else gains)[slice(*box[:, 1 - axis])].mean(axis=0)
+        band = (heat.T if axis else heat)[slice(*box[:, 1 - axis])]
+        profile = band.mean(axis=0) - edge + THIN_GAIN * (band.max(axis=0) - THIN_HEAT).clip(0)
         sums, edges = np.append(0, profile.cumsum()) / sides[axis], np.arange(size[axis] + 1)
-        low, high = (stiffness * np.square((edges - edge) / sides[axis]) for edge in before[:, axis])
+        low, high = (stiffness * SUPPLE * np.square((edges - edge) / sides[axis]) for edge in before[:, axis])
         merits = np.where(edges[:, None] + 2 <= edges, (sums - high) - (sums + low)[:, None], -np.inf)
         box[:, axis] = np.unravel_index(merits.argmax(), merits.shape)
     return box.ravel().astype(float)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from insearch.analysis.appearances.look import Sighting
 from insearch.media.picture import Picture
 
-POINTS = 7
-"""The flow is measured on a grid of so many points a side."""
+POINTS = 9
+"""The flow is measured on a grid of so many points a side, of which the hotter half is on the target."""
 BOX_PIXELS = 64
 """A larger box is shrunk until the square root of its area is this."""
 MOST_ERROR = 1.5
@@ -13,23 +14,26 @@ MOST_ERROR = 1.5
 LEAST_POINTS = 6
 
 
-def moved(before: Picture, after: Picture, box: np.ndarray) -> np.ndarray | None:
-    """The box in the second picture, or None if too little of it could be followed."""
+def moved(before: Picture, after: Picture, seen: Sighting, drift: np.ndarray) -> np.ndarray | None:
+    """The box in the second picture, or None if too little of it could be followed. `drift` is a first guess."""
     import cv2
 
+    box = seen.box
     sides, middle = box[2:] - box[:2], (box[:2] + box[2:]) / 2
     scale = min(BOX_PIXELS / np.sqrt(sides.prod()), 1)
     extent = np.rint(sides * scale + 3 * BOX_PIXELS).astype(int)
-    first, second = (_grey(picture, middle, scale, extent) for picture in (before, after))
+    first, second = _grey(before, middle, scale, extent), _grey(after, middle + drift[:2], scale, extent)
     steps = np.linspace(-0.35, 0.35, POINTS)
     offsets = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) * sides * scale
-    points = (extent / 2 + offsets).astype(np.float32)
+    cells = ((middle + offsets / scale - seen.view.window[:2]) // seen.view.pitch).astype(int)
+    heats = seen.heats[tuple(cells[:, ::-1].clip(0, np.array(seen.heats.shape) - 1).T)]
+    points = (extent / 2 + offsets[heats >= np.median(heats)]).astype(np.float32)
     there, found, _ = cv2.calcOpticalFlowPyrLK(first, second, points, points.copy(), winSize=(13, 13), maxLevel=3)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(second, first, there, there.copy(), winSize=(13, 13), maxLevel=3)
     good = (found & returned).ravel().astype(bool) & (np.linalg.norm(back - points, axis=1) < MOST_ERROR)
     if good.sum() < LEAST_POINTS:
         return None
-    return box + np.tile(np.median((there - points)[good], axis=0) / scale, 2)
+    return box + drift + np.tile(np.median((there - points)[good], axis=0) / scale, 2)
 
 
 def _grey(picture: Picture, middle: np.ndarray, scale: float, extent: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from insearch.analysis.appearances.footage import Frame
-from insearch.analysis.appearances.sought import Candidate, Sought
+from insearch.analysis.appearances.sought import Candidate, Lead, Sought
 from insearch.analysis.appearances.views import Viewer
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.gallery import Gallery
@@ -63,8 +63,12 @@ class Person(Sought):
         found = super().candidates(frame, hints)
         return [one for one in found if not within_boxes(strangers, _upper(one.sighting.box)[None]).any()]
 
-    def vouched_for(self, frame: Frame, box: np.ndarray, is_verified: bool) -> list[Candidate]:
-        return [self._by_face(frame, box)] if is_verified else self.candidates(frame)
+    def at_hit(self, frame: Frame, lead: Lead) -> list[Candidate]:
+        return (
+            [self._by_face(frame, np.array(lead.box, float))]
+            if lead.is_verified and lead.box
+            else self.candidates(frame)
+        )
 
     def identify(self, picture: Picture, box: np.ndarray) -> bool | None:
         scale = np.tile(np.divide(picture.pixels.shape[1::-1], picture.size), 2)

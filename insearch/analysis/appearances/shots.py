@@ -2,29 +2,18 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from insearch.analysis.appearances.finding import ShotSearch, Stretch
+from insearch.analysis.appearances.finding import SECTION, ShotSearch, Stretch
 from insearch.analysis.appearances.footage import Footage
-from insearch.analysis.appearances.sought import Sought
+from insearch.analysis.appearances.sought import Lead, Sought
 from insearch.collection import Shot
 
 REACH = 3.0
 """A doubtful hit is scanned for so many seconds on each side, and a neighbouring shot for so many from the cut."""
 NEARBY = 2
 """A person is sought by their look in so many shots on each side of one that shows their face."""
-
-
-class Lead(NamedTuple):
-    """What a hit says of where the target is in its shot."""
-
-    time: float
-    box: Sequence[int] | None
-    confident: bool
-    is_verified: bool
-    """Geometry or a face vouches for the box."""
 
 
 def _span(shot: Shot) -> tuple[float, float]:
@@ -35,15 +24,14 @@ def search_hit(sought: Sought, footage: Footage, shot: Shot, lead: Lead) -> list
     """The stretches of a hit's shot. All of it is read only once the target has been found, or is expected."""
     start, end = _span(shot)
     search, candidates = ShotSearch(sought, footage, start, end), []
-    if lead.box is not None and (frame := footage.at(lead.time, end)) is not None:
-        candidates = sought.vouched_for(frame, np.array(lead.box, float), lead.is_verified)
-    search.follow_best(candidates, sought.bars.sure)
+    if (frame := footage.at(lead.time, end)) is not None:
+        candidates = sought.at_hit(frame, lead)
+    search.follow_best([one for one in candidates if one.proven or one.sighting.sureness >= sought.bars.sure])
     if not search.is_found():
-        search.scan(lead.time - REACH, lead.time + REACH, lead.confident)
-    if lead.confident and not search.is_found():
-        search.follow_best(candidates, sought.bars.keep, is_expected=True)
-    if lead.confident or search.is_found():
-        search.scan(start, end, lead.confident)
+        reach = SECTION / 2 if lead.confident else REACH
+        search.follow_best(candidates + search.candidates(lead.time - reach, lead.time + reach), lead.confident)
+    if search.is_found():
+        search.scan()
     return search.stretches()
 
 
@@ -83,9 +71,9 @@ def _search_neighbour(
     edge = footage.forwards(start, end, 0) if direction > 0 else footage.backwards(start, end, 0)
     with contextlib.closing(edge):
         if (frame := next(edge, None)) is not None:
-            search.follow_best(sought.candidates(frame, hints), sought.bars.start)
+            search.follow_best(sought.candidates(frame, hints))
     if not search.is_found():
-        search.scan(*((start, start + REACH) if direction > 0 else (end - REACH, end)))
+        search.follow_best(search.candidates(*((start, start + REACH) if direction > 0 else (end - REACH, end))))
     if search.is_found():
-        search.scan(start, end)
+        search.scan()
     return search.stretches()

@@ -17,10 +17,14 @@ SHIFTS = ((0.5, 0.3), (-0.5, -0.3), (0.3, -0.5), (-0.3, 0.5))
 """Views are moved aside by these margins in turn. Tokens know their place, and the middle must not become a cue."""
 TARGET_CELLS, SCAN_CELLS = 8, (160, 700)
 """A whole frame is viewed so finely that the target would cover TARGET_CELLS, within the bounds of SCAN_CELLS."""
-PEAKS, LEAST_PEAK = 2, 0.4
+PEAKS, LEAST_PEAK = 2, 0.3
 """So many of a frame's hottest places get a close view, if they have this heat."""
 LOOSE = 0.3
 """The stiffness with which a box is fitted where nothing says how large it should be."""
+TWIN = 0.12
+"""A thing beside the target that is more than sure by so much may be another of the same, and isn't a rival."""
+HIT_BONUS, VERIFIED_BONUS = 0.1, 0.3
+"""What the box of a confident hit counts for in sureness, and one that geometry has verified."""
 MOST_EXAMPLES = 8
 """The look is learned from so many of a query's pictures, which are spread evenly over them."""
 
@@ -28,19 +32,26 @@ MOST_EXAMPLES = 8
 class Bars(NamedTuple):
     """The `sureness` that a sighting needs for each purpose."""
 
+    expected: float
+    """To be taken for the target where a confident hit says that it is somewhere."""
     keep: float
-    """To go on with a track, against a look that knows the track's last frame."""
+    """To go on with a track."""
     start: float
     """To start a track, which is doubtful until one of its frames reaches the next bar."""
     sure: float
 
 
-WITH_BACKBONE, WITHOUT_BACKBONE = Bars(0.62, 0.68, 0.76), Bars(0.8, 0.86, 0.92)
+WITH_BACKBONE, WITHOUT_BACKBONE = Bars(0.5, 0.58, 0.68, 0.81), Bars(0.5, 0.62, 0.7, 0.83)
 
 
-def sureness(sighting: Sighting) -> float:
-    """Its likeness to the target, less what it is more like other things, and less where its box is only lukewarm."""
-    return sighting.likeness - max(sighting.rival - sighting.likeness + 0.1, 0) - max(0.55 - sighting.heat, 0)
+class Lead(NamedTuple):
+    """What a hit says of where the target is in its shot."""
+
+    time: float
+    box: Sequence[int] | None
+    confident: bool
+    is_verified: bool
+    """Geometry or a face vouches for the box."""
 
 
 class Candidate(NamedTuple):
@@ -48,7 +59,13 @@ class Candidate(NamedTuple):
     end: float
     sighting: Sighting
     proven: bool = False
-    """Something other than its look shows that it is the target: a face, or a hit's geometry."""
+    """The person's face shows that it is the target."""
+    bonus: float = 0
+    """What a hit adds to its sureness."""
+
+    @property
+    def merit(self) -> float:
+        return np.inf if self.proven else self.sighting.sureness + self.bonus
 
 
 class Sought:
@@ -62,6 +79,8 @@ class Sought:
         self.bars = WITHOUT_BACKBONE if viewer.backbone is None else WITH_BACKBONE
         self.sides = np.ones(2)
         """The size at which the target is expected, in pixels."""
+        self.aspect = 1.0
+        """Its width over its height in an example."""
         for target in examples[:: -(-len(examples) // MOST_EXAMPLES) or 1]:
             self.learn(target)
 
@@ -71,6 +90,7 @@ class Sought:
             target = _framed(target)
         picture, box = target.whole, np.array(target.box, float)
         self.sides = box[2:] - box[:2]
+        self.aspect = self.sides[0] / self.sides[1]
         mirrored = Picture(np.ascontiguousarray(picture.pixels[:, ::-1]), picture.size)
         for shift in SHIFTS[:2]:
             view = self.viewer.close(picture, box, shift)
@@ -88,7 +108,7 @@ class Sought:
         peaks = look.peaks(overview or self._overview(picture), box[2:] - box[:2], PEAKS + 1)
         apart = [other for heat, other in peaks if heat > LEAST_PEAK / 2 and not overlap(other, box)]
         sightings = [look.judge(self.viewer.close(picture, other), other) for other in apart[:PEAKS]]
-        return [one.view for one in sightings if one.likeness < TWIN]
+        return [one.view for one in sightings if one.sureness < self.bars.sure + TWIN]
 
     def candidates(self, frame: Frame, hints: Iterable[np.ndarray] = ()) -> list[Candidate]:
         """Where the target may be in a frame: at its hottest places, and in the boxes of `hints`."""
@@ -105,13 +125,15 @@ class Sought:
             return self.look.locate(self.viewer.close(picture, sighting.box), sighting.box, LOOSE)
         return sighting
 
-    def vouched_for(self, frame: Frame, box: np.ndarray, is_verified: bool) -> list[Candidate]:
-        """The candidates in the frame of a hit that has its target in `box`."""
-        first, *rest = self.candidates(frame, [box])
-        if is_verified and sureness(first.sighting) < self.bars.start:
-            # The geometry has found the target in a light or a setting that the examples don't prepare the look for.
+    def at_hit(self, frame: Frame, lead: Lead) -> list[Candidate]:
+        """The candidates in the keyframe of a hit."""
+        if lead.box is None:
+            return self.candidates(frame)
+        first, *rest = self.candidates(frame, [box := np.array(lead.box, float)])
+        if lead.is_verified and first.sighting.sureness < self.bars.start:
+            # The look knows too little here to improve on the box that the geometry has found.
             first = first._replace(sighting=self.look.judge(self.viewer.close(frame.picture, box), box))
-        return [first._replace(proven=is_verified), *rest]
+        return [first._replace(bonus=VERIFIED_BONUS if lead.is_verified else HIT_BONUS * lead.confident), *rest]
 
     def identify(self, picture: Picture, box: np.ndarray) -> bool | None:
         """Whether something other than its look shows a box to be the target or not to be; None if nothing does."""
@@ -119,10 +141,6 @@ class Sought:
 
     def _overview(self, picture: Picture) -> View:
         return self.viewer.whole(picture, np.clip(TARGET_CELLS * np.prod(picture.size / self.sides), *SCAN_CELLS))
-
-
-TWIN = 0.8
-"""A thing beside the target that has this likeness to it may be another of the same, and isn't learned as a rival."""
 
 
 def overlap(one: np.ndarray, other: np.ndarray) -> float:

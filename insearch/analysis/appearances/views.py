@@ -1,5 +1,6 @@
 """A window of a picture as a grid of cells, each with a vector that describes it."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ PLAIN_CELL = 12
 COLOUR_BINS = (4, 5, 5)
 """For lightness, red against green, and yellow against blue."""
 DIRECTIONS = 8
+SHARPNESS, FREQUENCIES = 5.0, 192
+"""Histograms are all much alike, so a cosine c between two becomes exp(SHARPNESS (c - 1)), as that of tokens would be."""
 
 
 class View(NamedTuple):
@@ -75,13 +78,24 @@ class Viewer:
         colours = _colours(pixels, rows, columns)
         if self.backbone is None:
             own = np.dstack([colours, _edges(pixels, rows, columns)])
-            return View(_unit(np.dstack([own, cv2.blur(own, (3, 3))])), window)
+            return View(_sharpened(_unit(np.dstack([own, cv2.blur(own, (3, 3))]))), window)
         tokens = _unit(self.backbone.embed([pixels])[0][1])
         return View(np.dstack([tokens * (1 - COLOUR_SHARE) ** 0.5, colours * COLOUR_SHARE**0.5]), window)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-9)
+
+
+@functools.cache
+def _frequencies(depth: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((depth, FREQUENCIES), np.float32) * SHARPNESS**0.5
+
+
+def _sharpened(vectors: np.ndarray) -> np.ndarray:
+    """Random Fourier features (Rahimi and Recht, 2007), whose products are about those of a Gaussian kernel."""
+    phases = vectors @ _frequencies(vectors.shape[2])
+    return np.dstack([np.cos(phases), np.sin(phases)]) / FREQUENCIES**0.5
 
 
 def _colours(pixels: np.ndarray, rows: int, columns: int) -> np.ndarray:
