@@ -13,7 +13,7 @@ from insearch.analysis.appearances.appearance import Appearance, TrackPoint, int
 from insearch.analysis.appearances.finding import Stretch
 from insearch.analysis.appearances.footage import Footage
 from insearch.analysis.appearances.person import KnownFace, Person
-from insearch.analysis.appearances.shots import search_beyond, search_hit
+from insearch.analysis.appearances.shots import search_beyond, search_hit, with_transition
 from insearch.analysis.appearances.sought import Lead, Sought
 from insearch.analysis.appearances.views import Viewer
 from insearch.channel_set import ChannelSet
@@ -82,7 +82,7 @@ class AppearanceSearch:
 
     def run(self) -> Appearances:
         likely = [hit for rank, hit in enumerate(self.hits) if hit.probability >= WORTH_A_LOOK or rank == 0]
-        videos = [hit for hit in likely if hit.start is not None and self._kinds]
+        videos = [hit for hit in likely if hit.start is not None and self._kinds and self._may_show(hit.shot)]
         lengths = [(hit.end or 0) - (hit.start or 0) for hit in videos]
         for number, hit in enumerate(videos):
             self.progress(STAGE, (done := sum(lengths[:number])) / sum(lengths))
@@ -99,7 +99,7 @@ class AppearanceSearch:
     def _read(self, hit: Hit, gauge: Callable[[float], None]) -> None:
         try:
             footage = Footage(self.collection.media(hit.name), hit.video_track, gauge)
-            shot = self.collection.shot(hit.shot)
+            shot = with_transition(self.collection, self.collection.shot(hit.shot))
             sought = {kind: self._target(kind) for kind in self._kinds}
             by_kind = [
                 {shot.shot: search_hit(sought[kind], footage, shot, self._lead(kind, hit))} for kind in self._kinds
@@ -108,7 +108,7 @@ class AppearanceSearch:
             if all(kind in FOLLOWED or KINDS[kind].takes == WORDS for kind in self._clauses):
                 for kind, found in zip(self._kinds, by_kind, strict=True):
                     if any(one.confident for one in found[shot.shot]):
-                        search_beyond(sought[kind], footage, shot, found, self.collection.around, self._is_open)
+                        search_beyond(sought[kind], footage, shot, found, self.collection, self._is_open)
         except MediaError as error:
             self._warn(f"the whole of each shot is given where a video can't be read again: {error}")
             return
@@ -116,9 +116,17 @@ class AppearanceSearch:
             own = ([self._appearance(hit, id, one) for one in found.get(id, ())] for found in by_kind)
             self._found[id] = functools.reduce(intersection, own)
 
+    def _may_show(self, shot: str) -> bool:
+        """A shot that was marked wrong doesn't, nor one whose geometry matched and which was judged a look-alike."""
+        if (hit := self._hits.get(shot)) is not None and not hit.confident:
+            evidence = hit.evidence.get("object", {})
+            if evidence.get("words", {}).get("confident") and evidence.get("fused", {}).get("confident") is False:
+                return False
+        return shot not in self.query.wrong
+
     def _is_open(self, shot: Shot) -> bool:
         """Whether a neighbouring shot is to be read. A confident hit gets its own turn."""
-        if shot.shot in self.query.wrong or (shot.shot in self._hits and self._hits[shot.shot].confident):
+        if not self._may_show(shot.shot) or (shot.shot in self._hits and self._hits[shot.shot].confident):
             return False
         return not any(one.confident for one in self._found.get(shot.shot, ()))
 

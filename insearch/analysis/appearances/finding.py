@@ -54,7 +54,9 @@ class ShotSearch:
             if seed.merit < (sought.bars.expected if is_expected else sought.bars.start):
                 return
             follower = Follower(sought, self._footage, *self._gap_round(seed.start))
-            track, is_expected = follower.follow(seed, is_expected), False
+            if (track := follower.follow(seed, is_expected)) is None:
+                continue
+            is_expected = False
             self._found += _stretches(track, sought.proof if track.proven else "look")
             if track.confident:
                 sought.look = track.look

@@ -9,7 +9,7 @@ import numpy as np
 from insearch.analysis.appearances.footage import Footage, Frame, Frames
 from insearch.analysis.appearances.look import Look, Sighting
 from insearch.analysis.appearances.motion import moved
-from insearch.analysis.appearances.sought import SHIFTS, Candidate, Sought
+from insearch.analysis.appearances.sought import SHIFTS, VERIFIED_BONUS, Candidate, Sought
 
 STEP = 0.12
 """The least time between two frames that are viewed, in seconds. Only at a track's ends is every frame viewed."""
@@ -20,7 +20,7 @@ TRIAL = 1.0
 STIFFNESS = 2.0
 """How dearly a box pays for differing from what the optical flow expects."""
 REMEMBER_EVERY, RIVALS_EVERY = 4, 16
-"""In steps: how often a view is remembered and a face is checked, and how often the frame is searched for rivals."""
+"""In steps: how often a view is remembered and checked, and how often the frame is searched for rivals."""
 SHAPE_PULL = 0.3
 """At each step, the expected box is drawn by this share towards the shape that the target has in an example."""
 LEAST_INSIDE = 0.25
@@ -31,8 +31,6 @@ class Point(NamedTuple):
     start: float
     end: float
     box: np.ndarray
-    after_gap: bool = False
-    """The target was lost between this frame and the one that was followed before it."""
 
 
 @dataclass
@@ -46,7 +44,6 @@ class Track:
     """In order of time."""
     gaps: list[float] = field(default_factory=list)
     """A time within each stretch in which the target was hidden."""
-    log: list = field(default_factory=list)
 
 
 class Follower:
@@ -55,21 +52,25 @@ class Follower:
     def __init__(self, sought: Sought, footage: Footage, start: float, end: float) -> None:
         self._sought, self._footage, self._start, self._end = sought, footage, start, end
 
-    def follow(self, seed: Candidate, is_expected: bool) -> Track:
-        confident = seed.proven or is_expected or seed.sighting.sureness >= self._sought.bars.sure
-        look, view = self._sought.look, seed.sighting.view
-        if confident and seed.sighting.sureness < self._sought.bars.sure:
+    def follow(self, seed: Candidate, is_expected: bool) -> Track | None:
+        """The track through a candidate, or None if that is something else."""
+        sought, (view, box) = self._sought, seed.sighting[:2]
+        frame = self._footage.at(seed.start, seed.end)
+        if frame is None or (not seed.proven and seed.bonus < VERIFIED_BONUS and sought.rules_out(frame.picture, box)):
+            return None
+        look, confident = sought.look, seed.proven or is_expected or seed.sighting.sureness >= sought.bars.sure
+        if confident and seed.sighting.sureness < sought.bars.keep:
             # The examples haven't prepared the look for this light or angle, so the seed becomes one of them.
-            look = look.with_example(view, view.cover(seed.sighting.box))
-        seen = look.judge(view, seed.sighting.box)
-        track = Track(look.with_sighting(seen), seed.proven, confident)
-        track.points.append(Point(seed.start, seed.end, seed.sighting.box))
-        if (frame := self._footage.at(seed.start, seed.end)) is not None:
-            ends = dict.fromkeys((True, False), (frame, seen))
-            # A track that is confirmed on its way back goes on from where its trial had stopped it on the way out.
-            for forwards in (True, False, True):
-                if forwards in ends and (track.confident or ends[forwards][0] is frame):
-                    ends |= self._one_way(track, *ends.pop(forwards), forwards)
+            look = look.with_example(view, view.cover(box))
+        seen = look.judge(view, box)
+        track = Track(look.with_sighting(seen), seed.proven, confident, [Point(seed.start, seed.end, box)])
+        if confident and not seed.proven:
+            sought.identify(frame.picture, box)
+        ends = dict.fromkeys((True, False), (frame, seen))
+        # A track that is confirmed on its way back goes on from where its trial had stopped it on the way out.
+        for number, forwards in enumerate((True, False, True)):
+            if forwards in ends and (track.confident or number < 2):
+                ends |= self._one_way(track, *ends.pop(forwards), forwards)
         track.look = track.look.without_latest()
         track.points.sort(key=lambda point: point.start)
         return track
@@ -86,7 +87,8 @@ class Follower:
                     break
                 if abs(frame.start - track.points[0].start) > TRIAL and not track.confident:
                     return {forwards: (last, seen)}
-                if (sighting := self._step(track, last, seen, frame, velocity * elapsed, step)) is None:
+                sighting = self._step(track, last, seen, frame, velocity * elapsed, step)
+                if sighting is None or (missed and self._sought.rules_out(frame.picture, sighting.box)):
                     missed.append(frame)
                     continue
                 if not self._learn(track, frame, sighting, step):
@@ -134,17 +136,15 @@ class Follower:
     def _learn(self, track: Track, frame: Frame, sighting: Sighting, step: int) -> bool:
         """Learn from a frame that has the target. Returns False if it turns out to be something else."""
         sought = self._sought
-        if step % REMEMBER_EVERY == REMEMBER_EVERY - 1:
+        if step % REMEMBER_EVERY == 1:
             if (is_target := sought.identify(frame.picture, sighting.box)) is False:
                 return False
             track.proven |= bool(is_target)
             if sighting.sureness >= sought.bars.sure:
                 track.look = track.look.with_sighting(sighting)
         if not track.confident:
-            track.log.append(round(sought.look.judge(sighting.view, sighting.box).sureness, 2))
-            track.confident = (
-                track.proven or sought.look.judge(sighting.view, sighting.box).sureness >= sought.bars.sure
-            )
+            known = sought.look.judge(sighting.view, sighting.box)
+            track.confident = track.proven or known.sureness >= sought.bars.sure
         if step % RIVALS_EVERY == 2 and track.confident:
             for view in sought.rivals(track.look, frame.picture, sighting.box):
                 track.look = track.look.with_rival(view, sighting.box)

@@ -79,6 +79,9 @@ class Person(Sought):
         _, verdicts = self._face.judge(as_picture(part, HEAD_SIDE))
         return bool(verdicts.max() > 0) if len(verdicts) and verdicts.max() else None
 
+    def rules_out(self, picture: Picture, box: np.ndarray) -> bool:
+        return self.identify(picture, box) is False
+
     def _by_face(self, frame: Frame, face: np.ndarray) -> Candidate:
         middle, sides = np.tile(face[:2] + face[2:], 2) / 2, np.tile(face[2:] - face[:2], 2)
         figure = (middle + FIGURE * sides).clip(0, frame.picture.size * 2)

@@ -1,6 +1,7 @@
 """Which shots are read again for one kind of a query: those of its hits, and those that the target may go on into."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,12 +9,28 @@ import numpy as np
 from insearch.analysis.appearances.finding import SECTION, ShotSearch, Stretch
 from insearch.analysis.appearances.footage import Footage
 from insearch.analysis.appearances.sought import Lead, Sought
-from insearch.collection import Shot
+from insearch.collection import Collection, Shot
 
 REACH = 3.0
 """A doubtful hit is scanned for so many seconds on each side, and a neighbouring shot for so many from the cut."""
+LONGEST_TRANSITION = 5.0
+"""A longer gap between two shots, in seconds, is something that a shot table leaves out."""
 NEARBY = 2
 """A person is sought by their look in so many shots on each side of one that shows their face."""
+
+
+def neighbour(collection: Collection, shot: Shot, direction: int) -> Shot | None:
+    """The shot after this one in its video track, or with a `direction` of -1 the one before."""
+    beside = (one for one in collection.around(shot.shot, 1) if one.video_track == shot.video_track)
+    return next((one for one in beside if one.number == shot.number + direction), None)
+
+
+def with_transition(collection: Collection, shot: Shot) -> Shot:
+    """A dissolve lies in no shot, and the target may stay through it, so it is read with the shot before it."""
+    following = neighbour(collection, shot, 1)
+    if following is None or not 0 < _span(following)[0] - _span(shot)[1] < LONGEST_TRANSITION:
+        return shot
+    return dataclasses.replace(shot, end=following.start)
 
 
 def _span(shot: Shot) -> tuple[float, float]:
@@ -40,23 +57,23 @@ def search_beyond(
     footage: Footage,
     origin: Shot,
     found: dict[str, list[Stretch]],
-    around: Callable[[str, int], list[Shot]],
+    collection: Collection,
     is_open: Callable[[Shot], bool],
 ) -> None:
     """Go on from the shot `origin` in both directions, for as long as the target is found, and add to `found`.
 
-    `around` gives a shot among its neighbours, and only a shot that `is_open` is read.
+    Only a shot that `is_open` is read.
     """
     for direction in (1, -1):
         shot, misses = origin, 0
         while misses < (NEARBY if sought.proof == "face" else 1):
-            beside = (one for one in around(shot.shot, 1) if one.video_track == origin.video_track)
-            following = next((one for one in beside if one.number == shot.number + direction), None)
+            following = neighbour(collection, shot, direction)
             if following is None or not is_open(following):
                 break
             last = found.get(shot.shot, [])[::direction][-1:]
             hints = [one.points[::direction][-1].box for one in last]
-            stretches, shot = _search_neighbour(sought, footage, following, direction, hints), following
+            shot = with_transition(collection, following)
+            stretches = _search_neighbour(sought, footage, shot, direction, hints)
             if any(one.confident for one in stretches):
                 found[shot.shot] = stretches
             # A look alone doesn't lead further than NEARBY shots from a face.

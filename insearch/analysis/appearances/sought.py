@@ -9,6 +9,7 @@ import numpy as np
 from insearch.analysis.appearances.appearance import Confirmation
 from insearch.analysis.appearances.footage import Frame
 from insearch.analysis.appearances.look import Look, Sighting
+from insearch.analysis.appearances.pattern import Pattern
 from insearch.analysis.appearances.views import View, Viewer
 from insearch.channels.target import Target
 from insearch.media.picture import Picture
@@ -75,7 +76,7 @@ class Sought:
     """What confirms an appearance that has a proven candidate."""
 
     def __init__(self, viewer: Viewer, examples: Sequence[Target] = ()) -> None:
-        self.viewer, self.look = viewer, Look()
+        self.viewer, self.look, self._pattern = viewer, Look(), Pattern()
         self.bars = WITHOUT_BACKBONE if viewer.backbone is None else WITH_BACKBONE
         self.sides = np.ones(2)
         """The size at which the target is expected, in pixels."""
@@ -91,6 +92,7 @@ class Sought:
         picture, box = target.whole, np.array(target.box, float)
         self.sides = box[2:] - box[:2]
         self.aspect = self.sides[0] / self.sides[1]
+        self._pattern.learn(picture, box)
         mirrored = Picture(np.ascontiguousarray(picture.pixels[:, ::-1]), picture.size)
         for shift in SHIFTS[:2]:
             view = self.viewer.close(picture, box, shift)
@@ -136,8 +138,13 @@ class Sought:
         return [first._replace(bonus=VERIFIED_BONUS if lead.is_verified else HIT_BONUS * lead.confident), *rest]
 
     def identify(self, picture: Picture, box: np.ndarray) -> bool | None:
-        """Whether something other than its look shows a box to be the target or not to be; None if nothing does."""
+        """Check a box along a track. Returns whether it surely is the target or surely isn't, or else None."""
+        self._pattern.note(picture, box)
         return None
+
+    def rules_out(self, picture: Picture, box: np.ndarray) -> bool:
+        """Whether a box that no unbroken track leads to is something else, however alike it looks."""
+        return self._pattern.rules_out(picture, box)
 
     def _overview(self, picture: Picture) -> View:
         return self.viewer.whole(picture, np.clip(TARGET_CELLS * np.prod(picture.size / self.sides), *SCAN_CELLS))

@@ -23,7 +23,7 @@ COLOUR_BINS = (4, 5, 5)
 """For lightness, red against green, and yellow against blue."""
 DIRECTIONS = 8
 SHARPNESS, FREQUENCIES = 5.0, 192
-"""Histograms are all much alike, so a cosine c between two becomes exp(SHARPNESS (c - 1)), as that of tokens would be."""
+"""Histograms are all much alike, so a cosine c between two becomes exp(SHARPNESS (c - 1)), on the scale of tokens."""
 
 
 class View(NamedTuple):
