@@ -60,7 +60,7 @@ class Person(Sought):
         if (verdicts > 0).any():
             return [self._by_face(frame, faces[verdicts.argmax()])]
         strangers = (faces[verdicts < 0, :2] + faces[verdicts < 0, 2:]) / 2
-        found = super().candidates(frame, hints)
+        found = [one for one in super().candidates(frame, hints) if _is_one_figure(one.sighting.box)]
         return [one for one in found if not within_boxes(strangers, _upper(one.sighting.box)[None]).any()]
 
     def at_hit(self, frame: Frame, lead: Lead) -> list[Candidate]:
@@ -89,6 +89,11 @@ class Person(Sought):
             self.learn(Target("a frame", frame.picture, tuple(figure)))
         sighting = self.look.judge(self.viewer.close(frame.picture, figure), figure)
         return Candidate(frame.start, frame.end, sighting, proven=True)
+
+
+def _is_one_figure(box: np.ndarray) -> bool:
+    """A box that is twice as wide as it is high holds several people."""
+    return bool(box[2] - box[0] < 2 * (box[3] - box[1]))
 
 
 def _upper(figure: np.ndarray) -> np.ndarray:
