@@ -117,11 +117,10 @@ class AppearanceSearch:
             self._found[id] = functools.reduce(intersection, own)
 
     def _may_show(self, shot: str) -> bool:
-        """A shot that was marked wrong doesn't, nor one whose geometry matched and which was judged a look-alike."""
-        if (hit := self._hits.get(shot)) is not None and not hit.confident:
-            evidence = hit.evidence.get("object", {})
-            if evidence.get("words", {}).get("confident") and evidence.get("fused", {}).get("confident") is False:
-                return False
+        """A shot that was marked wrong doesn't, nor a look-alike: one that is unlikely though its geometry matches."""
+        hit = self._hits.get(shot)
+        if hit and hit.probability < 0.5 and hit.evidence.get("object", {}).get("words", {}).get("confident"):
+            return False
         return shot not in self.query.wrong
 
     def _is_open(self, shot: Shot) -> bool:
