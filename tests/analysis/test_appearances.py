@@ -115,7 +115,9 @@ def test_a_photo_is_an_appearance_that_adds_no_screen_time(found):
 def test_following_lifts_a_doubtful_hit_and_drops_a_wrong_one(filmed, plain):
     (hit, *_) = plain.search(object=filmed.example, within="returns.mp4")
     doubtful = dataclasses.replace(hit, confident=False, probability=0.3)
-    assert plain.appearances(object=filmed.example, hits=[doubtful]).hits[0].confident
+    assert plain.appearances(object=filmed.example, hits=[dataclasses.replace(doubtful, evidence={})]).hits[0].confident
+    # With its geometry, such a hit has been judged a look-alike, which following can't tell from the target.
+    assert not plain.appearances(object=filmed.example, hits=[doubtful]).hits[0].confident
     other = Example(np.random.default_rng(0).integers(99, size=(200, 200, 3), dtype=np.uint8) * np.uint8([0, 2, 0]))
     (hit, *_) = plain.search(object=filmed.example, within="cut.mp4")
     wrong = plain.appearances(object=other, hits=[dataclasses.replace(hit, evidence={})])

@@ -12,8 +12,10 @@ from insearch.media.picture import Picture
 
 SIDE = 160
 """A box is scaled until the square root of its area is so many pixels."""
-MATCHED, UNMATCHED = 14, 7
-"""So many inliers or more show that a box has the pattern, and fewer than so many that it doesn't."""
+MATCHED = 14
+"""So many inliers show that a box has the pattern."""
+CHANCE, FEW = 7, 0.1
+"""A box lacks the pattern if it has fewer inliers than chance may give, or than this share of the weakest match's."""
 LEAST_CHECKS, LEAST_SHARE = 2, 0.75
 """The pattern is relied on after it has matched so many times, while it matches in this share of the checks."""
 RATIO, TOLERANCE = 0.8, 4.0
@@ -29,7 +31,7 @@ class Pattern:
     def __init__(self) -> None:
         self._examples: list[_Features] = []
         self._matches = self._checks = 0
-        self._least_area = np.inf
+        self._least_area = self._least_inliers = np.inf
 
     def learn(self, picture: Picture, box: np.ndarray) -> None:
         self._examples.append(_features(picture, box))
@@ -38,15 +40,16 @@ class Pattern:
         """Check a box that has the target. This stops once the pattern has proved to be of no use."""
         if self._checks < 4 * LEAST_CHECKS or self._matches >= self._checks / 2:
             self._checks += 1
-            if self._inliers(picture, box) >= MATCHED:
+            if (inliers := self._inliers(picture, box)) >= MATCHED:
                 self._matches += 1
+                self._least_inliers = min(self._least_inliers, inliers)
                 self._least_area = min(self._least_area, (box[2:] - box[:2]).prod())
 
     def rules_out(self, picture: Picture, box: np.ndarray) -> bool:
         """Whether a box lacks the pattern, though it is about as large as others in which it was found."""
         is_reliable = self._matches >= max(LEAST_CHECKS, LEAST_SHARE * self._checks)
         is_large = (box[2:] - box[:2]).prod() >= self._least_area / 3
-        return bool(is_reliable and is_large and self._inliers(picture, box) < UNMATCHED)
+        return bool(is_reliable and is_large and self._inliers(picture, box) < max(CHANCE, FEW * self._least_inliers))
 
     def _inliers(self, picture: Picture, box: np.ndarray) -> int:
         import cv2
