@@ -39,7 +39,8 @@ def signature_matches(query: Path, media: Path) -> Iterator[Found]:
     """The filter's best match with each video, under its defaults."""
     graph = f"[0:v]fps={RATE}[a];[1:v]fps={RATE}[b];[a][b]signature=nb_inputs=2:detectmode=full"
     for video in sorted(media.iterdir()):
-        command = ["ffmpeg", "-nostdin", "-i", query, "-i", video, "-filter_complex", graph, "-an", "-f", "null", "-"]
+        inputs = ["-i", str(query), "-i", str(video)]
+        command = ["ffmpeg", "-nostdin", *inputs, "-filter_complex", graph, "-an", "-f", "null", "-"]
         log = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stderr
         if match := re.search(r"matching of video 0 at ([\d.]+) and 1 at ([\d.]+), \d+ frames", log):
             yield {"file": video.name, "query_start": float(match[1]), "start": float(match[2])}

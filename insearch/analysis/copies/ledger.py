@@ -84,9 +84,12 @@ class Piece(NamedTuple):
         return best._replace(query=query, source=source)
 
     def repeats(self, other: "Piece") -> bool:
-        """Whether both explain much the same part of the query by the same part of the source."""
+        """Whether both explain much the same part of the query by the same part of the source.
+
+        Estimates can't tell the parts of a video apart, so for them any two parts count as the same.
+        """
         shortest = min(self.query.seconds, other.query.seconds)
-        return self.query.meets(other.query, -shortest / 2) and self.source.meets(other.source)
+        return self.query.meets(other.query, -shortest / 2) and (not self.exact or self.source.meets(other.source))
 
     def to_copy(self) -> Copy:
         ours, theirs = self.query.track, self.source.track
