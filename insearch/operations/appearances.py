@@ -102,7 +102,8 @@ class AppearanceSearch:
             shot = with_transition(self.collection, self.collection.shot(hit.shot))
             sought = {kind: self._target(kind) for kind in self._kinds}
             by_kind = [
-                {shot.shot: search_hit(sought[kind], footage, shot, self._lead(kind, hit))} for kind in self._kinds
+                {shot.shot: search_hit(sought[kind], footage, shot, self._lead(kind, hit), hit is self.hits[0])}
+                for kind in self._kinds
             ]
             # Nothing tells whether a place or a concept still holds in a shot that isn't a hit.
             if all(kind in FOLLOWED or KINDS[kind].takes == WORDS for kind in self._clauses):

@@ -17,6 +17,8 @@ PATIENCE = 0.6
 """For so many seconds, a target that is lost is still sought where it was heading."""
 TRIAL = 1.0
 """A track that is still doubtful so many seconds from its first frame isn't followed further."""
+CLEAR_FRAMES = 3
+"""A doubtful track is confirmed by so many sure frames. Among many frames of a passer-by, one may be sure by chance."""
 STIFFNESS = 2.0
 """How dearly a box pays for differing from what the optical flow expects."""
 REMEMBER_EVERY, RIVALS_EVERY = 4, 16
@@ -39,9 +41,10 @@ class Track:
     """What was known before the track, and all that it has taught."""
     proven: bool
     confident: bool
-    """It is proven or expected, or one of its frames is sure by what was known before the track."""
+    """It is proven or expected, or its seed or CLEAR_FRAMES others are sure by what was known before the track."""
     points: list[Point] = field(default_factory=list)
     """In order of time."""
+    clear_frames: int = 0
     gaps: list[float] = field(default_factory=list)
     """A time within each stretch in which the target was hidden."""
 
@@ -144,7 +147,8 @@ class Follower:
                 track.look = track.look.with_sighting(sighting)
         if not track.confident:
             known = sought.look.judge(sighting.view, sighting.box)
-            track.confident = track.proven or known.sureness >= sought.bars.sure
+            track.clear_frames += known.sureness >= sought.bars.sure
+            track.confident = track.proven or track.clear_frames >= CLEAR_FRAMES
         if step % RIVALS_EVERY == 2 and track.confident:
             for view in sought.rivals(track.look, frame.picture, sighting.box):
                 track.look = track.look.with_rival(view, sighting.box)

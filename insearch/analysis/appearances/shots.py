@@ -12,7 +12,7 @@ from insearch.analysis.appearances.sought import Lead, Sought
 from insearch.collection import Collection, Shot
 
 REACH = 3.0
-"""A doubtful hit is scanned for so many seconds on each side, and a neighbouring shot for so many from the cut."""
+"""Seconds that are scanned on each side of a doubtful hit other than the best, and from the cut into a neighbour."""
 LONGEST_TRANSITION = 5.0
 """A longer gap between two shots, in seconds, is something that a shot table leaves out."""
 NEARBY = 2
@@ -37,7 +37,7 @@ def _span(shot: Shot) -> tuple[float, float]:
     return shot.start or 0.0, shot.end or 0.0
 
 
-def search_hit(sought: Sought, footage: Footage, shot: Shot, lead: Lead) -> list[Stretch]:
+def search_hit(sought: Sought, footage: Footage, shot: Shot, lead: Lead, is_best: bool) -> list[Stretch]:
     """The stretches of a hit's shot. All of it is read only once the target has been found, or is expected."""
     start, end = _span(shot)
     search, candidates = ShotSearch(sought, footage, start, end), []
@@ -45,7 +45,7 @@ def search_hit(sought: Sought, footage: Footage, shot: Shot, lead: Lead) -> list
         candidates = sought.at_hit(frame, lead)
     search.follow_best([one for one in candidates if one.proven or one.sighting.sureness >= sought.bars.sure])
     if not search.is_found():
-        reach = SECTION / 2 if lead.confident else REACH
+        reach = SECTION / 2 if lead.confident or is_best else REACH
         search.follow_best(candidates + search.candidates(lead.time - reach, lead.time + reach), lead.confident)
     if search.is_found():
         search.scan()

@@ -38,7 +38,7 @@ class Bars(NamedTuple):
     keep: float
     """To go on with a track."""
     start: float
-    """To start a track, which is doubtful until one of its frames reaches the next bar."""
+    """To start a track, which is doubtful until enough of its frames reach the next bar."""
     sure: float
 
 
