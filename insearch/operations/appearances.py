@@ -21,9 +21,10 @@ from insearch.channels.base import Clause
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.odds import blend
 from insearch.channels.scene.channel import SceneChannel
+from insearch.channels.target import Target
 from insearch.collection import Collection, Shot
 from insearch.common.progress import Progress
-from insearch.errors import MediaError, ModelError
+from insearch.errors import MediaError, ModelError, NoFeaturesError
 from insearch.models.faces.embedding import Views
 from insearch.search.query import KINDS, WORDS, Query
 from insearch.search.ranking import Hit
@@ -116,6 +117,8 @@ class AppearanceSearch:
         for id in by_kind[0]:
             own = ([self._appearance(hit, id, one) for one in found.get(id, ())] for found in by_kind)
             self._found[id] = functools.reduce(intersection, own)
+        if hit.shot in self.query.right and not any(one.confident for one in self._found[hit.shot]):
+            self._found[hit.shot] = [_whole_shot(hit)]  # the user has seen what couldn't be followed
 
     def _may_show(self, shot: str) -> bool:
         """A shot that was marked wrong doesn't, nor a look-alike: one that is unlikely though its geometry matches."""
@@ -167,7 +170,7 @@ class AppearanceSearch:
 
     def _revised(self, hit: Hit) -> Hit:
         """A hit that following has lifted or dropped has a probability just on that side of the bar."""
-        if hit.shot not in self._found or hit.shot in self.query.right:
+        if hit.shot not in self._found:
             return hit
         if (confident := any(one.confident for one in self._found[hit.shot])) == hit.confident:
             return hit
@@ -181,11 +184,13 @@ class AppearanceSearch:
             if kind == "person" and (face := self._known_face(examples)) is not None:
                 self._sought[kind] = functools.partial(Person, self._viewer, face)
             else:
-                sought = Sought(self._viewer, [one for targets in examples for one in targets if one.has_detail()])
+                if not (usable := [one for targets in examples for one in targets if one.has_detail()]):
+                    raise NoFeaturesError(examples[0][0].plain())
+                sought = Sought(self._viewer, usable)
                 self._sought[kind] = lambda: sought
         return self._sought[kind]()
 
-    def _known_face(self, examples: Sequence[Sequence[Any]]) -> KnownFace | None:
+    def _known_face(self, examples: Sequence[Sequence[Target]]) -> KnownFace | None:
         if type(channel := self.channels.chosen.get("faces")) is not FacesChannel:
             self._warn("without the default faces channel, a person is followed only where they look as in an example")
             return None

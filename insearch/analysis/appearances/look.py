@@ -58,7 +58,7 @@ class Sighting(NamedTuple):
 class Moments(NamedTuple):
     """A moving average of the normal equations of a regression."""
 
-    count: int = 0
+    views: int = 0
     gram: np.ndarray = np.zeros((1, 1), np.float32)
     moment: np.ndarray = np.zeros(1, np.float32)
 
@@ -67,9 +67,9 @@ class Moments(NamedTuple):
         labels = labels.ravel()
         rest = (1 - labels) * others.ravel()
         weights = (labels / max(labels.sum(), 4) + rest / max(rest.sum(), 4)) / 2
-        rows, share = _rows(view) * np.sqrt(weights)[:, None], 1 / min(self.count + 1, span)
+        rows, share = _rows(view) * np.sqrt(weights)[:, None], 1 / min(self.views + 1, span)
         gram = (1 - share) * self.gram + share * (rows.T @ rows)
-        return Moments(self.count + 1, gram, (1 - share) * self.moment + share * (labels * np.sqrt(weights)) @ rows)
+        return Moments(self.views + 1, gram, (1 - share) * self.moment + share * (labels * np.sqrt(weights)) @ rows)
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Look:
     def _weights(self) -> np.ndarray:
         from scipy.linalg import cho_factor, cho_solve
 
-        parts = [part for part in (self.examples, self.seen, self.recent) if part.count]
+        parts = [part for part in (self.examples, self.seen, self.recent) if part.views]
         gram = np.sum([part.gram for part in parts], axis=0)
         gram[np.diag_indices_from(gram)] += RIDGE * len(parts)
         factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
@@ -190,7 +190,8 @@ def _nearest(view: View, known: tuple[np.ndarray, ...]) -> np.ndarray:
 def _sighting(view: View, box: np.ndarray, heat: np.ndarray, cosines: np.ndarray) -> Sighting:
     cover = view.cover(box) + 1e-9
     weights = cover * heat.clip(0.01)
-    return Sighting(view, box, *(float(np.average(one, weights=weights)) for one in (heat, cosines)), heat)
+    mean_heat, likeness = (float(np.average(one, weights=weights)) for one in (heat, cosines))
+    return Sighting(view, box, mean_heat, likeness, heat)
 
 
 def _segmented(view: View, labels: np.ndarray) -> np.ndarray:

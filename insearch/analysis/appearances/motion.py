@@ -30,7 +30,7 @@ def moved(before: Picture, after: Picture, seen: Sighting, drift: np.ndarray) ->
     points = (extent / 2 + offsets[heats >= np.median(heats)]).astype(np.float32)
     there, found, _ = cv2.calcOpticalFlowPyrLK(first, second, points, points.copy(), winSize=(13, 13), maxLevel=3)
     back, returned, _ = cv2.calcOpticalFlowPyrLK(second, first, there, there.copy(), winSize=(13, 13), maxLevel=3)
-    good = (found & returned).ravel().astype(bool) & (np.linalg.norm(back - points, axis=1) < MOST_ERROR)
+    good = np.logical_and(found, returned).ravel() & (np.linalg.norm(back - points, axis=1) < MOST_ERROR)
     if good.sum() < LEAST_POINTS:
         return None
     return box + drift + np.tile(np.median((there - points)[good], axis=0) / scale, 2)

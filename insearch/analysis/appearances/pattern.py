@@ -69,11 +69,11 @@ def _features(picture: Picture, box: np.ndarray) -> _Features:
 
     edges = (box * np.tile(np.divide(picture.pixels.shape[1::-1], picture.size), 2)).clip(0)
     left, top, right, bottom = edges.astype(int).tolist()
-    found, descriptors = (), None
-    if (part := picture.pixels[top : bottom + 1, left : right + 1]).size:
-        size = np.ceil(np.multiply(part.shape[1::-1], SIDE / np.sqrt(part.size / 3))).astype(int).tolist()
-        method = cv2.INTER_AREA if size[0] < part.shape[1] else cv2.INTER_LINEAR
-        grey = cv2.resize(cv2.cvtColor(part, cv2.COLOR_RGB2GRAY), size, interpolation=method)
-        found, descriptors = cv2.SIFT.create().detectAndCompute(grey, None)
-    points = np.array([one.pt for one in found], np.float32).reshape(-1, 2)
-    return _Features(points, np.empty((0, 128), np.float32) if descriptors is None else descriptors)
+    none = _Features(np.empty((0, 2), np.float32), np.empty((0, 128), np.float32))
+    if not (part := picture.pixels[top : bottom + 1, left : right + 1]).size:
+        return none
+    size = np.ceil(np.multiply(part.shape[1::-1], SIDE / np.sqrt(part.size / 3))).astype(int).tolist()
+    method = cv2.INTER_AREA if size[0] < part.shape[1] else cv2.INTER_LINEAR
+    grey = cv2.resize(cv2.cvtColor(part, cv2.COLOR_RGB2GRAY), size, interpolation=method)
+    found, descriptors = cv2.SIFT.create().detectAndCompute(grey, None)
+    return _Features(np.array([one.pt for one in found], np.float32), descriptors) if found else none

@@ -85,7 +85,7 @@ class Person(Sought):
     def _by_face(self, frame: Frame, face: np.ndarray) -> Candidate:
         middle, sides = np.tile(face[:2] + face[2:], 2) / 2, np.tile(face[2:] - face[:2], 2)
         figure = (middle + FIGURE * sides).clip(0, frame.picture.size * 2)
-        if not self.look.examples.count:
+        if not self.look.examples.views:
             self.learn(Target("a frame", frame.picture, tuple(figure)))
         sighting = self.look.judge(self.viewer.close(frame.picture, figure), figure)
         return Candidate(frame.start, frame.end, sighting, proven=True)

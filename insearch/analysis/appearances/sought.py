@@ -114,7 +114,7 @@ class Sought:
 
     def candidates(self, frame: Frame, hints: Iterable[np.ndarray] = ()) -> list[Candidate]:
         """Where the target may be in a frame: at its hottest places, and in the boxes of `hints`."""
-        if not self.look.examples.count:
+        if not self.look.examples.views:
             return []
         peaks = self.look.peaks(self._overview(frame.picture), self.sides, PEAKS)
         boxes = [*hints, *(box for heat, box in peaks if heat >= LEAST_PEAK)]
