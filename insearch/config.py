@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from insearch.channels.base import Channel
+from insearch.channels.description.channel import DescriptionChannel
 from insearch.channels.embedding import EmbeddingChannel
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.scene.channel import SceneChannel
@@ -66,10 +67,11 @@ DEFAULT = Preset(
         "scene": SceneChannel,
         "faces": FacesChannel,
         "speech": SpeechChannel,
+        "description": DescriptionChannel,
         "embedding": EmbeddingChannel,
     },
     DefaultFusion,
-    optional=["embedding"],
+    optional=["description", "embedding"],
 )
 
 

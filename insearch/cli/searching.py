@@ -24,12 +24,12 @@ from insearch.cli.console import check_writable, progress_bars, show, show_json,
 from insearch.cli.exports import Exports, export_options
 from insearch.common.extras import install
 from insearch.errors import InputError
-from insearch.search.query import EXAMPLES, KINDS, NAMES, WORDS
+from insearch.search.query import DESCRIPTIONS, EXAMPLES, KINDS, NAMES, WORDS
 
 if TYPE_CHECKING:
     from insearch.search.ranking import Hit
 
-_METAVARS = {EXAMPLES: "EX", NAMES: "NAME", WORDS: "WORDS"}
+_METAVARS = {EXAMPLES: "EX", NAMES: "NAME", DESCRIPTIONS: "WORDS", WORDS: "WORDS"}
 
 
 def _kind_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, get_args, get_origin
 
-from insearch.common.arguments import checked_strings
+from insearch.common.arguments import checked_strings, checked_text
 from insearch.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ Strings: TypeAlias = str | Sequence[str]
 
 MOST_EXAMPLES = 256
 """The most examples in a query, of all kinds together."""
-EXAMPLES, NAMES, WORDS = "examples", "names", "words"
+EXAMPLES, NAMES, DESCRIPTIONS, WORDS = "examples", "names", "descriptions", "words"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Kind:
     """One thing that a query can ask for."""
 
     takes: str
-    """EXAMPLES (pictures), NAMES or WORDS. Beside another kind, words are only a bonus for shots that have them."""
+    """EXAMPLES (pictures), NAMES, DESCRIPTIONS or WORDS. Beside another kind, words are only a bonus for shots that
+    have them, whereas each of the others must hold."""
     most: int
     """How many values a query may give it."""
     help: str
@@ -46,6 +47,7 @@ class Query:
     object: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of an object.")] = ()
     person: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a person.", stand_in="object")] = ()
     place: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a place.")] = ()
+    description: Annotated[Strings, Kind(DESCRIPTIONS, 16, "What is seen, in your own words and any language.")] = ()
     concept: Annotated[Strings, Kind(NAMES, 16, "A concept that the index has been taught.")] = ()
     text: Annotated[Strings, Kind(WORDS, 64, "Spoken words. With examples, they are a bonus.")] = ()
     keywords: Annotated[Strings, Kind(WORDS, 64, "Spoken words, of which any may be said.", is_hint=True)] = ()
@@ -86,6 +88,8 @@ def clauses_of(given: Mapping[str, Any]) -> dict[str, list[Any]]:
         values = as_examples(values) if kind.takes == EXAMPLES else checked_strings(name, values)
         if kind.takes == NAMES:
             values = list(dict.fromkeys(map(checked_name, values)))
+        if kind.takes == DESCRIPTIONS and not all(checked_text(name, one).strip() for one in values):
+            raise InputError(f"a {name} can't be blank; say what is seen, such as 'a red tractor in snow'")
         if len(values) > kind.most:
             raise InputError(f"a search takes up to {kind.most} {kind.takes} under {name}, not {len(values)}")
         clauses[name] = values

@@ -19,7 +19,7 @@ from insearch.analysis.appearances.appearance import Confirmation
 from insearch.analysis.concepts.labels import MOST_NAME
 from insearch.collection import File, Shot
 from insearch.search.feedback import MOST_MARKS
-from insearch.search.query import EXAMPLE_KINDS, EXAMPLES, KINDS, NAMES, WORDS, Kind
+from insearch.search.query import DESCRIPTIONS, EXAMPLE_KINDS, EXAMPLES, KINDS, NAMES, WORDS, Kind
 from insearch.server.limits import MOST_HITS
 
 Name = Annotated[str, Field(min_length=1, max_length=16384, pattern=r"^[^\x00]*$")]
@@ -62,7 +62,7 @@ class Example(Body):
 
 def _field_of(kind: Kind) -> Any:
     """A kind's type and default. One string counts as a list of one."""
-    item: Any = {EXAMPLES: Example, NAMES: ConceptName, WORDS: Name}[kind.takes]
+    item: Any = {EXAMPLES: Example, NAMES: ConceptName, DESCRIPTIONS: Name, WORDS: Name}[kind.takes]
     listed = BeforeValidator(lambda given: [given] if isinstance(given, str) and kind.takes != EXAMPLES else given)
     return Annotated[list[item], Field(max_length=kind.most, description=kind.help), listed], []
 

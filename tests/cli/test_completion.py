@@ -27,7 +27,10 @@ def offered(line):
         ("search --per", ["--person"]),
         ("index --preset or", ["orange2013", "orange2013-concepts"]),
         ("index --set nonsense --channels words,s", ["words,scene", "words,speech"]),
-        ("search --channels scene,speech,", ["scene,speech,words", "scene,speech,faces", "scene,speech,embedding"]),
+        (
+            "search --channels scene,speech,",
+            [f"scene,speech,{name}" for name in ("words", "faces", "description", "embedding")],
+        ),
         ("demo --device c", ["cpu", "cuda"]),
     ],
 )

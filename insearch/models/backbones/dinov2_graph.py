@@ -38,6 +38,10 @@ Layer = tuple[np.ndarray, np.ndarray]
 
 
 class Transformer(GraphBuilder):
+    """SigLIP's towers (`models/siglip/graph.py`) are made of these blocks too."""
+
+    head = HEAD
+
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
         super().__init__(weights)
         self.width = len(weights["layernorm.bias"])
@@ -65,8 +69,8 @@ class Transformer(GraphBuilder):
         normed = self.norm(x)
         # The keys' bias adds the same to all scores of a query, which softmax ignores.
         q, k, v = (
-            self.op("Reshape", self.read(normed, *map(self.to_heads, layer)), [0, 0, -1, HEAD])
-            for layer in ([part / HEAD**0.5 for part in query], (key[0], 0 * key[1]), value)
+            self.op("Reshape", self.read(normed, *map(self.to_heads, layer)), [0, 0, -1, self.head])
+            for layer in ([part / self.head**0.5 for part in query], (key[0], 0 * key[1]), value)
         )
         shares = self.op("Softmax", self.scores(q, k), axis=-1)
         mixed = self.op("MatMul", shares, self.op("Transpose", v, perm=[0, 2, 1, 3]))
@@ -114,8 +118,11 @@ class Transformer(GraphBuilder):
         return self.op("Transpose", q, perm=[0, 2, 1, 3]), self.op("Transpose", k, perm=[0, 2, 3, 1])
 
     def activate_and_write(self, x: str, matrix: np.ndarray, bias: np.ndarray) -> str:
+        return self.write(self.gelu(x), matrix, bias)
+
+    def gelu(self, x: str) -> str:
         gate = self.op("Add", self.op("Erf", self.op("Div", x, 2**0.5)), 1.0)
-        return self.write(self.op("Mul", self.op("Mul", x, gate), 0.5), matrix, bias)
+        return self.op("Mul", self.op("Mul", x, gate), 0.5)
 
 
 class Int8Transformer(Transformer):
@@ -127,7 +134,7 @@ class Int8Transformer(Transformer):
         return rotate(vectors)
 
     def to_heads(self, vectors: np.ndarray) -> np.ndarray:
-        return spread(vectors.reshape(*vectors.shape[:-1], -1, HEAD)).reshape(vectors.shape)
+        return spread(vectors.reshape(*vectors.shape[:-1], -1, self.head)).reshape(vectors.shape)
 
     def unit(self, x: str) -> str:
         return self.op("SimplifiedLayerNormalization", x, np.ones(self.width), epsilon=EPSILON)

@@ -1,0 +1,58 @@
+"""One SigLIP 2 vector for each keyframe, which is compared with that of a description."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from insearch.channels.base import Channel, Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence, Findings, odds_by_contrast
+from insearch.models.runtime import Runtime
+from insearch.models.siglip.checkpoint import DEFAULT
+from insearch.retrieval.vectors import Vectors, VectorStore, unit
+
+if TYPE_CHECKING:
+    from insearch.models.siglip.model import Siglip
+
+
+@dataclass(frozen=True)
+class DescriptionOptions:
+    model: str = DEFAULT
+    """A SigLIP 2 with a fixed resolution: its name on the hub, or a folder."""
+
+
+class DescriptionChannel(Channel):
+    Options = DescriptionOptions
+    pinned = ("model",)
+    kinds = ("description",)
+
+    def __init__(self, options: DescriptionOptions, runtime: Runtime) -> None:
+        self._options, self._runtime, self.store = options, runtime, VectorStore(runtime)
+
+    @cached_property
+    def _model(self) -> "Siglip":
+        from insearch.models.siglip.model import Siglip
+
+        return Siglip(self._options.model, self._runtime)
+
+    def load(self) -> dict[str, str]:
+        return {"model": self._model.identity}
+
+    def extract(self, frames: FrameBatch) -> list[np.ndarray]:
+        return list(unit(self._model.embed_pictures(frames.pixels)))
+
+    def prepare(self, clause: Clause) -> list[np.ndarray]:
+        if not self._model.fits(clause.text):
+            clause.warn(f"only about the first 50 words of a description are read: {clause.text!r:.60}")
+        return list(unit(self._model.embed_texts([clause.text])))
+
+    def search(self, stored: Vectors, query: list[Any], scope: Scope) -> Evidence:
+        if not stored.live.any():
+            return Evidence.none()
+        cosines = stored.cosines(unit(np.mean(query, axis=0)))
+
+        def explain(rows: np.ndarray) -> Findings:
+            return Findings(np.zeros(len(rows), bool), details={"cosine": cosines[rows].astype(float).round(3)})
+
+        return Evidence(stored.documents, scope.restrict(stored, odds_by_contrast(cosines)), explain)
