@@ -117,4 +117,10 @@ class Tower(Transformer):
 
 
 class Int8Tower(Tower, Int8Transformer):
-    pass
+    def perceptron(self, x: str, block: str) -> str:
+        """The first block's reads in floating point. It amplifies a few faint channels, whose rounding made two thirds
+        of the whole vision tower's error."""
+        if block != "encoder.layer.0":
+            return super().perceptron(x, block)
+        hidden = self.dense(self.unit(x), *self.reader(f"{block}.norm2", f"{block}.mlp.fc1"))
+        return self.activate_and_write(hidden, *self.writer(f"{block}.mlp.fc2", ""))
