@@ -56,8 +56,9 @@ class ChannelSet:
         for name, channel in self._all.items():
             if not isinstance(getattr(channel, "store", None), Store):
                 raise InputError(f"the channel {name!r} must set `store` to a Store in its __init__")
-        if len(texts := [name for name, one in self._all.items() if isinstance(one.store, TextStore)]) > 1:
-            raise InputError(f"an index has one store of text, and the channels {' and '.join(texts)} both want it")
+        said = [name for name, one in self._all.items() if isinstance(one.store, TextStore) and not one.store.shown]
+        if len(said) > 1:
+            raise InputError(f"an index has one store of spoken text, and the channels {' and '.join(said)} want it")
         self.chosen = {name: channel for name, channel in self._all.items() if name in chosen}
         self.faces = next((channel for channel in self._all.values() if isinstance(channel, FacesChannel)), None)
         self._loaded: dict[str, dict[str, str]] = {}

@@ -10,6 +10,8 @@ from collections.abc import Callable
 
 PAUSE = ","
 """Stands for any punctuation. The index passes over it."""
+RUNS_ON = "\u00b6"
+"""The last term of a cue that the cue with the next id follows closely. No text has this term."""
 
 # Marks that writers may leave out. Those of Indic scripts, Thai and kana make other letters, and stay.
 _ACCENT = re.compile(
@@ -22,6 +24,7 @@ _UNSPACED = re.compile(
 )
 _PLAIN = dict(zip("øłđðħŧ\u0131æœþ", [*"olddhti", "ae", "oe", "th"], strict=True))
 _PAUSES = re.compile(f"{PAUSE}(?: {PAUSE})+")
+_LOOK_ALIKES = str.maketrans("0158", "oisb")
 
 
 class _Table(dict[int, str]):
@@ -63,6 +66,21 @@ def terms_of(text: str) -> str:
 def words_of(text: str) -> list[tuple[str, ...]]:
     """The terms of each stretch between spaces and punctuation."""
     return [tuple(word.translate(_SEPARATE).split()) for word in _folded(text).split() if word != PAUSE]
+
+
+def alike_words(terms: str) -> list[str]:
+    """The terms without pauses and marks, and with each digit that is often misread as a letter replaced by that."""
+    return [term for term in terms.translate(_LOOK_ALIKES).split() if term not in (PAUSE, RUNS_ON)]
+
+
+def grams_of(terms: str) -> str:
+    """The trigrams by which a misread text is found: those of its letters without spaces, and each word's two ends.
+
+    The ends are for short words, in which one wrong letter may spoil all other trigrams.
+    """
+    letters = "".join(words := alike_words(terms))
+    grams = [letters[at : at + 3] for at in range(len(letters) - 2)]
+    return " ".join(dict.fromkeys([*grams, *(f"_{word[:2]}" for word in words), *(f"{word[-2:]}_" for word in words)]))
 
 
 def _folded(text: str) -> str:

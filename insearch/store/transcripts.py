@@ -15,7 +15,7 @@ import numpy as np
 from insearch.errors import Problem
 from insearch.media.events import video_track_of
 from insearch.media.subtitles.cues import Cue
-from insearch.store.terms import terms_of
+from insearch.store.terms import RUNS_ON, terms_of
 
 SCHEMA: Sequence[str] = (
     """CREATE TABLE transcripts (
@@ -34,8 +34,6 @@ SCHEMA: Sequence[str] = (
 
 EMBEDDED, TRANSCRIBED = "/embedded", "/transcribed"
 """The two sources of text within the video. Any other is a subtitle file's path relative to the video's folder."""
-RUNS_ON = "\u00b6"
-"""The last term of a cue that the cue with the next id follows closely. No text has this term."""
 
 LONGEST_PAUSE = 3.0
 """The most seconds between two cues of one phrase, and between a cue that overlaps no shot and the nearest one."""

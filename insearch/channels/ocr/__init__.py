@@ -1,0 +1,1 @@
+"""Words that are shown in the picture."""

@@ -1,0 +1,79 @@
+"""The `ocr` channel: words that are shown, such as name straps, signs, number plates, slides and scanned pages."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from insearch.channels.base import Channel, Clause, FrameBatch, Scope
+from insearch.channels.evidence import Evidence, Findings
+from insearch.models.runtime import Runtime
+from insearch.native.checks import whole_number
+from insearch.retrieval.text import Line, ShownCues, TextStore, documents_of
+
+if TYPE_CHECKING:
+    from insearch.media.events import Keyframe
+    from insearch.models.ocr.reader import FoundLine, TextReader
+
+MOST_ZOOM = 2
+"""Enlarging a picture further shows the detector nothing more."""
+
+
+@dataclass(frozen=True)
+class OcrOptions:
+    model: str = ""
+    """A folder with another PP-OCR detector and recogniser as ONNX; empty for PP-OCRv6's small ones."""
+    least_side: int = 640
+    """A keyframe with a shorter longer side, in pixels, is enlarged to find small print, though at most twofold."""
+
+    def __post_init__(self) -> None:
+        whole_number("ocr.least_side", self.least_side, 32, 4096)
+
+
+class OcrChannel(Channel):
+    Options = OcrOptions
+    pinned = ("model",)
+    kinds = ("text", "keywords")
+    searches_with_models = False
+
+    def __init__(self, options: OcrOptions, runtime: Runtime) -> None:
+        self._options, self._runtime, self.store = options, runtime, TextStore(shown=True)
+
+    @cached_property
+    def _reader(self) -> "TextReader":
+        from insearch.models.ocr.loading import load_ocr_models
+        from insearch.models.ocr.reader import TextReader
+
+        return TextReader(load_ocr_models(self._options.model, self._runtime))
+
+    def load(self) -> dict[str, str]:
+        return self._reader.models.identities
+
+    def extract(self, frames: FrameBatch) -> list[list[Line]]:
+        found = self._reader.read(frames.pixels, list(map(self._zoom, frames.keyframes)))
+        return [[_line(line, one) for line in lines] for one, lines in zip(frames.keyframes, found, strict=True)]
+
+    def _zoom(self, keyframe: "Keyframe") -> float:
+        return min(max(self._options.least_side / max(keyframe.picture.pixels.shape[:2]), 1), MOST_ZOOM)
+
+    def prepare(self, clause: Clause) -> list[str]:
+        return [clause.text]
+
+    def search(self, stored: ShownCues, query: list[str], scope: Scope) -> Evidence:
+        """One row for each shot that shows all of the `text`, or any of the `keywords`."""
+        mentions = stored.find(query, scope.files, any_of=scope.kind == "keywords")
+        odds = np.array([mention.odds for mention in mentions])
+
+        def explain(rows: np.ndarray) -> Findings:
+            lines = [stored.line_of(mentions[row]) for row in rows.tolist()]
+            boxes, times = np.reshape([line.box for line in lines], (-1, 4)), [line.time for line in lines]
+            details = {"shown": np.array([line.text for line in lines], object)}
+            return Findings(odds[rows] >= 0, boxes, details, np.array(times, float))
+
+        return Evidence(documents_of(mentions), odds, explain)
+
+
+def _line(found: "FoundLine", keyframe: "Keyframe") -> Line:
+    corners = found.corners / max(keyframe.picture.pixels.shape[:2])
+    return Line(found.text, [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()])
