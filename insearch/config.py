@@ -16,6 +16,7 @@ from insearch.channels.base import Channel
 from insearch.channels.description.channel import DescriptionChannel
 from insearch.channels.embedding import EmbeddingChannel
 from insearch.channels.faces.channel import FacesChannel
+from insearch.channels.ocr.channel import OcrChannel
 from insearch.channels.scene.channel import SceneChannel
 from insearch.channels.speech.channel import SpeechChannel
 from insearch.channels.words.channel import WordsChannel
@@ -68,10 +69,11 @@ DEFAULT = Preset(
         "faces": FacesChannel,
         "speech": SpeechChannel,
         "description": DescriptionChannel,
+        "ocr": OcrChannel,
         "embedding": EmbeddingChannel,
     },
     DefaultFusion,
-    optional=["description", "embedding"],
+    optional=["description", "ocr", "embedding"],
 )
 
 

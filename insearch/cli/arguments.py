@@ -65,7 +65,7 @@ channels_option = click.option(
     "--channels",
     metavar="A,B",
     shell_complete=completion.channels,
-    help="Of words, scene, faces, speech, description, embedding and those of other packages. "
+    help="Of words, scene, faces, speech, description, ocr, embedding and those of other packages. "
     "Default: all that the index has.",
     callback=lambda _context, _parameter, names: None if names is None else [one.strip() for one in names.split(",")],
 )

@@ -66,10 +66,11 @@ def show_hits(hits: Sequence["Hit"]) -> None:
             ",".join(map(str, hit.box or ())),
             short_path(hit.file),
             hit.said,
+            hit.shown,
         )
         for rank, hit in enumerate(hits, 1)
     ]
-    show_table(("rank", "score", "probability", "confident", "time", "shot", "box", "file", "said"), rows)
+    show_table(("rank", "score", "probability", "confident", "time", "shot", "box", "file", "said", "shown"), rows)
 
 
 def show_appearances(found: "Appearances") -> None:

@@ -8,7 +8,10 @@ from insearch.analysis.appearances.appearance import Appearance
 from insearch.analysis.copies.copy import Copy
 from insearch.search.ranking import Hit
 
-COLUMNS = "rank shot file start end time x1 y1 x2 y2 width height score confident mark said probability".split()  # noqa: SIM905
+COLUMNS = (
+    *("rank", "shot", "file", "start", "end", "time", "x1", "y1", "x2", "y2", "width", "height"),
+    *("score", "confident", "mark", "said", "probability", "shown"),
+)
 APPEARANCE_COLUMNS = ("file", "start", "end", "seconds", "confident", "confirmed_by", "video_track")
 COPY_COLUMNS = (
     *("query_file", "query_start", "query_end", "file", "start", "end"),
@@ -23,7 +26,8 @@ def format_csv(hits: Sequence[Hit], right: Collection[str] = (), wrong: Collecti
 
     def row(hit: Hit) -> tuple[object, ...]:
         place = (hit.start, hit.end, hit.time, *(hit.box or (None,) * 4), *hit.size)
-        return hit.shot, hit.file, *place, hit.score, hit.confident, marks.get(hit.shot, ""), hit.said, hit.probability
+        verdict = (hit.score, hit.confident, marks.get(hit.shot, ""))
+        return hit.shot, hit.file, *place, *verdict, hit.said, hit.probability, hit.shown
 
     return _numbered(COLUMNS, map(row, hits))
 

@@ -17,8 +17,10 @@ from insearch.store.lettering import Line
 from insearch.store.segments import KEYFRAME, SegmentStorage
 from insearch.store.transcripts import Place
 
-__all__ = ["Cues", "Line", "Mention", "ShownCues", "TextStore", "documents_of"]
+__all__ = ["SAID", "SHOWN", "Cues", "Line", "Mention", "ShownCues", "TextStore", "documents_of"]
 
+SAID, SHOWN = "said", "shown"
+"""The values of `how`, which stands beside `text` in a hit's evidence."""
 EXACT, SCATTERED, PARTIAL = 4.0, 1.0, -3.0
 """The log odds of a cue that has the whole phrase, all of its words, or some of them. BM25 adds up to 2 and a small
 overlap with the shot takes off up to 1, so the three kinds of match never mix."""

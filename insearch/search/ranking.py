@@ -9,6 +9,7 @@ import numpy as np
 from insearch.channels.evidence import Evidence, Findings
 from insearch.media.events import video_track_of
 from insearch.retrieval.shots import file_and_number
+from insearch.retrieval.text import SAID, SHOWN
 from insearch.search import verdict
 from insearch.search.fusion import Fused, Part, leading_parts
 from insearch.search.query import CONCEPT, KINDS, WORDS
@@ -54,8 +55,17 @@ class Hit:
     @property
     def said(self) -> str:
         """The spoken words that matched, if any."""
-        spoken = (sources for kind, sources in self.evidence.items() if kind in KINDS and KINDS[kind].takes == WORDS)
-        return str(next((one["text"] for sources in spoken for one in sources.values() if "text" in one), ""))
+        return self._words(SAID)
+
+    @property
+    def shown(self) -> str:
+        """The words in the picture that matched, as they were read, if any."""
+        return self._words(SHOWN)
+
+    def _words(self, how: str) -> str:
+        worded = (sources for kind, sources in self.evidence.items() if kind in KINDS and KINDS[kind].takes == WORDS)
+        found = (one for sources in worded for one in sources.values() if "text" in one)
+        return str(next((one["text"] for one in found if one.get("how", SAID) == how), ""))
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "keyframe"}

@@ -7,7 +7,7 @@
 - `shots`, `keyframes` and `segments` have a row for each of those, and `problems` for each skipped or half-read file.
 - `lacking` has the files that lack a channel, with their last keyframe that has it.
 - `damaged` has the files that lost a segment in a repair, and `tallies` the counts that no search should have to make.
-`links.py`, `removed.py` and `transcripts.py` have the other tables.
+`lettering.py`, `links.py`, `removed.py` and `transcripts.py` have the other tables.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from typing import Any
 
 from insearch.errors import InsearchError, StoreError
 from insearch.native.arrayfile import UnreadableError
-from insearch.store import links, removed, transcripts
+from insearch.store import lettering, links, removed, transcripts
 from insearch.store.database import ASK_CHECK, DamageError, connect, format_of, locked, store_error
 
 FORMAT = 4
@@ -38,6 +38,8 @@ of one process as one reader, so a busy server would otherwise never let a commi
 LIVE_FILES, LACKING, DROPPED_TEXT, UNERASED = "live files", "lacking ", "dropped text", "unerased"
 """The names of the counts in the table `tallies`. LACKING is followed by a channel's name. DROPPED_TEXT counts the
 transcripts that have been deleted since the last erasure, and UNERASED the files that have been removed since then."""
+DROPPED_LETTERING = "dropped lettering"
+"""The count of the cues of shown text that have been deleted since the last erasure."""
 
 _APPLICATION_ID = int.from_bytes(b"insr")
 _PARTIAL = ".insearch-partial-"
@@ -115,6 +117,8 @@ _ADDITIONS = {
         "ALTER TABLE keyframes ADD tile_top INTEGER",
         *removed.FORMAT_4,
         *links.SCHEMA,
+        *lettering.SCHEMA,
+        _tally_trigger("lettering_dropped", "DELETE ON lettering", f"'{DROPPED_LETTERING}'", "1"),
     ),
 }
 """What each format adds to the one before. `_SCHEMA` is format 1."""

@@ -2,6 +2,7 @@
 
 import json
 
+from insearch.store import lettering
 from insearch.store.database import DamageError, format_of, require_integrity
 from insearch.store.reader import Reader
 
@@ -27,6 +28,11 @@ _RULES = (
     (2, "a cue has no transcript", "SELECT 1 FROM cues WHERE transcript NOT IN (SELECT id FROM transcripts)"),
     (2, "a shot has a cue that is gone", "SELECT 1 FROM cue_shots WHERE cue NOT IN (SELECT id FROM cues)"),
     (2, "a cue isn't in the text index", "SELECT 1 FROM cues WHERE id NOT IN (SELECT id FROM cue_index_docsize)"),
+    (4, "shown text has no keyframe", "SELECT 1 FROM lettering WHERE keyframe NOT IN (SELECT id FROM keyframes)"),
+    *(
+        (4, "shown text isn't indexed", f"SELECT 1 FROM lettering WHERE id NOT IN (SELECT id FROM {index}_docsize)")
+        for index in lettering.INDEXES
+    ),
 )
 """For each rule: the first format that has it, a description of a breach, and a query that finds one."""
 

@@ -35,10 +35,9 @@ SCHEMA: Sequence[str] = (
             INSERT INTO {index} ({index}, rowid, {column}) VALUES ('delete', old.id, old.{column}); END"""
         for index, column in INDEXES.items()
     ),
-    "CREATE TRIGGER keyframe_dropped AFTER DELETE ON keyframes BEGIN DELETE FROM lettering WHERE keyframe = old.id; END",
+    """CREATE TRIGGER keyframe_dropped AFTER DELETE ON keyframes BEGIN
+        DELETE FROM lettering WHERE keyframe = old.id; END""",
 )
-NEW_ROWS = "SELECT NULL, channel, keyframe, time, text, boxes, terms, grams FROM lettering ORDER BY id"
-"""All rows, in the form in which another catalogue takes them as new."""
 
 CUE_CHARACTERS = 120
 """A cue takes further lines while it stays within this length. So a strap or a sign is one cue, and a page is many."""
@@ -75,6 +74,18 @@ def _cues(lines: Iterable[Line]) -> list[list[Line]]:
             cues.append([])
         cues[-1].append(line)
     return cues
+
+
+def new_rows(db: sqlite3.Connection) -> list[tuple[object, ...]]:
+    """All the rows without their ids, for another catalogue to add to its own."""
+    query = "SELECT NULL, channel, keyframe, time, text, boxes, terms, grams FROM lettering ORDER BY id"
+    return db.execute(query).fetchall()
+
+
+def rebuild(db: sqlite3.Connection) -> None:
+    """Make the full-text indexes afresh, so that they keep no trace of deleted cues."""
+    for index in INDEXES:
+        db.execute(f"INSERT INTO {index} ({index}) VALUES ('rebuild')")
 
 
 def places_of(db: sqlite3.Connection, channel: str, cues: Iterable[int]) -> Iterator[Place]:

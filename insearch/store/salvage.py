@@ -21,7 +21,7 @@ from insearch.store.database import Digest, connect, format_of, locked
 from insearch.store.lock import holding, sign
 from insearch.store.reader import Reader
 
-_FROM_MEDIA = ("keyframes", "lacking", "damaged", "transcripts", "cue")
+_FROM_MEDIA = ("keyframes", "lacking", "damaged", "transcripts", "cue", "lettering")
 """Prefixes of the tables that reading the media fills again. Shots are kept, since marks and labels name them."""
 _KEPT_ROWS = {"tallies": f"name = '{UNERASED}'"}
 """The condition for the rows that are copied, where it isn't all. Triggers make the other tallies afresh."""

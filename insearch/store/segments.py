@@ -38,11 +38,11 @@ class SegmentStorage:
     """One channel's segments within a transaction. Changes show to readers at the writer's next commit."""
 
     def __init__(self, db: sqlite3.Connection, folder: Path, channel: str, part: str | None = None) -> None:
-        self.db, self._folder, self._channel, self._part = db, folder / SEGMENTS, channel, part
+        self.db, self._folder, self.channel, self._part = db, folder / SEGMENTS, channel, part
 
     def part(self, name: str) -> "SegmentStorage":
         """The same storage, narrowed to the segments that were added through this name."""
-        return SegmentStorage(self.db, self._folder.parent, self._channel, name)
+        return SegmentStorage(self.db, self._folder.parent, self.channel, name)
 
     def state(self) -> object:
         """A value that changes whenever the segments do, or the files that are hidden from searches."""
@@ -50,10 +50,10 @@ class SegmentStorage:
 
     def segments(self, kind: str) -> list[Segment]:
         """The segments of this kind, the oldest first."""
-        return self._where("channel = ? AND kind = ?", self._channel, kind)
+        return self._where("channel = ? AND kind = ?", self.channel, kind)
 
     def all(self) -> list[Segment]:
-        return self._where("channel = ?", self._channel)
+        return self._where("channel = ?", self.channel)
 
     def segment(self, id: int) -> Segment | None:
         return next(iter(self._where("id = ?", id)), None)
@@ -90,7 +90,7 @@ class SegmentStorage:
         path = self._new_path(kind)
         with writing_in(self._folder):
             save_arrays(path, arrays)
-        row = (self._channel, kind, path.name, json.dumps(facts))
+        row = (self.channel, kind, path.name, json.dumps(facts))
         id = self.db.execute("INSERT INTO segments VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
         return Segment(id or 0, kind, path, facts)
 
@@ -118,4 +118,4 @@ class SegmentStorage:
         return array
 
     def _new_path(self, kind: str) -> Path:
-        return self._folder / f"{self._channel}-{kind}-{secrets.token_hex(8)}.arrays"
+        return self._folder / f"{self.channel}-{kind}-{secrets.token_hex(8)}.arrays"

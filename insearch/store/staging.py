@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from insearch.store import lettering
 from insearch.store.catalogue import SEGMENTS
 from insearch.store.lock import writing_in
 from insearch.store.writer import INCOMING, Writer
@@ -109,11 +110,9 @@ class StagedWriter(Writer):
 
     def changes(self) -> Changes:
         db, last = self.db, (self._after["segments"],)
+        added = {name: db.execute(f"SELECT * FROM {name} WHERE id > ?", (id,)) for name, id in self._after.items()}
         return Changes(
-            {
-                name: db.execute(f"SELECT * FROM {name} WHERE id > ?", (id,)).fetchall()
-                for name, id in self._after.items()
-            },
+            {name: rows.fetchall() for name, rows in added.items()} | {"lettering": lettering.new_rows(db)},
             [file for (file,) in db.execute("SELECT file FROM segments WHERE id > ?", last)],
             dict(db.execute("SELECT id, facts FROM segments WHERE id <= ?", last)),
         )

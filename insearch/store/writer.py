@@ -17,10 +17,11 @@ import numpy as np
 from insearch.errors import Problem
 from insearch.media.events import video_track_of
 from insearch.native.arrayfile import UnreadableError
-from insearch.store import links, removed, transcripts
+from insearch.store import lettering, links, removed, transcripts
 from insearch.store.catalogue import (
     CATALOGUE,
     COMMIT_LOCK,
+    DROPPED_LETTERING,
     DROPPED_TEXT,
     SEGMENTS,
     UNERASED,
@@ -200,6 +201,8 @@ class Writer(Reader):
         self._thumbnails.reclaim(None, 0)
         if self.tally(DROPPED_TEXT):  # FTS5 deletes by adding a marker, which holds the words too
             self.db.execute("INSERT INTO cue_index (cue_index) VALUES ('rebuild')")
+        if self.tally(DROPPED_LETTERING):
+            lettering.rebuild(self.db)
         for (root,) in self.db.execute("SELECT path FROM roots").fetchall():
             if not self.db.execute(f"SELECT 1 FROM files WHERE {UNDER}", bounds_under(os.fsdecode(root))).fetchone():
                 self.db.execute("DELETE FROM roots WHERE path = ?", (root,))
@@ -210,7 +213,8 @@ class Writer(Reader):
         with self._committing():
             self.db.execute("COMMIT")
             vacuum(self.db)
-        self.db.execute("UPDATE tallies SET count = 0 WHERE name IN (?, ?)", (DROPPED_TEXT, UNERASED))
+        reset = "UPDATE tallies SET count = 0 WHERE name IN (?, ?, ?)"
+        self.db.execute(reset, (DROPPED_TEXT, DROPPED_LETTERING, UNERASED))
         self.commit()
 
     def discard(self, segments: Iterable[int], files: Iterable[int]) -> None:

@@ -29,7 +29,7 @@ def offered(line):
         ("index --set nonsense --channels words,s", ["words,scene", "words,speech"]),
         (
             "search --channels scene,speech,",
-            [f"scene,speech,{name}" for name in ("words", "faces", "description", "embedding")],
+            [f"scene,speech,{name}" for name in ("words", "faces", "description", "ocr", "embedding")],
         ),
         ("demo --device c", ["cpu", "cuda"]),
     ],

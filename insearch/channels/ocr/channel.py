@@ -10,7 +10,7 @@ from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence, Findings
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
-from insearch.retrieval.text import Line, ShownCues, TextStore, documents_of
+from insearch.retrieval.text import SHOWN, Line, ShownCues, TextStore, documents_of
 
 if TYPE_CHECKING:
     from insearch.media.events import Keyframe
@@ -68,7 +68,7 @@ class OcrChannel(Channel):
         def explain(rows: np.ndarray) -> Findings:
             lines = [stored.line_of(mentions[row]) for row in rows.tolist()]
             boxes, times = np.reshape([line.box for line in lines], (-1, 4)), [line.time for line in lines]
-            details = {"shown": np.array([line.text for line in lines], object)}
+            details = {"text": np.array([line.text for line in lines], object), "how": np.full(len(rows), SHOWN)}
             return Findings(odds[rows] >= 0, boxes, details, np.array(times, float))
 
         return Evidence(documents_of(mentions), odds, explain)

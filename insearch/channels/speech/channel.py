@@ -10,7 +10,7 @@ from insearch.channels.base import Channel, Clause, FileBatch, Scope
 from insearch.channels.evidence import Evidence, Findings
 from insearch.errors import Problem
 from insearch.models.runtime import Runtime
-from insearch.retrieval.text import Cues, TextStore
+from insearch.retrieval.text import SAID, Cues, TextStore, documents_of
 from insearch.store import transcripts
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 NO_TEXT = (
     "the index has no subtitles, so spoken words find nothing; index the videos again with subtitle files beside "
-    "them, or with the transcribe option"
+    "them, or with the transcribe option. For words that are shown, add a channel with: insearch index MEDIA --index "
+    "DIR --channels ocr"
 )
 
 
@@ -75,7 +76,7 @@ class SpeechChannel(Channel):
         def explain(rows: np.ndarray) -> Findings:
             chosen = [mentions[row] for row in rows.tolist()]
             texts, times = np.array(list(map(stored.text_of, chosen)), object), [one.place.time for one in chosen]
-            return Findings(odds[rows] >= 0, details={"text": texts}, times=np.array(times))
+            details = {"text": texts, "how": np.full(len(rows), SAID)}
+            return Findings(odds[rows] >= 0, details=details, times=np.array(times))
 
-        documents = [(place.keyframe, place.file, place.shot) for _, place, _ in mentions]
-        return Evidence(np.array(documents, np.int64).reshape(-1, 3), odds, explain)
+        return Evidence(documents_of(mentions), odds, explain)

@@ -58,7 +58,10 @@ function show() {
     h("span", { title: query.within }, "Only in ", h("b", {}, baseName(query.within))),
     iconButton("wrong", "Search everywhere", searchEverywhere),
   ]);
-  spoken.hidden = !state.info.channels.speech;
+  const { speech, ocr } = state.info.channels;
+  spoken.hidden = !speech && !ocr;
+  spoken.firstChild.textContent = ocr ? "Words" : "Spoken words";
+  words.placeholder = `Words that are ${[speech && "said", ocr && "shown"].filter(Boolean).join(" or ")}`;
   if (words.value.trim() !== query.text.join(" ")) words.value = query.text.join(" ");
   const seen = query.examples.length ? "a picture" : query.concepts.length > 0 && "a concept";
   lifting.textContent = seen ? `Beside ${seen}, words only lift its hits. They find none of their own.` : "";

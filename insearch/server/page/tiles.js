@@ -6,7 +6,8 @@ import { state } from "./state.js";
 
 export const CONFIRMATIONS = { face: "known by the face", look: "known by its look", shot: "the whole shot" };
 
-export const saidIn = (hit) => Object.values(hit.evidence).find((kind) => kind.speech)?.speech.text;
+const wordsIn = (hit, channel) => Object.values(hit.evidence).find((kind) => kind[channel])?.[channel].text;
+const quoted = (words, how) => words && h("q", { title: `${how}: ${words}` }, words);
 
 /** A blank shot has no keyframe, and one that has been removed no longer gives its thumbnail. */
 export function small(keyframe) {
@@ -32,7 +33,7 @@ export function hitTile(hit, rank) {
   const tile = h("article.tile", { tabindex: -1, "aria-label": label, "data-shot": hit.shot },
     h(".stage", {}, fitted(hit.size, small(hit.keyframe), hitBox(hit)), when && h("span.badge", {}, when)),
     h(".caption", {}, h("span.rank", {}, rank), h("span.name", { title: hit.file }, baseName(hit.file)), verdictButtons(-1)),
-    saidIn(hit) && h("q", { title: saidIn(hit) }, saidIn(hit)));
+    quoted(wordsIn(hit, "speech"), "Said"), quoted(wordsIn(hit, "ocr"), "Shown"));
   tile.classList.toggle("confident", hit.confident);
   return tile;
 }
