@@ -16,11 +16,11 @@ from insearch.store.terms import alike_words, grams_of, terms_of
 
 EDIT = 2
 """The cost of a wrong, missing or surplus letter."""
-LEAST_NEIGHBOUR = 3
-"""A match may begin or end inside a word. That costs half an edit if it leaves this many letters, which may be another
-word that lost its space, and otherwise a whole one."""
+LEFT_OVER = np.array([0, 2, 3, 1], np.int32)
+"""The cost of beginning or ending within a word, by the letters that are left over. Three or more are cheap, since they
+may be another word that lost its space."""
 MOST_WRONG = 1 / 3
-"""The share of a phrase's letters that may be wrong. On `signs`, a quarter gives 0.013 less mAP, and a half 0.006 more."""
+"""The share of the letters that may be wrong. On `signs`, a quarter gave 0.013 less mAP, and a half 0.006 more."""
 SHORTLIST = 4000
 """The most cues that are matched letter by letter."""
 MOST_LETTERS = 100
@@ -42,8 +42,7 @@ class Texts:
         is_edge[is_letter.cumsum()[~is_letter]] = True
         before = positions - np.maximum.accumulate(positions * is_edge)
         after = np.minimum.accumulate(np.where(is_edge, positions, len(positions))[::-1])[::-1] - positions
-        costs = np.array([0, *[EDIT] * (LEAST_NEIGHBOUR - 1), EDIT // 2], np.int32)
-        self._opening, self._closing = costs.take(before, mode="clip"), costs.take(after, mode="clip")
+        self._opening, self._closing = LEFT_OVER.take(before, mode="clip"), LEFT_OVER.take(after, mode="clip")
 
     def costs_by_end(self, letters: str) -> np.ndarray:
         """For each position, the least cost of a match that ends there."""
@@ -83,7 +82,7 @@ def near_matches(
     unit = (1 + any(map(str.isdigit, "".join(phrase.terms)))) / EDIT / max(len(whole) - 2, 1)
     for parts in [[whole], words] if len(words) > 1 else [words]:
         costs = np.array([texts.costs(part) for part in parts])
-        for at in np.flatnonzero((costs.T <= list(map(most_cost, parts))).all(axis=1)).tolist():
+        for at in np.flatnonzero((costs <= np.c_[list(map(most_cost, parts))]).all(axis=0)).tolist():
             yield Match(rows[at][0], rows[at][0], len(parts) == 1, 1.0, 0.0, unit * int(costs[:, at].sum()))
 
 
