@@ -12,10 +12,12 @@ They are stored by the channels' own code, in commits of the usual size.
 
 import dataclasses
 import functools
+import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from insearch import Index
 from insearch.channels.faces.gallery import FaceStore
@@ -41,10 +43,15 @@ POOL_DESCRIPTORS = 4_000_000
 POOL_FRAMES = 4096
 NEAR_WORDS = 4
 FACES_A_PERSON = 40
-THUMBNAIL = bytes(100)
 CODERS = {"words": Codebook, "scene": TokenCodebook}
 RUNTIME = Runtime()
 VECTORS = VectorStore(RUNTIME)
+
+
+@functools.cache
+def _blank_thumbnail() -> bytes:
+    Image.new("RGB", (16, 12), "grey").save(jpeg := io.BytesIO(), "JPEG", optimize=True)
+    return jpeg.getvalue()
 
 
 def raw_of(reader: Reader, channel: str) -> Rows:
@@ -174,7 +181,7 @@ class Archive:
             writer.add_shot(file, shot, f"{name}#{shot * 100}", (shot * 100, shot * 100 + 99), (shot * 4, shot * 4 + 4))
         for first in range(0, FILE_KEYFRAMES, COMMIT_KEYFRAMES):
             numbers = range(first, first + COMMIT_KEYFRAMES)
-            new = [NewKeyframe(file, at // 2, at * 50, at * 2, 768, 576, THUMBNAIL) for at in numbers]
+            new = [NewKeyframe(file, at // 2, at * 50, at * 2, 768, 576, _blank_thumbnail()) for at in numbers]
             self._add_features(writer, writer.add_keyframes(new))
             writer.commit()
         said = self._random.zipf(1.2, (len(shots), 8)) % 50_000
@@ -220,7 +227,7 @@ def _copy(reader: Reader, writer: Writer, prefix: str) -> None:
     for file, number, name, *bounds in reader.db.execute(query):
         writer.add_shot(files[file], number, prefix + name, bounds[:2], bounds[2:])
     rows = reader.db.execute("SELECT id, file, shot, frame, time, width, height FROM keyframes").fetchall()
-    added = writer.add_keyframes([NewKeyframe(files[file], *rest, THUMBNAIL) for _, file, *rest in rows])
+    added = writer.add_keyframes([NewKeyframe(files[file], *rest, reader.thumbnail(id)) for id, file, *rest in rows])
     moved = dict(zip((row[0] for row in rows), added, strict=True))
 
     def renumbered(documents: np.ndarray) -> np.ndarray:
