@@ -18,7 +18,8 @@
 
 namespace insearch::inverted {
 
-constexpr int kLine = 16;  // sums in a cache line
+constexpr int kLine = 16;      // sums in a cache line
+constexpr int kBlock = kLine;  // lines that are scanned together, whose scales fill a line
 constexpr int kQuad = kGroup / 2;
 constexpr uint32_t kMostWidth = 16, kMostCountBits = 8;  // wider runs take the plain loop
 // The sums that `add_run` may touch. Past a tile's own are those that a damaged run reaches before it is stopped.
@@ -66,13 +67,16 @@ struct PortableLanes {
     return count < 64 ? bits & ((uint64_t(1) << count) - 1) : bits;
   }
 
-  // Says whether any of a line of sums, times `scale`, reaches `least`, and clears the line if none does.
-  static bool clear_unless_reaching(float* sums, float scale, float least) {
-    int any = 0;
+  // A bit for each of a block of lines whose greatest sum, times the line's scale, reaches `least`.
+  static uint32_t lines_reaching(const float* sums, const float* scales, float least) {
+    uint32_t bits = 0;
+    for (int line = 0; line < kBlock; ++line, sums += kLine) {
+      int any = 0;
 #pragma GCC unroll 1
-    for (int i = 0; i < kLine; ++i) any |= sums[i] * scale >= least;
-    if (!any) std::fill_n(sums, kLine, 0.f);
-    return any;
+      for (int i = 0; i < kLine; ++i) any |= sums[i] * scales[line] >= least;
+      bits |= any << line;
+    }
+    return bits;
   }
 
   // A bit for each of a line of sums that, times its own scale, reaches `least`.
@@ -119,13 +123,21 @@ struct Avx2Lanes {
     }
   }
 
-  INSEARCH_AVX2 static bool clear_unless_reaching(float* sums, float scale, float least) {
-    static constexpr float kKeep[] = {0, 1};
-    const __m256 low = _mm256_load_ps(sums), high = _mm256_load_ps(sums + 8);
-    const bool any = at_least(_mm256_max_ps(low, high) * scale, least);
-    _mm256_store_ps(sums, low * kKeep[any]);
-    _mm256_store_ps(sums + 8, high * kKeep[any]);
-    return any;
+  // The greatest sum of each of kLines lines. Each step halves the registers, and the places that a line has in one.
+  template <int kLines>
+  INSEARCH_AVX2 static __m256 greatest(const float* sums) {
+    if constexpr (kLines == 1) {
+      return _mm256_max_ps(_mm256_load_ps(sums), _mm256_load_ps(sums + 8));
+    } else {
+      const __m256 a = greatest<kLines / 2>(sums), b = greatest<kLines / 2>(sums + kLines / 2 * kLine);
+      if (kLines == 8) return _mm256_max_ps(_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31));
+      return _mm256_max_ps(_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd));
+    }
+  }
+
+  INSEARCH_AVX2 static uint32_t lines_reaching(const float* sums, const float* scales, float least) {
+    return at_least(greatest<8>(sums) * _mm256_load_ps(scales), least) |
+           at_least(greatest<8>(sums + 8 * kLine) * _mm256_load_ps(scales + 8), least) << 8;
   }
 
   INSEARCH_AVX2 static uint32_t reaching(const float* sums, const float* scales, float least) {
@@ -154,12 +166,21 @@ struct NeonLanes : PortableLanes {
     }
   }
 
-  static bool clear_unless_reaching(float* sums, float scale, float least) {
-    const float32x4x4_t line = vld1q_f32_x4(sums);
-    const auto [a, b, c, d] = line.val;
-    const bool any = vmaxvq_f32(vmaxq_f32(vmaxq_f32(a, b), vmaxq_f32(c, d))) * scale >= least;
-    for (int i = 0; i < 4; ++i) vst1q_f32(sums + 4 * i, line.val[i] * float(any));
-    return any;
+  // The greatest sum of each of kLines lines, by pairs.
+  template <int kLines>
+  static float32x4_t greatest(const float* sums) {
+    if constexpr (kLines == 1) {
+      const float32x4x4_t line = vld1q_f32_x4(sums);
+      return vmaxq_f32(vmaxq_f32(line.val[0], line.val[1]), vmaxq_f32(line.val[2], line.val[3]));
+    } else {
+      return vpmaxq_f32(greatest<kLines / 2>(sums), greatest<kLines / 2>(sums + kLines / 2 * kLine));
+    }
+  }
+
+  static uint32_t lines_reaching(const float* sums, const float* scales, float least) {
+    float most[kBlock];
+    for (int line = 0; line < kBlock; line += 4) vst1q_f32(most + line, greatest<4>(sums + line * kLine));
+    return reaching(most, scales, least);
   }
 
   static uint32_t reaching(const float* sums, const float* scales, float least) {

@@ -1,8 +1,8 @@
 // Exact top-k on the CPU, one tile of documents at a time.
 //
 // A tile's sums stay in the core's own cache while each of the query's runs is decoded into them. Every run lies on a
-// page of its own, so runs are prefetched in bursts, whose page walks overlap. The sums are then scanned a cache line
-// at a time against a bound on the line's norms, and few norms are read. Threads share one query by tiles, and a batch
+// page of its own, so runs are prefetched in bursts, whose page walks overlap. The greatest sum of each cache line is
+// then tested with a bound on the line's norms, and few norms are read. Threads share one query by tiles, and a batch
 // by queries. A sum is added up in word order either way.
 #include "common/parallel.h"
 #include "inverted/index.h"
@@ -12,9 +12,10 @@
 namespace insearch::inverted {
 namespace {
 
-constexpr int kBurst = 64;         // lists or runs whose pages are touched together
-constexpr int kAhead = 6;          // runs between a prefetch and its use
-constexpr int kFirstStretch = 64;  // lines scanned against the first bar; each later stretch is half as long again
+constexpr int kBurst = 64;          // lists or runs whose pages are touched together
+constexpr int kAhead = 8;           // runs between a prefetch and its use
+constexpr int kStep = 64;           // lines that are scanned and cleared while they are in the first cache
+constexpr int kMostStretch = 1024;  // lines that are scanned against one bar; the first stretches are shorter
 
 struct alignas(64) Line {
   float values[kLine];
@@ -25,8 +26,8 @@ void prefetch_start(const uint8_t* bytes) {
 }
 
 struct Norms {
-  std::vector<Line> inverses;  // filled up with zeros to whole lines
-  std::vector<float> bounds;   // the largest of each line
+  std::vector<Line> inverses;  // filled up with zeros to whole steps
+  std::vector<Line> bounds;    // for each block, the largest of each of its lines
 };
 
 // What the threads of one query share.
@@ -36,9 +37,12 @@ struct Search {
   Shortlist shortlist;
   std::atomic<int64_t> next_tile{0};
 
-  Search(const Postings& postings, const Rows& queries, int64_t row, int64_t k, bool threaded)
+  Search(const Postings& postings, const Rows& queries, int64_t row, int64_t k, int64_t threads)
       : terms(queries.starts[row + 1] - queries.starts[row]), shortlist(k) {
-    terms.resize(postings.weigh(queries, row, terms.data()));
+    // One thread weighs the words while the others wake up, which takes as long.
+    parallel_for(threads, 1, [&](int64_t turn, int64_t) {
+      if (turn == 0) terms.resize(postings.weigh(queries, row, terms.data()));
+    });
     const Lists& lists = postings.lists();
     const int64_t size = terms.size(), tiles = lists.tiles();
     runs.reset(new Located[size * tiles + kAhead + kBurst]);
@@ -50,7 +54,7 @@ struct Search {
       for (int64_t i = begin; i < end; ++i)
         require(lists.locate(terms[i].slot, tiles, &runs[i], size), kDamagedMessage);
     };
-    parallel_for(size, threaded ? kBurst : size, [&](int64_t begin, int64_t end) {
+    parallel_for(size, threads > 1 ? kBurst : size, [&](int64_t begin, int64_t end) {
       for (; begin < end; begin += kBurst) locate(begin, std::min(begin + kBurst, end));
     });
   }
@@ -63,19 +67,20 @@ class Worker {
   Worker(const Lists& lists, const Norms& norms, Search& search) : lists_(lists), norms_(norms), search_(search) {
     thread_local const std::unique_ptr<Line[]> sums(new Line[kReachableSums / kLine]);
     sums_ = sums.get();
-    std::fill_n(sums_, ceil_div(std::min(lists.tile, lists.documents), kLine) + 1, Line{});
+    std::fill_n(sums_, std::min<size_t>(lists.tile / kLine, norms.inverses.size()) + 1, Line{});
   }
 
   void run() {
-    int stretch = kFirstStretch;
+    int stretch = kStep;
     for (int64_t tile; (tile = search_.next_tile++) < lists_.tiles(); check_interrupt()) {
       if (!add_runs(tile)) continue;
       const int64_t first = tile * lists_.tile / kLine;
-      const int lines = std::min<int64_t>(lists_.tile / kLine, norms_.bounds.size() - first);
-      for (int line = 0; line < lines; line += stretch, stretch = std::min(stretch * 3 / 2, kMostTile / kLine)) {
+      const int lines = std::min<int64_t>(lists_.tile / kLine, norms_.inverses.size() - first);
+      for (int line = 0; line < lines; line += stretch, stretch = std::min(2 * stretch, kMostStretch)) {
         collect(sums_ + line, first + line, std::min(stretch, lines - line));
       }
     }
+    search_.shortlist.add(found_);
   }
 
  private:
@@ -103,45 +108,54 @@ class Worker {
   void collect(Line* sums, int64_t first, int lines) {
     const RankKey bar = search_.shortlist.bar();
     const float least = score_of(bar);
-    const float* bounds = &norms_.bounds[first];
-    const Line* inverses = &norms_.inverses[first];
-    uint16_t hopeful[kMostTile / kLine];
     size_t size = 0;
-#pragma GCC unroll 4
-    for (int line = 0; line < lines; ++line) {
-      hopeful[size] = line;
-      size += Lanes::clear_unless_reaching(sums[line].values, bounds[line], least);
-    }
-    found_.clear();
+    for (int line = 0; line < lines; line += kStep) size = set_aside(sums + line, first + line, least, size);
+    for (size_t i = 0; i < size; ++i) __builtin_prefetch(&norms_.inverses[hopeful_lines_[i]]);
     for (size_t i = 0; i < size; ++i) {
-      if (i % kBurst == 0) {
-        for (size_t j = i; j < std::min(i + kBurst, size); ++j) __builtin_prefetch(inverses + hopeful[j]);
-      }
-      const float *sum = sums[hopeful[i]].values, *inverse = inverses[hopeful[i]].values;
+      const float *sum = hopeful_sums_[i].values, *inverse = norms_.inverses[hopeful_lines_[i]].values;
       for (uint32_t bits = Lanes::reaching(sum, inverse, least); bits; bits &= bits - 1) {
         const int lane = __builtin_ctz(bits);
-        const RankKey key = rank_key(std::min(sum[lane] * inverse[lane], 1.f), (first + hopeful[i]) * kLine + lane);
+        const RankKey key = rank_key(std::min(sum[lane] * inverse[lane], 1.f), hopeful_lines_[i] * kLine + lane);
         if (key >= bar) found_.push_back(key);
       }
-      sums[hopeful[i]] = {};
     }
-    if (!found_.empty()) search_.shortlist.add(found_);
+    search_.shortlist.offer(found_);
+  }
+
+  // Copies the lines of one step that may reach `least` after the `size` hopeful ones, and returns their new number.
+  // The step's sums are cleared.
+  size_t set_aside(Line* sums, int64_t first, float least, size_t size) {
+    uint64_t bits = 0;
+    for (int line = 0; line < kStep; line += kBlock) {
+      const float* bounds = norms_.bounds[(first + line) / kBlock].values;
+      bits |= uint64_t(Lanes::lines_reaching(sums[line].values, bounds, least)) << line;
+    }
+    for (; bits; bits &= bits - 1) {
+      const int line = __builtin_ctzll(bits);
+      hopeful_sums_[size] = sums[line], hopeful_lines_[size++] = first + line;
+    }
+    std::fill_n(sums, kStep, Line{});
+    return size;
   }
 
   const Lists& lists_;
   const Norms& norms_;
   Search& search_;
   Line* sums_;
-  std::vector<RankKey> found_;
+  Line hopeful_sums_[kMostStretch];
+  uint32_t hopeful_lines_[kMostStretch];
+  std::vector<RankKey> found_;  // not yet in the shortlist
 };
 
 class CpuScorer : public Scorer {
  public:
   CpuScorer(const Postings& postings, const float* inverse_norms) : postings_(postings), lists_(postings.lists()) {
-    norms_.inverses.resize(ceil_div(lists_.documents, kLine));
+    norms_.inverses.resize(ceil_div(lists_.documents, kStep * kLine) * kStep);
     std::copy_n(inverse_norms, lists_.documents, reinterpret_cast<float*>(norms_.inverses.data()));
-    for (const Line& line : norms_.inverses) {
-      norms_.bounds.push_back(*std::max_element(line.values, line.values + kLine));
+    norms_.bounds.resize(norms_.inverses.size() / kBlock);
+    for (size_t line = 0; line < norms_.inverses.size(); ++line) {
+      const float* inverses = norms_.inverses[line].values;
+      norms_.bounds[line / kBlock].values[line % kBlock] = *std::max_element(inverses, inverses + kLine);
     }
   }
 
@@ -155,7 +169,7 @@ class CpuScorer : public Scorer {
 
  private:
   void search_one(const Rows& queries, int64_t row, int64_t threads, const Results& results) const {
-    Search search(postings_, queries, row, results.k, threads > 1);
+    Search search(postings_, queries, row, results.k, threads);
     parallel_for(threads, 1, [&](int64_t, int64_t) {
       if (search.next_tile < lists_.tiles()) work(search);
     });

@@ -21,13 +21,16 @@ class Shortlist {
   // A smaller key can't be among the k best.
   RankKey bar() const { return bar_.load(std::memory_order_relaxed); }
 
-  void add(const std::vector<RankKey>& keys) {
+  // Takes the keys, unless another thread is here. Waiting for it would put this one to sleep for a tile's time.
+  void offer(std::vector<RankKey>& keys) {
+    if (keys.empty()) return;
+    if (std::unique_lock lock{mutex_, std::try_to_lock}) take(keys);
+  }
+
+  void add(std::vector<RankKey>& keys) {
+    if (keys.empty()) return;
     std::lock_guard lock(mutex_);
-    keys_.insert(keys_.end(), keys.begin(), keys.end());
-    for (const RankKey key : keys) ++bins_[bin_of(key)], above_ += bin_of(key) >= bin_;
-    while (above_ - bins_[bin_] >= k_) above_ -= bins_[bin_++];
-    if (bin_) bar_ = std::max(bar(), RankKey(bin_ + kFirstBin) << kShift);
-    if (keys_.size() > 16 * k_ + 1024) drop_losers();
+    take(keys);
   }
 
   // Leaves up to 2k keys, with the k best among them.
@@ -48,6 +51,18 @@ class Shortlist {
   // 256 bins an octave, for scores from 2^-12 to 1.
   static constexpr int kShift = 32 + 15, kBins = 12 << 8, kFirstBin = (127 - 12) << 8;
   static int bin_of(RankKey key) { return std::clamp(int(key >> kShift) - kFirstBin, 0, kBins - 1); }
+
+  void take(std::vector<RankKey>& keys) {
+    keys_.insert(keys_.end(), keys.begin(), keys.end());
+    size_t above = above_;
+    int bin = bin_;
+    for (const RankKey key : keys) ++bins_[bin_of(key)], above += bin_of(key) >= bin;
+    while (above - bins_[bin] >= k_) above -= bins_[bin++];
+    above_ = above, bin_ = bin;
+    if (bin) bar_.store(std::max(bar(), RankKey(bin + kFirstBin) << kShift), std::memory_order_relaxed);
+    if (keys_.size() > 16 * k_ + 1024) drop_losers();
+    keys.clear();
+  }
 
   const size_t k_;
   std::atomic<RankKey> bar_{rank_key(std::numeric_limits<float>::min(), ~0u)};
