@@ -241,11 +241,16 @@ struct ScaleSpace::State {
   }
 
   template <class Result, class Kernel, class... Args>
-  std::vector<Result> on_regions(Kernel kernel, const std::vector<Region>& regions, int results_each, Args... args) {
+  DeviceArray<Result> on_regions(Kernel kernel, const std::vector<Region>& regions, int results_each, Args... args) {
     const DeviceArray<Region> gpu_regions = staging.upload(regions);
-    const DeviceArray<Result> gpu_results(regions.size() * results_each);
+    DeviceArray<Result> gpu_results(regions.size() * results_each);
     launch(kernel, ceil_div(regions.size(), kTeams), dim3(kWarp, kTeams), 0, gpu_items.data(), gpu_regions.data(),
            regions.size(), args..., gpu_results.data());
+    return gpu_results;
+  }
+
+  template <class Result>
+  std::vector<Result> to_host(const DeviceArray<Result>& gpu_results) {
     std::vector<Result> results(gpu_results.size());
     staging.download(results, gpu_results.data());
     staging.wait();
@@ -306,12 +311,21 @@ std::vector<std::vector<Keypoint>> ScaleSpace::detect() {
 }
 
 std::vector<Oriented> ScaleSpace::orient(const std::vector<Region>& regions, bool adapt_shape) {
-  return state_->on_regions<Oriented>(orient_kernel, regions, 1, adapt_shape, state_->options.upright);
+  return state_->to_host(state_->on_regions<Oriented>(orient_kernel, regions, 1, adapt_shape, state_->options.upright));
 }
 
 std::vector<uint8_t> ScaleSpace::describe(const std::vector<Region>& regions) {
   const int dimensions = state_->options.dimensions();
-  return state_->on_regions<uint8_t>(describe_kernel, regions, dimensions, state_->options.magnification, dimensions);
+  const DeviceArray<uint8_t> descriptors =
+      state_->on_regions<uint8_t>(describe_kernel, regions, dimensions, state_->options.magnification, dimensions);
+  if (!state_->items[0].picture.gpu_descriptors) return state_->to_host(descriptors);
+  for (size_t begin = 0, end = 0; begin < regions.size(); begin = end) {
+    while (end < regions.size() && regions[end].picture == regions[begin].picture) ++end;
+    copy_within(state_->items[regions[begin].picture].picture.gpu_descriptors, descriptors.data() + begin * dimensions,
+                (end - begin) * dimensions);
+  }
+  state_->staging.wait();
+  return {};
 }
 
 }  // namespace insearch::features

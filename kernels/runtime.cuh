@@ -98,4 +98,18 @@ void launch(void (*kernel)(Params...), dim3 grid, dim3 block, size_t shared_byte
   launch_on(stream(), kernel, grid, block, shared_bytes, args...);
 }
 
+// Runs kernel(count, args...) with a thread for each of `count` items, and up to a block of threads past the last.
+template <class... Params, class... Args>
+void launch_each(void (*kernel)(int64_t, Params...), int64_t count, Args... args) {
+  constexpr int kThreads = 256;
+  launch(kernel, ceil_div(count, kThreads), kThreads, 0, count, args...);
+}
+
+// The item of this thread, in such a launch.
+__device__ inline int64_t item() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+inline void copy_within(void* to, const void* from, size_t bytes) {
+  if (bytes) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()));
+}
+
 }  // namespace insearch

@@ -59,17 +59,19 @@ Signer::Signer(const Projection& projection) : projection(projection) {
 
 Signer::~Signer() = default;
 
-void Signer::sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, uint8_t* signatures) const {
+void Signer::sign(const uint8_t* descriptors, bool on_gpu, const uint32_t* words, int64_t count, int k,
+                  uint8_t* signatures) const {
   const int dimensions = projection.dimensions;
   shrinking(std::min(count, kBatch), [&](int64_t batch) {
     parallel_for(count, batch, [&](int64_t begin, int64_t end) {
       const int64_t size = (end - begin) * k;
-      const DeviceArray<uint8_t> values((end - begin) * dimensions), bits(size * sizeof(Signature));
+      const DeviceArray<uint8_t> values(on_gpu ? 0 : (end - begin) * dimensions), bits(size * sizeof(Signature));
       const DeviceArray<uint32_t> gpu_words(size);
       Staging staging;
       staging.upload(values.data(), descriptors + begin * dimensions, values.size());
       staging.upload(gpu_words.data(), words + begin * k, size * sizeof(uint32_t));
-      launch(sign_residuals, ceil_div(size, kResiduals), kSignatureBits, 0, values.data(), gpu_words.data(), size, k,
+      launch(sign_residuals, ceil_div(size, kResiduals), kSignatureBits, 0,
+             on_gpu ? descriptors + begin * dimensions : values.data(), gpu_words.data(), size, k,
              resident_->origins.data(), resident_->columns.data(), dimensions,
              reinterpret_cast<uint32_t*>(bits.data()));
       bits.download(signatures + begin * k * sizeof(Signature), bits.size());

@@ -36,12 +36,16 @@ class Staging {
   }
 
   // `host` is full after the next wait().
+  void download(void* host, const void* gpu, size_t bytes) {
+    for_pieces(bytes, [&](char* slot, size_t at, size_t length) {
+      check(cudaMemcpyAsync(slot, static_cast<const char*>(gpu) + at, length, cudaMemcpyDeviceToHost, stream()));
+      arrivals_.push_back({static_cast<char*>(host) + at, slot, length});
+    });
+  }
+
   template <class T>
   void download(std::vector<T>& host, const T* gpu) {
-    for_pieces(host.size() * sizeof(T), [&](char* slot, size_t at, size_t length) {
-      check(cudaMemcpyAsync(slot, reinterpret_cast<const char*>(gpu) + at, length, cudaMemcpyDeviceToHost, stream()));
-      arrivals_.push_back({reinterpret_cast<char*>(host.data()) + at, slot, length});
-    });
+    download(host.data(), gpu, host.size() * sizeof(T));
   }
 
   void wait() {

@@ -3,8 +3,13 @@
 import contextlib
 import ctypes
 import gc
+from unittest import mock
 
 import numpy as np
+
+from insearch.indexing import batches
+from insearch.models import runner
+from insearch.native import device as devices
 
 UNLIMITED = 2**64 - 1
 OnWait = ctypes.CFUNCTYPE(None, ctypes.c_size_t)
@@ -39,6 +44,23 @@ def watching(device):
         yield gpu
     finally:
         gpu.limit, gpu.on_wait = UNLIMITED, OnWait()
+
+
+@contextlib.contextmanager
+def standing_in(shim):
+    """Device `cuda` is this one, and torch runs the networks on the CPU, whose memory is the shim's too."""
+    start = runner.Network._torch
+    devices._choose_gpu.cache_clear()
+    with (
+        mock.patch.object(devices, "gpu", lambda: shim),
+        mock.patch.object(runner, "count_gpus", lambda: 1),
+        mock.patch.object(runner.Network, "_torch", lambda network, _, *more: start(network, "cpu", *more)),
+        mock.patch.object(batches, "LEAST_FOR_FRAMES", 0),
+    ):
+        try:
+            yield
+        finally:
+            devices._choose_gpu.cache_clear()
 
 
 def on_gpu(capsule, number=0):

@@ -11,10 +11,16 @@ namespace insearch {
 struct BorrowedArray {
   enum Code { kSigned, kUnsigned, kFloat };  // DLPack's
 
-  py::object capsule;  // keeps the memory
+  py::object owner;  // keeps the memory
   void* data;
   std::vector<int64_t> shape;
   int code, bits;
+
+  int64_t size() const {
+    int64_t size = 1;
+    for (int64_t length : shape) size *= length;
+    return size;
+  }
 
   template <class T>
   bool holds() const {

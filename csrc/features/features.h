@@ -39,6 +39,7 @@ struct Picture {
   const uint8_t* pixels;
   int width, height, channels;
   bool on_gpu = false;
+  uint8_t* gpu_descriptors = nullptr;  // if set for a whole batch, its descriptors go here and not into `Features`
 };
 
 // The fields of FeatureOptions in features.py.

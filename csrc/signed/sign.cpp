@@ -37,7 +37,8 @@ Signer::Signer(const Projection& projection) : projection(projection), resident_
 
 Signer::~Signer() = default;
 
-void Signer::sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, uint8_t* signatures) const {
+void Signer::sign(const uint8_t* descriptors, bool, const uint32_t* words, int64_t count, int k,
+                  uint8_t* signatures) const {
   const uint8_t* origins = projection.origins;
   const int dimensions = projection.dimensions, pairs = ceil_div(dimensions, 2);
   const Weights* runs = resident_->runs.data();

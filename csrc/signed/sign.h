@@ -21,8 +21,9 @@ class Signer {
  public:
   explicit Signer(const Projection& projection);
   ~Signer();
-  // Each of `count` descriptors has `k` words, and 16 bytes out for each.
-  void sign(const uint8_t* descriptors, const uint32_t* words, int64_t count, int k, uint8_t* signatures) const;
+  // Each of `count` descriptors has `k` words, and 16 bytes out for each. Only the descriptors may be `on_gpu`.
+  void sign(const uint8_t* descriptors, bool on_gpu, const uint32_t* words, int64_t count, int k,
+            uint8_t* signatures) const;
 
   const Projection projection;
 

@@ -16,6 +16,7 @@ from insearch.common.progress import Progress, silent
 from insearch.errors import Problem
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
+from insearch.native.device_array import DeviceArray
 from insearch.retrieval.base import Store
 from insearch.store.segments import FILE, KEYFRAME
 
@@ -39,6 +40,8 @@ class FrameBatch(NamedTuple):
 
     keyframes: Sequence["Keyframe"]
     device: str
+    uploaded: Sequence[DeviceArray] | None = None
+    """The `pixels` on the GPU, if they are there and the channel `takes_uploaded` frames."""
 
     @property
     def pictures(self) -> list[Picture]:
@@ -131,6 +134,10 @@ class Channel(abc.ABC):
         Returns what identifies each model, by its role. An index records these, and refuses to mix them with others.
         """
         return {}
+
+    def takes_uploaded(self) -> bool:
+        """Whether `extract` does all its heavy work on frames that are on the GPU. Asked after `load`."""
+        return False
 
     def extract(self, frames: FrameBatch) -> Sequence[Any]:
         """The features of each keyframe, in the form that `store` takes."""

@@ -14,6 +14,7 @@ from insearch.models.backends.gpu import BATCHES, GpuSession
 from insearch.models.files import one_line
 from insearch.models.runtime import Runtime
 from insearch.native.device import count_gpus
+from insearch.native.device_array import AnyArray, DeviceArray
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,8 @@ class Network:
     Every input and output has the batch as its first axis. The inputs take any size along `free_axes`, and along those
     that the file leaves free, from `smallest` up. `read` makes the graph of a `source` that isn't an ONNX file,
     `read_int8` makes one for the CPU, and `prepare` rewrites it. The result is cached, so they run only once.
+
+    Inputs may all be `DeviceArray`s of the graph's types. The outputs are then too, if the network runs `on_gpu`.
     """
 
     def __init__(
@@ -44,20 +47,23 @@ class Network:
     ) -> None:
         self._recipe = Recipe(Path(source), read, prepare, tuple(free_axes))
         self._runtime, self._smallest, self._read_int8 = runtime, smallest, read_int8
-        self._session = self._on_gpu() or self._on_cpu()
+        session = self._on_gpu()
+        self._session, self.on_gpu = session or self._on_cpu(), session is not None
         self.description, self.precision = self._session.description, self._session.precision
 
     @property
     def inputs(self) -> list[Input]:
         return self._session.inputs
 
-    def __call__(self, *inputs: np.ndarray) -> list[np.ndarray]:
+    def __call__(self, *inputs: AnyArray) -> list[AnyArray]:
         return self.each([inputs])[0]
 
-    def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
+    def each(self, requests: Sequence[Arrays]) -> list[list[AnyArray]]:
         """The outputs of several calls, whose shapes may differ. They share the cores, or a GPU's batches."""
         if not all(request and len(request[0]) for request in requests):
             raise InputError(f"{self._recipe.source.name} was given an empty batch")
+        if not self.on_gpu and any(isinstance(request[0], DeviceArray) for request in requests):
+            requests = [list(map(np.asarray, request)) for request in requests]
         return self._session.each(requests) if requests else []
 
     def _on_cpu(self) -> Session:

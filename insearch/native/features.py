@@ -9,12 +9,15 @@ import numpy as np
 from insearch.errors import DeviceError, InputError
 from insearch.native.checks import finite, numeric, one_of, real_number, whole_number
 from insearch.native.device import CPU, Device, choose
+from insearch.native.device_array import AnyArray, DeviceArray, empty, lend
 from insearch.native.gpu_arrays import GpuArray, in_place
 from insearch.native.libraries import library_of
 
 MAX_PIXELS = 1 << 27
 MAX_SIDE = 1 << 20
 """The limits on a picture's area and on its longer side, in pixels."""
+MOST_KEPT_ON_GPU = 1 << 19
+"""The most bytes that `extract_in_place` sets aside for one picture's descriptors."""
 DIMENSIONS = {"sift": 128, "colour": 192}
 
 
@@ -102,6 +105,18 @@ class Extractor:
         else:
             found = module.extract_features(checked, self._native)
         return [Features(*map(library_of(one).from_host, arrays)) for one, arrays in zip(pictures, found, strict=True)]
+
+    @property
+    def works_in_place(self) -> bool:
+        """Whether `extract_in_place` may be called."""
+        modest = self.options.count * self.options.dimensions <= MOST_KEPT_ON_GPU
+        return self.device is not CPU and self.options.detector != "mser" and modest
+
+    def extract_in_place(self, pictures: Sequence[DeviceArray]) -> tuple[np.ndarray, list[AnyArray]]:
+        """For indexing on a GPU: the frames of all the pictures end to end, and each one's descriptors, left there."""
+        room = empty(self.device, (len(pictures), self.options.count, self.options.dimensions), np.uint8)
+        counts, frames = self.device.module.extract_in_place(lend(pictures), self._native, room.lend())
+        return frames, [its[:count] for its, count in zip(room, counts, strict=True)]
 
     def describe(self, picture: Any, frames: Any) -> Any:
         """A descriptor for each row of `frames`, which are laid out as `Features.frames` and used as they are."""

@@ -12,7 +12,7 @@ ROUNDNESS = 1.5
 """The shape that an object is taken to have within its outline: 1 is the whole rectangle, and 2 an ellipse."""
 
 
-def pack_positions(frames: np.ndarray, longer_side: float) -> np.ndarray:
+def pack_positions(frames: np.ndarray, longer_side: float | np.ndarray) -> np.ndarray:
     """32 bits for each affine frame (x, y, a11, a12, a21, a22), in pixels whose centres are whole numbers."""
     x, y, a11, a12, a21, a22 = frames.T
     unit = UNITS / longer_side

@@ -9,7 +9,24 @@ from numpy.typing import DTypeLike
 from insearch.errors import InputError
 from insearch.native.checks import check_layout, numeric, readable
 from insearch.native.device import CPU, Device
+from insearch.native.device_array import DeviceArray, empty
 from insearch.native.libraries import GpuLibrary, library_of
+
+
+@dataclass(frozen=True)
+class OwnLibrary:
+    """For a `DeviceArray`, what `libraries` has for the others."""
+
+    device: Device
+
+    def dtype(self, array: DeviceArray) -> np.dtype:
+        return array.dtype
+
+    def contiguous(self, array: DeviceArray, dtype: np.dtype) -> DeviceArray:
+        return array  # The bindings refuse another type.
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
+        return empty(self.device, shape, dtype)
 
 
 @dataclass(frozen=True)
@@ -17,7 +34,7 @@ class GpuArray:
     """An array on the GPU of `device`."""
 
     array: Any
-    library: GpuLibrary
+    library: GpuLibrary | OwnLibrary
     device: Device
 
     @property
@@ -46,11 +63,16 @@ class GpuArray:
 
         A new array waits too: its memory may have belonged to one that the stream still uses.
         """
-        return self.device.module.BorrowedArray(self.array)
+        return (
+            self.array.lend() if isinstance(self.array, DeviceArray) else self.device.module.BorrowedArray(self.array)
+        )
 
 
 def in_place(name: str, values: Any, device: Device, *shape: int | None) -> np.ndarray | GpuArray:
     """As `numeric`, but an array on a GPU stays there unless `device` is the CPU."""
+    if isinstance(values, DeviceArray) and device is not CPU:
+        check_layout(name, values.dtype, values.shape, shape)
+        return GpuArray(values, OwnLibrary(device), device)
     library = library_of(values)
     if device is CPU or not isinstance(library, GpuLibrary) or library.gpu is None or not library.is_dense(values):
         return numeric(name, values, *shape)

@@ -11,6 +11,7 @@ from insearch.errors import InputError
 from insearch.native.arrayfile import Arrays
 from insearch.native.checks import finite, numeric, whole_number
 from insearch.native.device import CPU, Device, check_agreement, choose
+from insearch.native.device_array import AnyArray, DeviceArray
 from insearch.native.libraries import library_of
 
 BITS = 128
@@ -29,11 +30,13 @@ class Signer:
     """
 
     def __init__(self, origins: np.ndarray, projection: np.ndarray, device: str | Device) -> None:
-        arrays = map(np.ascontiguousarray, (origins, projection))
-        self._native = choose(device, self_check).module.Signer(*arrays)
+        self._device = choose(device, self_check)
+        self._native = self._device.module.Signer(*map(np.ascontiguousarray, (origins, projection)))
 
-    def sign(self, descriptors: np.ndarray, words: np.ndarray) -> np.ndarray:
+    def sign(self, descriptors: AnyArray, words: np.ndarray) -> np.ndarray:
         """The signatures (n, k, 16) of descriptors in their uint32 `words` (n, k), lowest bit first."""
+        if isinstance(descriptors, DeviceArray) and self._device is not CPU:
+            return self._native.sign_in_place(descriptors.lend(), words)
         return self._native.sign(descriptors, words)
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from insearch.models.faces.alignment import as_complex, cut_out, similarity
+from insearch.models.faces.alignment import as_complex, similarity
+from insearch.models.pictures import cut_out
 from insearch.papers import needed
 from insearch.papers.lbp import CODES, UNIFORM, UNIFORM_BIN
 

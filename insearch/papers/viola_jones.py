@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from insearch.errors import ModelError
-from insearch.models.faces.alignment import as_points, cut_out
+from insearch.models.faces.alignment import as_points
 from insearch.models.faces.detection import Detector, Faces
 from insearch.models.faces.finder import find_faces_in_each
+from insearch.models.pictures import cut_out
 
 CASCADE = "haarcascade_frontalface_alt2.xml"
 LOOK_SIDE, LOOK_FACE = 96, 56

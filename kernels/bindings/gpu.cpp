@@ -1,5 +1,7 @@
 #include "gpu.h"
 
+#include <pybind11/stl.h>
+
 #include <algorithm>
 
 #include "bindings/gpu_array.h"
@@ -45,6 +47,14 @@ BorrowedArray borrow(const py::object& array) {
           tensor->bits};
 }
 
+// Memory that `owner` holds, and that no stream is still working on.
+BorrowedArray at_address(py::object owner, uintptr_t address, std::vector<int64_t> shape, const py::dtype& type) {
+  const auto code = type.kind() == 'f'   ? BorrowedArray::kFloat
+                    : type.kind() == 'i' ? BorrowedArray::kSigned
+                                         : BorrowedArray::kUnsigned;
+  return {std::move(owner), reinterpret_cast<void*>(address), std::move(shape), code, int(8 * type.itemsize())};
+}
+
 std::unique_ptr<graph::Graph> graph_in_place(const BorrowedArray& vectors, int64_t k) {
   require(vectors.shape.size() == 2, "vectors must be a matrix");
   const int64_t size = vectors.shape[0], dimensions = vectors.shape[1];
@@ -61,7 +71,9 @@ const Binding binding([](py::module_& module) {
   module.def("open_gpu", open_gpu, py::call_guard<py::gil_scoped_release>());
   module.def("set_resident_share", set_resident_share);
   module.def("free_bytes", free_bytes, py::call_guard<py::gil_scoped_release>());
-  py::class_<BorrowedArray>(module, "BorrowedArray", py::module_local()).def(py::init(&borrow));
+  py::class_<BorrowedArray>(module, "BorrowedArray", py::module_local())
+      .def(py::init(&borrow))
+      .def(py::init(&at_address));
   module.def("graph_in_place", graph_in_place);
 });
 

@@ -89,12 +89,13 @@ def test_all_threads_together_keep_to_what_fits(room):
     assert held_up(Means(room), 2 * room + 2, Batching(4, room, True)) == list(range(2 * room + 2))
 
 
-def test_batches_are_sized_from_the_free_memory(shim):
+def test_batches_are_sized_from_the_free_memory(shim, use_threads):
+    use_threads(4)
     sizes = []
     for room in (0, 10 << 20, 20 << 20, 1 << 30):
         shim.leave(room)
         sizes.append(Batching.of(shim.device, 100).at_once)
-    assert sizes == [1, 10, 21, 96]
+    assert sizes == [1, 10, 20, 32]
 
 
 def test_the_extractor_gives_the_same_on_a_nearly_full_gpu(shim, use_threads):

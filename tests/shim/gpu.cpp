@@ -51,7 +51,8 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
-  (kind == cudaMemcpyHostToDevice ? shim_gpu.uploaded : shim_gpu.downloaded) += bytes;
+  if (kind != cudaMemcpyDeviceToDevice)
+    (kind == cudaMemcpyHostToDevice ? shim_gpu.uploaded : shim_gpu.downloaded) += bytes;
   return std::memcpy(to, from, bytes), cudaSuccess;
 }
 

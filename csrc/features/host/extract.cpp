@@ -74,8 +74,10 @@ void describe_into(ScaleSpace& space, const std::vector<Region>& regions, int di
     std::vector<Frame> frames;
     const int picture = regions[begin].picture;
     for (; end < regions.size() && regions[end].picture == picture; ++end) frames.push_back(regions[end].frame);
-    features[picture] = {std::move(frames),
-                         {descriptors.data() + begin * dimensions, descriptors.data() + end * dimensions}};
+    features[picture].frames = std::move(frames);
+    if (descriptors.empty()) continue;  // they stay on the GPU
+    features[picture].descriptors.assign(descriptors.data() + begin * dimensions,
+                                         descriptors.data() + end * dimensions);
   }
 }
 

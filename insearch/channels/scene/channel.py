@@ -1,11 +1,12 @@
 """The `scene` channel: a network's vector for the frame, and its patch tokens as signatures in an inverted index."""
 
+import collections
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from PIL import Image
 
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence, Pairs
@@ -16,9 +17,13 @@ from insearch.channels.scene.texture import distinctness, turned_down
 from insearch.channels.scene.views import View, following
 from insearch.channels.target import Target
 from insearch.errors import NoFeaturesError
+from insearch.media.picture import Picture
 from insearch.models.backbone import DEFAULT, Backbone, load_backbone
+from insearch.models.backbones.dinov2 import Dinov2
+from insearch.models.pictures import resized
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
+from insearch.native.device_array import DeviceArray
 from insearch.native.tokens import centres, pack_grid
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
@@ -60,7 +65,12 @@ class SceneChannel(Channel):
     def load(self) -> dict[str, str]:
         return {"backbone": self.backbone.identity}
 
+    def takes_uploaded(self) -> bool:
+        return isinstance(self.backbone, Dinov2) and self.backbone.network.on_gpu
+
     def extract(self, frames: FrameBatch) -> list[tuple[Sample, np.ndarray]]:
+        if frames.uploaded and isinstance(self.backbone, Dinov2):
+            return self._extract_on_gpu(self.backbone, frames.pictures, frames.uploaded)
         embedded = self.backbone.embed([self._resized(pixels, 1) for pixels in frames.pixels])
         features = []
         for picture, (vector, grid) in zip(frames.pictures, embedded, strict=True):
@@ -91,13 +101,30 @@ class SceneChannel(Channel):
     def compare(self, stored: StoredScene, query: list[View], kind: str, keyframes: np.ndarray) -> Pairs | None:
         return token_pairs(stored, self._options, query, Scope(kind), keyframes)
 
+    def _extract_on_gpu(
+        self, backbone: Dinov2, pictures: Sequence[Picture], uploaded: Sequence[DeviceArray]
+    ) -> list[tuple[Sample, np.ndarray]]:
+        """The pictures that have one grid go through each step together, and their tokens stay on the GPU."""
+        by_size, features, positions = collections.defaultdict(list), {}, cache(pack_grid)
+        for number, pixels in enumerate(uploaded):
+            by_size[self._size(pixels.shape, 1)].append(number)
+        for size, numbers in by_size.items():
+            vectors, grids = backbone.embed_on_gpu(resized([uploaded[at] for at in numbers], size, "bicubic"))
+            count, rows, columns, depth = grids.shape
+            tokens = as_bytes(grids.reshape(-1, depth)).reshape(count, rows * columns, -1)
+            for at, its, vector in zip(numbers, tokens, vectors, strict=True):
+                features[at] = Sample(its, positions(rows, columns, pictures[at].size)), vector
+        return [features[at] for at in range(len(uploaded))]
+
     def _resized(self, pixels: np.ndarray, share: float) -> np.ndarray:
-        """Resize a picture so that it gives this `share` of a keyframe's tokens, in about its own shape."""
+        return resized([pixels], self._size(pixels.shape, share), "bicubic")[0]
+
+    def _size(self, shape: Sequence[int], share: float) -> tuple[int, int]:
+        """The size at which a picture gives this `share` of a keyframe's tokens, in about its own shape."""
         tokens = max(self._options.tokens * share, 4)
-        aspect = min(max(pixels.shape[1] / pixels.shape[0], 1 / MOST_ASPECT), MOST_ASPECT)
+        aspect = min(max(shape[1] / shape[0], 1 / MOST_ASPECT), MOST_ASPECT)
         columns, rows = (max(round(math.sqrt(tokens * aspect**sign)), 1) for sign in (1, -1))
-        size = (columns * self.backbone.stride, rows * self.backbone.stride)
-        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
+        return columns * self.backbone.stride, rows * self.backbone.stride
 
 
 def _view(target: Target, window: np.ndarray, grid: np.ndarray) -> View:

@@ -6,6 +6,7 @@ the size of the vocabulary decides only which keyframes are shortlisted.
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import ClassVar, Self, TypeVar
 
 import numpy as np
@@ -13,7 +14,9 @@ import numpy as np
 from insearch.common.progress import Progress
 from insearch.native.arrayfile import Arrays
 from insearch.native.device import threads
+from insearch.native.device_array import AnyArray, DeviceArray
 from insearch.native.signed import BITS
+from insearch.native.token_coding import Whitener, token_bytes
 from insearch.native.vocabulary import Vocabulary
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
 from insearch.retrieval.vectors import unit
@@ -28,10 +31,12 @@ NOISE = 1e-4
 """Added to each variance of the unit tokens, so that a tiny collection doesn't stretch directions it hardly uses."""
 
 
-def as_bytes(tokens: np.ndarray) -> np.ndarray:
+def as_bytes(tokens: AnyArray) -> AnyArray:
     """The direction of each token as uint8 round 128, with enough columns for a signature and for hashing."""
-    codes = np.rint(tokens * (127 / np.maximum(np.abs(tokens).max(axis=1, keepdims=True), 1e-12))) + 128
     padding = max(BITS - tokens.shape[1], -tokens.shape[1] % 8)
+    if isinstance(tokens, DeviceArray):
+        return token_bytes(tokens, tokens.shape[1] + padding)
+    codes = np.rint(tokens * (127 / np.maximum(np.abs(tokens).max(axis=1, keepdims=True), 1e-12))) + 128
     return np.pad(codes.astype(np.uint8), ((0, 0), (0, padding)), constant_values=128)
 
 
@@ -71,8 +76,10 @@ class TokenCodebook:
         """Unit vectors of 128 dimensions."""
         return _whiten(tokens, self._mean, self.projection)
 
-    def encode(self, descriptors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, descriptors: AnyArray, k: int) -> tuple[np.ndarray, np.ndarray]:
         """Each token's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature once for each."""
+        if isinstance(descriptors, DeviceArray):
+            return self._assigned(*self._whitener.code(descriptors), k)
         parts = _in_chunks(lambda chunk: _coded(self.whiten(chunk)), descriptors)
         codes, signatures = map(np.concatenate, zip(*parts, strict=True))
         return self._assigned(codes, signatures, k)
@@ -80,8 +87,12 @@ class TokenCodebook:
     def encode_whitened(self, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         return self._assigned(*_coded(vectors), k)
 
-    def _assigned(self, codes: np.ndarray, signatures: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        words = self._vocabulary.assign(codes, min(k, len(self)))[0].astype(np.uint32)
+    @cached_property
+    def _whitener(self) -> Whitener:
+        return Whitener(self._vocabulary.device, self._mean, self.projection, BYTE_SCALE)
+
+    def _assigned(self, codes: AnyArray, signatures: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+        words = np.asarray(self._vocabulary.assign(codes, min(k, len(self)))[0], np.uint32)
         return words, signatures[:, None].repeat(words.shape[1], axis=1)
 
 

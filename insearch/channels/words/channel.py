@@ -45,8 +45,16 @@ class WordsChannel(Channel):
         self._options, self._extractor = options, Extractor(options.features, runtime.device)
         self.store = PostingsStore(runtime, Codebook, options.vocabulary, options.features.count)
 
+    def takes_uploaded(self) -> bool:
+        return self._extractor.works_in_place
+
     def extract(self, frames: FrameBatch) -> list[Sample]:
-        return list(map(_sample, self._extractor.extract(frames.pixels), frames.pixels))
+        if not frames.uploaded:
+            return list(map(_sample, self._extractor.extract(frames.pixels), frames.pixels))
+        found, descriptors = self._extractor.extract_in_place(frames.uploaded)
+        counts, sides = list(map(len, descriptors)), [max(pixels.shape[:2]) for pixels in frames.uploaded]
+        positions = pack_positions(found, np.repeat(np.array(sides, np.float32), counts))
+        return list(map(Sample, descriptors, np.split(positions, np.cumsum(counts))))
 
     def prepare(self, clause: Clause) -> list[Views]:
         views = [self._views(clause.kind, target) for target in clause.targets]

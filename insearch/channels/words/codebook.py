@@ -64,7 +64,7 @@ class Codebook:
 
     def encode(self, descriptors: np.ndarray, k: int, effort: float = 1) -> tuple[np.ndarray, np.ndarray]:
         """Each descriptor's nearest words, (n, k) or fewer in a tiny vocabulary, and its signature in each."""
-        words = self._vocabulary.assign(descriptors, min(k, len(self)), effort=effort)[0].astype(np.uint32)
+        words = np.asarray(self._vocabulary.assign(descriptors, min(k, len(self)), effort=effort)[0], np.uint32)
         return words, self._signer.sign(descriptors, words)
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from insearch.errors import InputError
 from insearch.models.runner import Network
+from insearch.native.device_array import AnyArray
 
 MOST_TOKENS = 96 * 96
 """The most tokens of one picture. Attention's memory grows with its square, and is 2 GB here in DINOv2-S."""
@@ -43,7 +44,7 @@ class Backbone(abc.ABC):
         side = max(round(side / self.stride), 1) * self.stride
         return self.embed(squeezed(pictures, side, side))
 
-    def grid(self, picture: np.ndarray) -> tuple[int, int]:
+    def grid(self, picture: AnyArray) -> tuple[int, int]:
         """The rows and columns of a picture's tokens."""
         return picture.shape[0] // self.stride, picture.shape[1] // self.stride
 

@@ -15,6 +15,8 @@ from insearch.models.backbones.pixels import IMAGENET, resize_grid
 from insearch.models.files import ModelFile, digest, one_line
 from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
+from insearch.native.device import Device
+from insearch.native.device_array import DeviceArray, upload
 
 if TYPE_CHECKING:
     import onnx
@@ -54,6 +56,22 @@ class Dinov2(Backbone):
         self.identity = f"dinov2:{digest(path)[:16]}"
         self.network = Network(path, runtime, read=_graph, read_int8=functools.partial(_graph, int8=True), smallest=2)
         self._positions = functools.lru_cache(GRIDS)(self._interpolate)
+        self._uploaded_positions = functools.lru_cache(GRIDS)(self._upload_positions)
+
+    def embed_on_gpu(self, pictures: DeviceArray) -> tuple[np.ndarray, DeviceArray]:
+        """For a batch on the network's GPU: the vectors, and the tokens (n, rows, columns, d), left there."""
+        count, (rows, columns) = len(pictures), self.grid(pictures[0])
+        # A strip is one line of one patch. The class token's strips, which come first, are made up.
+        strips = np.arange(rows * self.stride * columns).reshape(rows, self.stride, columns).swapaxes(1, 2)
+        order = np.concatenate([np.full(self.stride, -1), strips.ravel()])
+        patches = pictures.reshape(count, strips.size, -1).take(order, 1, GREY).reshape(count, 1 + rows * columns, -1)
+        positions = self._uploaded_positions(pictures.device, rows, columns).take(np.zeros(count), 0)
+        tokens = self.network(patches, positions)[0]
+        grids = tokens.take(np.arange(1, 1 + rows * columns), 1).reshape(count, rows, columns, -1)
+        return np.asarray(tokens.take([0], 1))[:, 0], grids
+
+    def _upload_positions(self, device: Device, rows: int, columns: int) -> DeviceArray:
+        return upload(device, [self._positions(rows, columns).astype(np.float32)])[0]
 
     def _embed(self, pictures: Sequence[np.ndarray]) -> list[Embedding]:
         grids = [self.grid(picture) for picture in pictures]

@@ -12,11 +12,12 @@ import numpy as np
 from insearch.errors import ModelError
 from insearch.models import cache
 from insearch.models.files import graph_digest, one_line
+from insearch.native.device_array import AnyArray, concatenate
 
 if TYPE_CHECKING:
     import onnx
 
-Arrays = Sequence[np.ndarray]
+Arrays = Sequence[AnyArray]
 """A network's inputs or its outputs, each with the batch as its first axis."""
 Read = Callable[[Path], "onnx.ModelProto"]
 Prepare = Callable[["onnx.ModelProto"], "onnx.ModelProto"]
@@ -77,13 +78,14 @@ def in_batches(run: Callable[[Arrays], Arrays], inputs: Arrays, sizes: Sequence[
         count = len(part[0])
         size = next((size for size in sizes if size >= count), count)
         if size > count:
-            part = [np.concatenate([array, array[-1:].repeat(size - count, 0)]) for array in part]
-        parts.append([_batch_first(output, size)[:count] for output in run(part)])
+            part = [array.take(np.minimum(np.arange(size), count - 1), 0) for array in part]
+        outputs = [_batch_first(output, size) for output in run(part)]
+        parts.append([output[:count] for output in outputs] if size > count else outputs)
     return parts[0] if len(parts) == 1 else joined(parts)
 
 
-def joined(batches: Sequence[Arrays]) -> list[np.ndarray]:
-    return [np.concatenate(arrays) for arrays in zip(*batches, strict=True)]
+def joined(batches: Sequence[Arrays]) -> list[AnyArray]:
+    return [concatenate(arrays) for arrays in zip(*batches, strict=True)]
 
 
 def _batch_first(output: np.ndarray, count: int) -> np.ndarray:

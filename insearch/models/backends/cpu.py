@@ -150,11 +150,16 @@ def session_options(thread_count: int, level: Level = Level.ORT_ENABLE_ALL) -> o
 
 def inputs_of(session: ort.InferenceSession) -> list[Input]:
     def describe(value: ort.NodeArg) -> Input:
-        kind = value.type.removeprefix("tensor(").removesuffix(")")
         shape = tuple(size if isinstance(size, int) else None for size in value.shape)
-        return Input(value.name, shape, np.dtype("float32" if kind == "float" else kind))
+        return Input(value.name, shape, dtype_named(value.type))
 
     return list(map(describe, session.get_inputs()))
+
+
+def dtype_named(name: str) -> np.dtype:
+    """From ONNX Runtime's name for a type of tensor."""
+    kind = name.removeprefix("tensor(").removesuffix(")")
+    return np.dtype("float32" if kind == "float" else kind)
 
 
 def run_session(session: ort.InferenceSession, inputs: Sequence[Input], arrays: Arrays) -> list[np.ndarray]:

@@ -17,9 +17,10 @@ import onnxruntime as ort
 from insearch.errors import DeviceError
 from insearch.models import cache
 from insearch.models.backends.base import Arrays, Input, Recipe
-from insearch.models.backends.cpu import run_session, session_options
-from insearch.models.backends.gpu import BATCHES, GpuSession
+from insearch.models.backends.cpu import dtype_named, run_session, session_options
+from insearch.models.backends.gpu import BATCHES, SMALL_GAIN, SMALL_SIDE, GpuSession, is_small
 from insearch.models.files import one_line
+from insearch.native.device_array import DeviceArray
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +55,14 @@ class CudaSession(GpuSession):
         target.write_bytes(model.SerializeToString())
 
     def _run(self, batch: Arrays) -> Arrays:
-        return run_session(self._session, self.inputs, batch)
+        return _run(self._session, self.inputs, batch)
 
 
 class TensorrtSession(GpuSession):
     """An engine is built for a profile: batches up to `_largest`, and sizes up to a ceiling along the other free axes.
 
     It reserves the memory for its profile's largest input as it is loaded. So a smaller batch saves memory only with
-    an engine of its own, in place of the larger ones.
+    an engine of its own, in place of the larger ones. Small pictures have their own engine too, for larger batches.
     """
 
     def __init__(self, recipe: Recipe, inputs: list[Input], largest: int, precision: str, smallest: int) -> None:
@@ -70,22 +71,24 @@ class TensorrtSession(GpuSession):
         require(TENSORRT)
         self._smallest = smallest
         self._engines: dict[tuple[int, int], ort.InferenceSession] = {}
-        """The loaded engines, by their profile's largest batch and its ceiling."""
+        """The loaded engines, by `_largest` and their profile's ceiling."""
         # A build that failed for want of memory would take minutes to fail again at every start.
-        built = [size for size in BATCHES if size <= largest and any(self._folder(size, FIRST_CEILING).glob(ENGINES))]
+        first = SMALL_SIDE if is_small([size or FIRST_CEILING for size in inputs[0].shape]) else FIRST_CEILING
+        built = [size for size in BATCHES if size <= largest and any(self._folder(size, first).glob(ENGINES))]
         self._largest = max(built, default=largest)
 
-    def _reserved(self, size: int) -> int:
-        return self._largest
+    def _reserved(self, size: int, most: int) -> int:
+        return most
 
     def _run(self, batch: Arrays) -> Arrays:
         sides = zip(batch[0].shape[1:], self.inputs[0].shape[1:], strict=True)
         longest = max((size for size, fixed in sides if not fixed), default=1)
-        profile = self._largest, max(FIRST_CEILING, 1 << (longest - 1).bit_length())
+        ceiling = SMALL_SIDE if is_small(batch[0].shape) else max(FIRST_CEILING, 1 << (longest - 1).bit_length())
+        profile = self._largest, ceiling
         if profile not in self._engines:
             self._engines = {other: engine for other, engine in self._engines.items() if other[0] == self._largest}
             self._engines[profile] = self._load_or_build(*profile)
-        return run_session(self._engines[profile], self.inputs, batch)
+        return _run(self._engines[profile], self.inputs, batch)
 
     def _folder(self, batch: int, ceiling: int) -> Path:
         variant = ort.__version__, _engine_target(), self.precision, self._smallest, batch, ceiling
@@ -119,6 +122,7 @@ class TensorrtSession(GpuSession):
             "trt_engine_cache_path": str(folder),
         }
         if any(None in value.shape for value in self.inputs):
+            batch *= SMALL_GAIN if ceiling == SMALL_SIDE and batch > 1 else 1
             options["trt_profile_min_shapes"] = self._shapes(1, self._smallest)
             options["trt_profile_opt_shapes"] = self._shapes(max(batch // 2, 1), ceiling // 2)
             options["trt_profile_max_shapes"] = self._shapes(batch, ceiling)
@@ -134,6 +138,22 @@ class TensorrtSession(GpuSession):
             return "x".join(str(size or (side if axis else batch)) for axis, size in enumerate(value.shape))
 
         return ",".join(f"{value.name}:{sizes(value)}" for value in self.inputs if None in value.shape)
+
+
+def _run(session: ort.InferenceSession, inputs: Sequence[Input], batch: Arrays) -> Arrays:
+    """Arrays on the GPU are bound where they lie, and the outputs stay there. A run returns when it is done."""
+    if not isinstance(batch[0], DeviceArray):
+        return run_session(session, inputs, batch)
+    binding = session.io_binding()
+    for value, array in zip(inputs, batch, strict=True):
+        binding.bind_input(value.name, "cuda", 0, array.dtype, array.shape, array.address)
+    for output in session.get_outputs():
+        binding.bind_output(output.name, "cuda", 0)
+    session.run_with_iobinding(binding)
+    return [
+        DeviceArray(batch[0].device, one, one.data_ptr(), tuple(one.shape()), dtype_named(one.data_type()))
+        for one in binding.get_outputs()
+    ]
 
 
 def require(provider: str) -> None:

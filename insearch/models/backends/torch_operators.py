@@ -139,6 +139,18 @@ def _clip(a: Attributes, x: Tensor, low: Tensor | None = None, high: Tensor | No
     return x.clamp(_setting(a, "min", low), _setting(a, "max", high))
 
 
+def _gather(a: Attributes, x: Tensor, indices: Tensor) -> Tensor:
+    """Indexing with a single number that is on a GPU would fetch it from there."""
+    axis = a.get("axis", 0) % x.ndim
+    rows = x.index_select(axis, indices.flatten() % x.shape[axis])
+    return rows.reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+
+
+def _attention(a: Attributes, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """The keys come transposed, as the graph had them for its product."""
+    return F.scaled_dot_product_attention(queries, keys.mT, values, scale=a.get("scale", 1.0))
+
+
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(a: Attributes, x: Tensor, axes: Tensor | None = None) -> Tensor:
         return function(x, dim=_setting(a, "axes", axes) or list(range(x.ndim)), keepdim=bool(a.get("keepdims", 1)))
@@ -159,6 +171,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Dropout": lambda x, *_: x,
     "Equal": torch.eq,
     "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, shape.tolist())),
+    "FusedLinear": lambda x, weights, bias: F.linear(x, weights.T, bias),
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
     "HardSwish": F.hardswish,
     "Identity": lambda x: x,
@@ -177,7 +190,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(function) for name, fun
     "ConstantOfShape": lambda a, shape: as_tensor(a.get("value", 0.0)).reshape(()).expand(shape.tolist()),
     "Conv": _conv,
     "Flatten": lambda a, x: x.reshape(math.prod(x.shape[: a.get("axis", 1)]), -1),
-    "Gather": lambda a, x, indices: x[(*[slice(None)] * (a.get("axis", 0) % x.ndim), indices.long())],
+    "FusedAttention": _attention,
+    "Gather": _gather,
     "Gelu": lambda a, x: F.gelu(x, approximate=a.get("approximate", b"none").decode()),
     "Gemm": _gemm,
     "HardSigmoid": lambda a, x: (x * a.get("alpha", 0.2) + a.get("beta", 0.5)).clamp(0, 1),

@@ -2,11 +2,15 @@
 
 What depends on the inputs' values lives on the device, in the working precision. Shapes and the arithmetic on them stay
 on the host, so no operator waits for the GPU. What depends on nothing is computed, and moved, once.
+On a GPU, each network has a stream of its own, and the shapes that it meets again and again run as CUDA graphs.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import torch
 
@@ -14,7 +18,11 @@ from insearch.errors import DeviceError
 from insearch.models import graphs
 from insearch.models.backends.base import Arrays, Recipe
 from insearch.models.backends.gpu import GpuSession
+from insearch.models.backends.torch_fusion import fused
+from insearch.models.backends.torch_graphs import CudaGraphs
 from insearch.models.backends.torch_operators import OPERATORS, TAKE_SETTINGS, as_tensor
+from insearch.native.device import Device
+from insearch.native.device_array import AnyArray, DeviceArray
 
 
 class Step(NamedTuple):
@@ -40,19 +48,24 @@ class TorchSession(GpuSession):
             )
         super().__init__(recipe, graphs.inputs(model), largest)
         self._outputs = [value.name for value in model.graph.output]
+        self._stream = torch.cuda.Stream() if device == "cuda" else None
         try:
-            self._plan(model)
+            with self._in_own_stream():
+                self._plan(model)
         except torch.OutOfMemoryError as error:
             raise DeviceError(f"the GPU has too little free memory for {recipe.source.name}") from error
         except Exception as error:
             raise recipe.damaged(error) from error
+        self._graphs = CudaGraphs(recipe.source.name, self._capturable) if self._stream else None
 
     def _plan(self, model: onnx.ModelProto) -> None:
         opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
         constants: dict[str, Any] = {"": None} | {tensor.name: as_tensor(tensor) for tensor in model.graph.initializer}
         live = {value.name for value in self.inputs}
         self._steps: list[Step] = []
-        for node in model.graph.node:
+        self._capturable = True
+        """Whether no step copies a value to or from the device, which a CUDA graph can't repeat."""
+        for node in fused(model.graph):
             data = node.input[:1] if node.op_type in TAKE_SETTINGS else node.input
             is_live = not live.isdisjoint(data)
             on_device = [is_live and index < len(data) for index in range(len(node.input))]
@@ -65,23 +78,58 @@ class TorchSession(GpuSession):
                 if on_device[index] and name in constants:
                     step.inputs[index] = f"{name} on the device"
                     constants[step.inputs[index]] = self._place(constants[name])
+                elif on_device[index] != (name in live):
+                    self._capturable = False
             self._steps.append(step)
             if is_live and node.op_type != "Shape":
                 live.update(node.output)
+        self._capturable &= live.issuperset(self._outputs)
         self._last_use = {name: step for step in self._steps for name in step.inputs if name not in self._outputs}
         self._constants = {name: constants[name] for name in constants.keys() & {*self._last_use, *self._outputs}}
 
     def _run(self, batch: Arrays) -> Arrays:
-        values = dict(self._constants)
-        with torch.inference_mode():
-            for value, array in zip(self.inputs, batch, strict=True):
-                values[value.name] = self._place(torch.tensor(array.astype(value.dtype, copy=False)))
-            for step in self._steps:
-                self._apply(step, values)
-                for name in {name for name in step.inputs if self._last_use.get(name) is step}:
-                    del values[name]
-            results = [values[name] for name in self._outputs]
-            return [(result.float() if result.is_floating_point() else result).cpu().numpy() for result in results]
+        with torch.inference_mode(), self._in_own_stream():
+            inputs = [self._tensor(array, value.dtype) for value, array in zip(self.inputs, batch, strict=True)]
+            inputs = list(map(self._place, inputs))
+            results = self._graphs.run(self._forward, inputs) if self._graphs else self._forward(inputs)
+            if isinstance(batch[0], DeviceArray):
+                return [_as_device_array(result, batch[0].device) for result in results]
+            return [result.cpu().numpy() for result in results]
+
+    def _release(self) -> None:
+        if self._graphs:
+            self._graphs.clear()
+
+    @contextlib.contextmanager
+    def _in_own_stream(self) -> Iterator[None]:
+        """All the work within is done at its end."""
+        with torch.cuda.stream(self._stream) if self._stream else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                self._wait()
+
+    def _wait(self) -> None:
+        if self._stream:
+            self._stream.synchronize()
+
+    def _tensor(self, array: AnyArray, dtype: np.dtype) -> torch.Tensor:
+        """A copy of an input. That of a `DeviceArray` is made within the GPU."""
+        if not isinstance(array, DeviceArray):
+            return torch.tensor(array.astype(dtype, copy=False))
+        tensor = torch.empty(array.shape, dtype=getattr(torch, dtype.name), device=self._device)
+        self._wait()  # torch's memory is only its own stream's to use until then
+        array.device.module.concatenate([array.lend()], _as_device_array(tensor, array.device).lend())
+        return tensor
+
+    def _forward(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        values = self._constants | {value.name: tensor for value, tensor in zip(self.inputs, inputs, strict=True)}
+        for step in self._steps:
+            self._apply(step, values)
+            for name in {name for name in step.inputs if self._last_use.get(name) is step}:
+                del values[name]
+        results = [values[name].to(self._device) for name in self._outputs]
+        return [(result.float() if result.is_floating_point() else result).contiguous() for result in results]
 
     def _apply(self, step: Step, values: dict[str, Any]) -> None:
         places = zip(step.inputs, step.on_device, strict=True)
@@ -92,3 +140,13 @@ class TorchSession(GpuSession):
         if tensor is None:
             return None
         return tensor.to(self._device, self._dtype if tensor.is_floating_point() else tensor.dtype)
+
+
+def _as_device_array(tensor: torch.Tensor, device: Device) -> DeviceArray:
+    """A view of a contiguous tensor."""
+    return DeviceArray(device, tensor, tensor.data_ptr(), tuple(tensor.shape), _numpy_type(tensor.dtype))
+
+
+@functools.cache
+def _numpy_type(dtype: torch.dtype) -> np.dtype:
+    return np.dtype(str(dtype).removeprefix("torch."))

@@ -3,10 +3,11 @@
 Points are complex numbers here, so a similarity transform is `scale * point + shift`.
 """
 
-import math
 from typing import Any
 
 import numpy as np
+
+from insearch.models.pictures import cut_out
 
 SIDE = 112
 TEMPLATE = np.array(
@@ -47,24 +48,3 @@ def is_profile(landmarks: np.ndarray) -> np.ndarray:
 def align(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """uint8 (SIDE, SIDE, 3): the face with these `landmarks` (5, 2)."""
     return cut_out(pixels, *similarity(landmarks), SIDE)
-
-
-def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np.ndarray:
-    """A square whose pixel z shows the picture at `scale * z + shift`, and grey beyond the picture.
-
-    What is shrunk much is averaged first, since interpolation alone would turn fine detail into noise.
-    """
-    import cv2
-
-    if (factor := math.floor(abs(scale) + 0.25)) > 1:
-        corners = as_points(scale * side * np.array([0, 1, 1j, 1 + 1j]) + shift)
-        left, top = np.maximum(corners.min(axis=0) - factor, 0).astype(int)
-        right, bottom = np.maximum(corners.max(axis=0) + 2 * factor, 0).astype(int)
-        part = pixels[top:bottom, left:right]
-        if min(size := (part.shape[1] // factor, part.shape[0] // factor)):
-            pixels = cv2.resize(part[: size[1] * factor, : size[0] * factor], size, interpolation=cv2.INTER_AREA)
-            scale, shift = scale / factor, (shift - complex(left, top) - (factor - 1) / 2 * (1 + 1j)) / factor
-    matrix = np.array([[scale.real, -scale.imag, shift.real], [scale.imag, scale.real, shift.imag]])
-    return cv2.warpAffine(
-        pixels, matrix, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, borderValue=(128,) * 3
-    )

@@ -6,15 +6,17 @@ Each predicts, for every cell of a few grids, a score, a box and five landmarks 
 import abc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-Run = Callable[[np.ndarray], list[np.ndarray]]
+from insearch.models.pictures import Pictures, planes
+from insearch.native.device_array import AnyArray, concatenate
+
+Run = Callable[[AnyArray], list[AnyArray]]
 """A network, whose outputs each have the batch as their first axis."""
-Pictures = np.ndarray | Sequence[np.ndarray]
-Level = tuple[int, np.ndarray, np.ndarray, np.ndarray]
-"""A grid's stride, and its anchors' scores, boxes and landmarks as the network gives them."""
+Level = tuple[int, np.ndarray, AnyArray, AnyArray]
+"""A grid's stride, its anchors' scores on the host, and their boxes and landmarks as the network gives them."""
 
 SAME_FACE = 0.3
 """Boxes whose intersection is more than this share of their union show one face."""
@@ -147,7 +149,8 @@ class Detector(abc.ABC):
     """One pass of a network over pictures at the size that they have."""
 
     strides: tuple[int, ...] = (8, 16, 32)
-    bgr = False
+    bgr, divisor, offset = False, 1.0, 0.0
+    """How the network wants its pixels, as `planes` takes these."""
     enlargement = 1.0
     """The factor by which a small picture is enlarged, so that faces of about 20 pixels aren't missed."""
     faint: float
@@ -164,12 +167,13 @@ class Detector(abc.ABC):
         """For uint8 RGB pictures of one shape, what each anchor with that score sees. Many see the same face."""
         return self.sightings(pictures, least_score).split(len(pictures))
 
-    def sightings(self, pictures: Pictures, least_score: float) -> Sightings:
-        """The detections of all pictures in one table, ordered by picture and then best first."""
-        (height, width, _), step = pictures[0].shape, self.strides[-1]
-        batch = np.zeros((len(pictures), 3, height + -height % step, width + -width % step), np.float32)
-        for planes, picture in zip(batch, pictures, strict=True):
-            planes[:: -1 if self.bgr else 1, :height, :width] = picture.transpose(2, 0, 1)
+    def sightings(self, pictures: Pictures, least_score: float, margin: int = 0, mirrored: bool = False) -> Sightings:
+        """The detections of all pictures in one table, ordered by picture and then best first.
+
+        Their places are those in the picture as the network sees it: within its black `margin`, and maybe `mirrored`.
+        """
+        colours: dict[str, Any] = {"bgr": self.bgr, "divisor": self.divisor, "offset": self.offset}
+        batch = planes(pictures, margin=margin, step=self.strides[-1], mirrored=mirrored, **colours)
         seen = self._decode(self._levels(batch), batch.shape[2:], least_score)
         sides = seen.faces.sides
         seen = seen.take(np.isfinite(sides + seen.faces.landmarks.sum(axis=(1, 2))) & (sides >= 1)).ordered()
@@ -179,9 +183,10 @@ class Detector(abc.ABC):
         parts = []
         for stride, scores, boxes, landmarks in levels:
             rows, columns = shape[0] // stride, shape[1] // stride
-            at = items, anchors = np.divmod(np.flatnonzero(scores >= least_score), scores.shape[1])
+            items, anchors = np.divmod(at := np.flatnonzero(scores >= least_score), scores.shape[1])
             y, x = np.divmod(anchors // (scores.shape[1] // (rows * columns)), columns)
-            parts.append((items, x, y, np.full(len(x), stride), boxes[at], landmarks[at], scores[at].ravel()))
+            chosen = (np.asarray(its.reshape(-1, its.shape[2]).take(at, 0)) for its in (boxes, landmarks))
+            parts.append((items, x, y, np.full(len(x), stride), *chosen, scores.take(at)))
         items, x, y, strides, boxes, landmarks, scores = map(np.concatenate, zip(*parts, strict=True))
         cells = np.array([x, y, x, y]).T
         corners = (self._corners(boxes) + cells) * strides[:, None]
@@ -189,8 +194,8 @@ class Detector(abc.ABC):
         return Sightings(items, Faces(corners, points, scores.astype(float)))
 
     @abc.abstractmethod
-    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
-        """Run the network on planes from 0 to 255."""
+    def _levels(self, batch: AnyArray) -> Iterator[Level]:
+        """Run the network on planes."""
 
     @abc.abstractmethod
     def _corners(self, predicted: np.ndarray) -> np.ndarray:
@@ -201,11 +206,11 @@ class YuNet(Detector):
     bgr, enlargement = True, 1.5
     faint, likely, plain = 0.3, 0.75, 0.87
 
-    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
+    def _levels(self, batch: AnyArray) -> Iterator[Level]:
         outputs = self._network(batch)
         for level, stride in enumerate(self.strides):
             classes, objects, boxes, landmarks = outputs[level::3]
-            yield stride, np.sqrt(np.maximum(classes * objects, 0)), boxes, landmarks
+            yield stride, np.sqrt(np.maximum(np.asarray(classes) * np.asarray(objects), 0)), boxes, landmarks
 
     def _corners(self, predicted: np.ndarray) -> np.ndarray:
         half = np.exp(np.minimum(predicted[:, 2:], 20)) / 2
@@ -213,19 +218,20 @@ class YuNet(Detector):
 
 
 class Scrfd(Detector):
+    divisor, offset = 128, -127.5 / 128
     faint, likely, plain = 0.3, 0.5, 0.65
 
     def __init__(self, network: Run, levels: int) -> None:
         super().__init__(network)
         self.strides = tuple(8 << level for level in range(levels))
 
-    def _levels(self, batch: np.ndarray) -> Iterator[Level]:
+    def _levels(self, batch: AnyArray) -> Iterator[Level]:
         # One at a time: the published graphs interleave the anchors of a batch.
-        runs = [self._network((picture[None] - 127.5) / 128) for picture in batch]
-        outputs = [np.concatenate(output) for output in zip(*runs, strict=True)]
+        runs = [self._network(batch[at : at + 1]) for at in range(len(batch))]
+        outputs = [concatenate(output) for output in zip(*runs, strict=True)]
         for level, stride in enumerate(self.strides):
             scores, boxes, landmarks = outputs[level :: len(self.strides)]
-            yield stride, scores, boxes, landmarks
+            yield stride, np.asarray(scores), boxes, landmarks
 
     def _corners(self, predicted: np.ndarray) -> np.ndarray:
         return predicted * (-1, -1, 1, 1)

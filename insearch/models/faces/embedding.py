@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from insearch.models.faces.alignment import align, similarity
+from insearch.models.faces.alignment import SIDE, similarity
 from insearch.models.faces.detection import Run
+from insearch.models.pictures import Pictures, cut_outs, gpu_of, planes
+from insearch.native.device_array import AnyArray
 
 if TYPE_CHECKING:
     import onnx
 
-BATCH = 8
+BATCH, GPU_BATCH = 8, 256
+"""How many faces are aligned and embedded together, on the CPU and on a GPU."""
 
 Curve = tuple[tuple[float, ...], tuple[float, ...]]
 """A piecewise linear function, by the x and the y of its corners."""
@@ -44,18 +47,25 @@ class Embedder:
         """A `centred` network takes RGB from -1 to 1, and any other from 0 to 255."""
         self._network, self._centred, self._clarity = network, centred, clarity
 
-    def views(self, faces: Sequence[tuple[np.ndarray, np.ndarray]]) -> Views:
+    def views(self, faces: Sequence[tuple[AnyArray, np.ndarray]]) -> Views:
         """For one or more faces, each given as the pixels of its picture and its landmarks there."""
-        vectors, clarities = self(align(pixels, landmarks) for pixels, landmarks in faces)
-        scales, _ = similarity(np.array([landmarks for _, landmarks in faces]))
+        pictures, landmarks = zip(*faces, strict=True)
+        scales, shifts = similarity(np.array(landmarks))
+        step = GPU_BATCH if gpu_of(pictures) else BATCH
+        batches = np.split(np.arange(len(faces)), range(step, len(faces), step))
+        vectors, clarities = self._embed(cut_outs(pictures, rows, scales[rows], shifts[rows], SIDE) for rows in batches)
         return Views(vectors, clarities + np.interp(abs(scales), *RESOLVED) * np.maximum(GOOD_CLARITY - clarities, 0))
 
     def __call__(self, faces: Iterable[np.ndarray]) -> Views:
         """For one or more aligned faces."""
-        parts, faces = [], iter(faces)
-        while some := list(itertools.islice(faces, BATCH)):
-            batch = np.ascontiguousarray(np.stack(some).transpose(0, 3, 1, 2), np.float32)
-            parts.append(self._network(batch / 127.5 - 1 if self._centred else batch)[0].reshape(len(batch), -1))
+        faces = iter(faces)
+        return self._embed(iter(lambda: list(itertools.islice(faces, BATCH)), []))
+
+    def _embed(self, batches: Iterable[Pictures]) -> Views:
+        parts = []
+        for faces in batches:
+            batch = planes(faces, divisor=127.5, offset=-1) if self._centred else planes(faces)
+            parts.append(np.asarray(self._network(batch)[0]).reshape(len(batch), -1))
         vectors = np.nan_to_num(np.concatenate(parts), posinf=0, neginf=0)
         lengths = np.linalg.norm(vectors, axis=1)
         return Views(vectors / np.maximum(lengths, 1e-12)[:, None], np.interp(lengths, *self._clarity))

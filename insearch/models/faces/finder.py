@@ -9,13 +9,13 @@
 """
 
 import collections
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from insearch.models.faces.alignment import as_complex, as_points, cut_out, is_profile, similarity
+from insearch.models.faces.alignment import as_complex, as_points, is_profile, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
+from insearch.models.pictures import Pictures, cut_outs, gpu_of, resized
 
 SMALL_PICTURE = 400
 """A picture of up to this many pixels a side is enlarged for the first pass, which then sees smaller faces."""
@@ -34,7 +34,8 @@ CLEARLY = 0.02
 LEANING = np.radians(8)
 OVERTURN = 1.6
 """YuNet's landmarks understate a frontal face's tilt, so past LEANING it is turned back by this multiple of it."""
-LOOK_BATCH = 16
+LOOK_BATCH, GPU_LOOK_BATCH = 16, 1024
+"""How many cut-outs are made and looked at together, on the CPU and on a GPU."""
 
 
 class Look(NamedTuple):
@@ -56,9 +57,7 @@ def find_faces(detector: Detector, pixels: np.ndarray, min_side: float, enlarge:
     return find_faces_in_each(detector, [pixels], min_side, enlarge)[0]
 
 
-def find_faces_in_each(
-    detector: Detector, pictures: Sequence[np.ndarray], min_side: float, enlarge: bool = True
-) -> list[Faces]:
+def find_faces_in_each(detector: Detector, pictures: Pictures, min_side: float, enlarge: bool = True) -> list[Faces]:
     """The pictures share each pass of the network. `enlarge` is needless where faces are known to fill them."""
     proposals = _proposals(detector, pictures, min_side, enlarge)
     upright, scores = _examined(detector, pictures, proposals)
@@ -70,7 +69,7 @@ def find_faces_in_each(
     return found
 
 
-def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: float, enlarge: bool) -> Sightings:
+def _proposals(detector: Detector, pictures: Pictures, min_side: float, enlarge: bool) -> Sightings:
     """The places that may show a face, each once, by picture and then best first."""
     sides = np.array([max(pixels.shape[:2]) for pixels in pictures])
     enlargements = np.where(enlarge & (sides <= SMALL_PICTURE), detector.enlargement, 1)
@@ -83,27 +82,22 @@ def _proposals(detector: Detector, pictures: Sequence[np.ndarray], min_side: flo
     return Sightings.join([seen.take(~faintest), seen.take(faintest).first(MOST_FAINTEST)]).ordered()
 
 
-def _pass(detector: Detector, pictures: Sequence[np.ndarray], factors: np.ndarray, margin: int) -> Sightings:
+def _pass(detector: Detector, pictures: Pictures, factors: np.ndarray, margin: int) -> Sightings:
     """What the detector sees in the pictures when they are resized and padded, in their own pixels."""
-    import cv2
-
     by_shape, found = collections.defaultdict(list), []
     for number, pixels in enumerate(pictures):
         by_shape[pixels.shape[1::-1]].append(number)
     for size, numbers in by_shape.items():
         factor, batch = factors[numbers[0]], [pictures[number] for number in numbers]
-        resized = [max(round(side * factor), 1) for side in size]
+        new_size = [max(round(side * factor), 1) for side in size]
         if factor != 1:
-            method = cv2.INTER_AREA if factor < 1 else cv2.INTER_LINEAR
-            batch = [cv2.resize(pixels, resized, interpolation=method) for pixels in batch]
-        if margin:
-            batch = [cv2.copyMakeBorder(one, margin, margin, margin, margin, cv2.BORDER_CONSTANT) for one in batch]
-        (places, faces), scales = detector.sightings(batch, FAINTEST), np.divide(size, resized)
+            batch = resized(batch, new_size, "area" if factor < 1 else "linear")
+        (places, faces), scales = detector.sightings(batch, FAINTEST, margin), np.divide(size, new_size)
         found.append(Sightings(np.array(numbers)[places], faces.moved(scales, -margin * scales)))
     return Sightings.join(found)
 
 
-def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> tuple[Sightings, np.ndarray]:
+def _examined(detector: Detector, pictures: Pictures, proposals: Sightings) -> tuple[Sightings, np.ndarray]:
     """The faces among the proposals, ordered, and every proposal's score at a roughly upright glance."""
     glanced, first = _glances(detector, pictures, proposals), proposals.faces.scores
     # A plain proposal stands: a dim or colourless profile may score less when it is shrunk for a glance.
@@ -119,7 +113,7 @@ def _examined(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sig
     return seen.take(inside & likely).ordered(), glanced.faces.scores
 
 
-def _refined(detector: Detector, pictures: Sequence[np.ndarray], seen: Sightings, look: Look) -> Sightings:
+def _refined(detector: Detector, pictures: Pictures, seen: Sightings, look: Look) -> Sightings:
     """With the mean landmarks of a look and its mirror image, and their mean score if that is higher."""
     one, other = (
         _look(detector, pictures, seen, _angles(seen), way).faces for way in (look, look._replace(mirrored=True))
@@ -128,7 +122,7 @@ def _refined(detector: Detector, pictures: Sequence[np.ndarray], seen: Sightings
     return Sightings(seen.pictures, Faces(seen.faces.boxes, (one.landmarks + other.landmarks) / 2, scores))
 
 
-def _glances(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings) -> Sightings:
+def _glances(detector: Detector, pictures: Pictures, proposals: Sightings) -> Sightings:
     """A glance at each proposal. One that leans gets a second, which counts unless it scores clearly less."""
     seen = _look(detector, pictures, proposals, _angles(proposals), GLANCE)
     rows = np.flatnonzero((seen.faces.scores > 0) & (np.abs(_angles(seen)) > LEANING))
@@ -142,7 +136,7 @@ def _glances(detector: Detector, pictures: Sequence[np.ndarray], proposals: Sigh
 
 
 def _ways_up(
-    detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, upright: np.ndarray
+    detector: Detector, pictures: Pictures, proposals: Sightings, upright: np.ndarray
 ) -> list[tuple[int, int]]:
     """The pictures that show a turned face, each with the anticlockwise quarter turns that set it upright."""
     doubtful = np.flatnonzero((proposals.ranks() < MOST_TURNED) & (upright < detector.plain + 2 * CLEARLY))
@@ -165,18 +159,17 @@ def _angles(seen: Sightings) -> np.ndarray:
     return np.angle(similarity(seen.faces.landmarks)[0])
 
 
-def _look(
-    detector: Detector, pictures: Sequence[np.ndarray], proposals: Sightings, angles: np.ndarray, look: Look
-) -> Sightings:
+def _look(detector: Detector, pictures: Pictures, proposals: Sightings, angles: np.ndarray, look: Look) -> Sightings:
     """Each proposal as the detector sees it in a cut-out that undoes its angle. One not seen there has a score of 0."""
     if not len(angles):
         return proposals
     scales = np.exp(1j * angles) * proposals.faces.sides / look.face
     shifts = as_complex(proposals.faces.centres) - scales * look.side / 2 * (1 + 1j)
     boxes, landmarks, scores = proposals.faces.boxes.copy(), proposals.faces.landmarks.copy(), np.zeros(len(scales))
-    for start in range(0, len(scales), LOOK_BATCH):
-        batch = range(start, min(start + LOOK_BATCH, len(scales)))
-        cuts = [cut_out(pictures[proposals.pictures[at]], scales[at], shifts[at], look.side) for at in batch]
+    step = GPU_LOOK_BATCH if gpu_of(pictures) else LOOK_BATCH
+    for start in range(0, len(scales), step):
+        batch = slice(start, start + step)
+        cuts = cut_outs(pictures, proposals.pictures[batch], scales[batch], shifts[batch], look.side)
         places, faces = _central(detector, cuts, look)
         rows = start + places
         centres = as_points(as_complex(faces.centres) * scales[rows] + shifts[rows])
@@ -186,9 +179,9 @@ def _look(
     return Sightings(proposals.pictures, Faces(boxes, landmarks, scores))
 
 
-def _central(detector: Detector, cuts: Sequence[np.ndarray], look: Look) -> Sightings:
+def _central(detector: Detector, cuts: Pictures, look: Look) -> Sightings:
     """The face in the middle of each cut-out that has one."""
-    seen = detector.sightings([cut[:, ::-1] for cut in cuts] if look.mirrored else cuts, detector.faint)
+    seen = detector.sightings(cuts, detector.faint, mirrored=look.mirrored)
     if look.mirrored:
         seen = Sightings(seen.pictures, seen.faces.mirrored(look.side))
     central = np.linalg.norm(seen.faces.centres - look.side / 2, axis=1) < look.face / 2

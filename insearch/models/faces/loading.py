@@ -34,6 +34,8 @@ class FaceModels(NamedTuple):
     embedder: Embedder
     identities: dict[str, str]
     """The SHA-256 of each, by role."""
+    on_gpu: bool = False
+    """Whether both run on a GPU."""
 
 
 def load_face_models(pack: str, runtime: Runtime) -> FaceModels:
@@ -43,14 +45,19 @@ def load_face_models(pack: str, runtime: Runtime) -> FaceModels:
         folder = _pack_folder(pack)
         outlines = {path: _outline(path) for path in sorted(folder.glob("*.onnx"))}
         detecting, embedding = _detector_in(folder, outlines), _embedder_in(folder, outlines)
-        detector = Scrfd(Network(detecting, runtime, free_axes=PICTURE_AXES), outlines[detecting].outputs // 3)
+        finding = Network(detecting, runtime, free_axes=PICTURE_AXES)
+        detector = Scrfd(finding, outlines[detecting].outputs // 3)
         centred, clarity = not outlines[embedding].centres, EVEN_CLARITY
     else:
         detecting, embedding = fetch(YUNET), fetch(SFACE)
-        detector = YuNet(Network(detecting, runtime, free_axes=PICTURE_AXES))
+        finding = Network(detecting, runtime, free_axes=PICTURE_AXES)
+        detector = YuNet(finding)
         centred, clarity = False, SFACE_CLARITY
-    embedder = Embedder(Network(embedding, runtime, prepare=without_prelu), centred, clarity)
-    return FaceModels(detector, embedder, {"detector": digest(detecting), "embedder": digest(embedding)})
+    describing = Network(embedding, runtime, prepare=without_prelu)
+    identities = {"detector": digest(detecting), "embedder": digest(embedding)}
+    return FaceModels(
+        detector, Embedder(describing, centred, clarity), identities, finding.on_gpu and describing.on_gpu
+    )
 
 
 def _pack_folder(pack: str) -> Path:
