@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from insearch.analysis.concepts.labels import Box
     from insearch.analysis.concepts.library import Concept
     from insearch.analysis.copies.copy import Copy
+    from insearch.analysis.people.library import Person
     from insearch.index import Index
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Decoded
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
 __all__ = [
     "Appearance", "Box", "ClusterError", "Concept", "ConflictError", "Copy", "Decoded", "DeviceError", "Example", "Hit",
     "Index", "InputError", "InsearchError", "InvertedIndex", "KnnGraph", "MediaError", "ModelError", "NotFoundError",
-    "PreparedQuery", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary", "check",
-    "set_threads",
+    "Person", "PreparedQuery", "Probes", "Query", "Report", "Search", "SignedIndex", "StoreError", "Vocabulary",
+    "check", "set_threads",
 ]  # fmt: skip
 
 # Imported on first use, so that `insearch --help` is quick and the kernels need no media library.
@@ -55,6 +56,7 @@ _HOMES = {
     "Index": "index",
     "InvertedIndex": "native.inverted",
     "KnnGraph": "native.graph",
+    "Person": "analysis.people.library",
     "PreparedQuery": "search.preparing",
     "Probes": "native.signed",
     "Query": "search.query",

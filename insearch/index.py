@@ -41,6 +41,7 @@ from insearch.store.reader import reading
 
 if TYPE_CHECKING:
     from insearch.analysis.copies.copy import Copies
+    from insearch.analysis.people.library import People
     from insearch.indexing.indexer import Report
     from insearch.indexing.plan import Media
     from insearch.operations.appearances import Appearances
@@ -65,6 +66,13 @@ class Index:
         self._sections = self._channels.sections
         self.collection, self.saved = Collection(folder), SavedSearches(folder)
         self.concepts = self._channels.concepts(folder)
+
+    @functools.cached_property
+    def people(self) -> "People":
+        """The faces in groups, of one person each, and their names."""
+        from insearch.analysis.people.library import People
+
+        return People(self.folder, self._channels.chosen.get("faces"))
 
     @classmethod
     @unforked()
@@ -275,6 +283,8 @@ class Index:
     ) -> Hits:
         within = None if within is None else checked_path("within", within)
         fusion, limits = self._sections["fusion"], Query(within=within, right=right, wrong=wrong)
+        if query.named:
+            query = query.with_faces(self.people.known_as(query.named))
         with reading(self.folder) as reader:
             searcher = Searcher(reader, query, limits, self._channels.faces if fusion.hide_people else None)
             return searcher.hits(self._channels.chosen, self._channels.load, self.concepts, fusion, top)

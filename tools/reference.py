@@ -44,6 +44,12 @@ API = {
     "Copies": ["insearch:Copy"],
     "`index.collection`": ["insearch.collection:Collection"],
     "`index.saved`": ["insearch.saved.searches:SavedSearches", "insearch:Search"],
+    "`index.people`": [
+        "insearch.analysis.people.library:People",
+        "insearch:Person",
+        "insearch.analysis.people.library:Summary",
+        "insearch.analysis.people.library:Face",
+    ],
     "`index.concepts`": ["insearch.analysis.concepts.library:Concepts", "insearch:Concept", "insearch:Box"],
     "Media, models and exports": [
         "insearch.media.stream:read_media",
@@ -68,6 +74,7 @@ INTERNAL = {
     "Example": ["read"],
     "Collection": ["media", "timecode"],
     "SavedSearches": ["erase", "damaged_pictures", "drop_pictures"],
+    "People": ["known_as", "erase", "verify"],
     "Concepts": ["evidence", "forget", "refresh"],
     "read_media": ["spans", "progress", "decoding", "part"],
     "read_frames": ["decoding"],

@@ -2,7 +2,7 @@
 
 import click
 
-from insearch.cli import concepts, copies, indexing, papers, searching, setup, upkeep
+from insearch.cli import concepts, copies, indexing, papers, people, searching, setup, upkeep
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -16,3 +16,4 @@ for module in (copies, indexing, papers, searching, setup, upkeep):
         if isinstance(command, click.Command):
             app.add_command(command)
 app.add_command(concepts.concept)
+app.add_command(people.people)

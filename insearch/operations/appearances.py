@@ -16,6 +16,7 @@ from insearch.analysis.appearances.person import KnownFace, Person
 from insearch.analysis.appearances.shots import search_beyond, search_hit, with_transition
 from insearch.analysis.appearances.sought import Lead, Sought
 from insearch.analysis.appearances.views import Viewer
+from insearch.analysis.people.library import People
 from insearch.channel_set import ChannelSet
 from insearch.channels.base import Clause
 from insearch.channels.faces.channel import FacesChannel
@@ -24,9 +25,9 @@ from insearch.channels.scene.channel import SceneChannel
 from insearch.channels.target import Target
 from insearch.collection import Collection, Shot
 from insearch.common.progress import Progress
-from insearch.errors import MediaError, ModelError, NoFeaturesError
+from insearch.errors import InputError, MediaError, ModelError, NoFeaturesError
 from insearch.models.faces.embedding import Views
-from insearch.search.query import KINDS, WORDS, Query
+from insearch.search.query import KINDS, NAMED, WORDS, Query
 from insearch.search.ranking import Hit
 from insearch.search.verdict import CONFIDENT
 from insearch.store.reader import reading
@@ -75,6 +76,11 @@ class AppearanceSearch:
         self.collection = Collection(self.folder)
         self._warnings: list[str] = list(getattr(self.hits, "warnings", ()))
         self._clauses = self.query.clauses()
+        self._named = self._clauses.pop(NAMED, [])
+        if len(self._named) > 1:
+            raise InputError("appearances follow one person at a time, so they take only one name")
+        if self._named:
+            self._clauses.setdefault("person", [])
         self._kinds = [kind for kind in FOLLOWED if kind in self._clauses]
         self._found: dict[str, list[Appearance]] = {}
         """By shot, for the shots that have been read."""
@@ -149,7 +155,8 @@ class AppearanceSearch:
         @functools.cache
         def search(kind: str, file: str) -> Mapping[str, Hit]:
             top = self.collection.file(file).shots
-            return {hit.shot: hit for hit in self.search(**{kind: self._clauses[kind]}, within=file, top=top)}
+            alone = {kind: self._clauses[kind], NAMED: self._named if kind == "person" else []}
+            return {hit.shot: hit for hit in self.search(**alone, within=file, top=top)}
 
         return search
 
@@ -195,6 +202,8 @@ class AppearanceSearch:
             self._warn("without the default faces channel, a person is followed only where they look as in an example")
             return None
         views = [one for targets in examples for one in channel.prepare(Clause("person", targets, warn=self._warn))]
+        if self._named:
+            views += People(self.folder, channel).known_as(self._named)[0].looks
         with reading(self.folder) as reader:
             gallery = channel.store.open(reader.storage("faces"), reader.settings()["commit"])
             return KnownFace(channel, gallery, *blend(*gallery.centred(Views.join(views))))

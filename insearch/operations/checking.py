@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from insearch.analysis.people.library import People
 from insearch.channel_set import ChannelSet
 from insearch.common.arguments import checked_path
 from insearch.common.progress import Progress, silent
@@ -22,6 +23,7 @@ from insearch.store.database import DamageError, Digest, require_sound
 from insearch.store.reader import Reader, reading
 from insearch.store.salvage import is_legible, salvage
 from insearch.store.segments import FILE, Segment
+from insearch.store.side_database import changing
 from insearch.store.writer import writing
 
 _Damaged = tuple[str, Segment, str]
@@ -66,8 +68,11 @@ def check(folder: FilePath, *, repair: bool = False, device: str = "auto", progr
     _repair(before, device, progress)
     after = _Inspection(folder, progress).checked
     after.repaired = [problem for problem in before.checked.damage if problem not in after.damage]
-    if before.is_damaged(before.saved.file) and before.saved.file in before.usable:
-        after.warnings.append("the saved searches were damaged and can still be read; look through them for changes")
+    for what, file in (("saved searches", before.saved.file), ("people", before.people.file)):
+        if before.is_damaged(file) and file in before.usable:
+            after.warnings.append(f"the {what} were damaged and can still be read; look through them for changes")
+    if any(problem.file == str(before.people.file) for problem in after.damage):
+        after.warnings.append("the people can't be read; restore a copy, or erase them with: insearch people forget")
     return after
 
 
@@ -76,7 +81,7 @@ class _Inspection:
 
     def __init__(self, folder: Path, progress: Progress) -> None:
         self.folder, self.catalogue, self.saved = folder, folder / CATALOGUE, SavedSearches(folder)
-        self.checked = Checked()
+        self.people, self.checked = People(folder), Checked()
         self.lost: list[int] = []
         """The ids of the segments that a repair drops."""
         self.files: set[int] = set()
@@ -85,7 +90,8 @@ class _Inspection:
         """The databases that can be read and agree with themselves, whatever their digests say."""
         segments = self._check_catalogue()
         damaged = self._check_segments(segments, progress)
-        self._check_saved()
+        self._check_side_database(self.saved.file, self._check_saved)
+        self._check_side_database(self.people.file, self.people.verify)
         with self._noting_damage(self.catalogue), reading(folder) as reader:
             self._find_consequences(reader, damaged)
 
@@ -140,18 +146,20 @@ class _Inspection:
         self.checked.segments = len(segments)
         return damaged
 
-    def _check_saved(self) -> None:
-        saved = self.saved
-        if not saved.file.exists():
-            if Digest(saved.file).exists():
-                self._note(saved.file, "it is missing")
+    def _check_side_database(self, file: Path, check_content: Callable[[], None]) -> None:
+        if not file.exists():
+            if Digest(file).exists():
+                self._note(file, "it is missing")
             return
-        self._check_digest(saved.file)
-        with self._noting_damage(saved.file):
-            saved.all()
-            for name in sorted(saved.damaged_pictures()):
-                self._note(saved.pictures / name, "it is missing, or fails its checksum")
-            self.usable.add(saved.file)
+        self._check_digest(file)
+        with self._noting_damage(file):
+            check_content()
+            self.usable.add(file)
+
+    def _check_saved(self) -> None:
+        self.saved.all()
+        for name in sorted(self.saved.damaged_pictures()):
+            self._note(self.saved.pictures / name, "it is missing, or fails its checksum")
 
     def _find_consequences(self, reader: Reader, damaged: list[_Damaged]) -> None:
         live = reader.files_under(None) if damaged or self.is_damaged(self.catalogue) else {}
@@ -184,7 +192,11 @@ def _lost_with(reader: Reader, name: str, segment: Segment, everything: set[int]
 
 def _repair(found: _Inspection, device: str, progress: Progress) -> None:
     folder = found.folder
-    _repair_saved(found)
+    if _keep_readable(found, found.saved.file):
+        found.saved.drop_pictures(found.saved.damaged_pictures())
+    if _keep_readable(found, found.people.file):
+        with changing(found.people.file):
+            Digest(found.people.file).renew()
     if found.catalogue not in found.usable:
         salvage(folder)
         found = _Inspection(folder, progress)
@@ -202,12 +214,8 @@ def _repair(found: _Inspection, device: str, progress: Progress) -> None:
         add(folder, channels, channels.concepts(folder), Request(again, device), progress)
 
 
-def _repair_saved(found: _Inspection) -> None:
-    """Saved searches can't be made again. So they are kept if they can be read, and otherwise left to the user."""
-    saved = found.saved
-    if not saved.file.exists():
-        Digest(saved.file).delete()
-    elif saved.file in found.usable:
-        if found.is_damaged(saved.file):
-            Digest(saved.file).delete()
-        saved.drop_pictures(saved.damaged_pictures())
+def _keep_readable(found: _Inspection, file: Path) -> bool:
+    """What users have made can't be made again. So it is kept if it can be read, and otherwise left to the user."""
+    if not file.exists() or (file in found.usable and found.is_damaged(file)):
+        Digest(file).delete()
+    return file in found.usable

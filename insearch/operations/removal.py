@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from insearch.analysis.people.library import People
 from insearch.channel_set import ChannelSet
 from insearch.common.progress import Progress
 from insearch.config import Configuration
@@ -73,6 +74,7 @@ def finish_erasing(writer: Writer, device: str, progress: Progress) -> None:
     for name in writer.storage_names():
         _require_erased(writer.storage(name))
     SavedSearches(writer.folder).erase(writer)
+    People(writer.folder).erase(writer)
     writer.erase()
     concepts.refresh(writer, progress)
 

@@ -7,7 +7,6 @@ saved/pictures/DIGEST    a copy of each example and mask, named by its SHA-256
 """
 
 import contextlib
-import fcntl
 import json
 import sqlite3
 import time
@@ -16,29 +15,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from insearch.errors import InsearchError, NotFoundError
+from insearch.errors import NotFoundError
 from insearch.native.checks import whole_number
 from insearch.search.query import EXAMPLE_KINDS
 from insearch.search.query_json import examples_in
-from insearch.store.catalogue import NewerFormatError, make_subfolder
-from insearch.store.database import (
-    Digest,
-    connect,
-    format_of,
-    locked,
-    require_integrity,
-    require_sound,
-    store_error,
-    vacuum,
-)
+from insearch.store.database import require_integrity
+from insearch.store.side_database import SideDatabase
 
 VERSION = 1
 _SCHEMA = (
     """CREATE TABLE searches (
         id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, query TEXT NOT NULL, changed REAL NOT NULL)""",
     "CREATE TABLE marks (search INTEGER, shot TEXT, is_right INTEGER NOT NULL, PRIMARY KEY (search, shot))",
-    f"PRAGMA user_version = {VERSION}",
 )
+_DATABASE = SideDatabase("the saved searches", VERSION, _SCHEMA)
 
 
 @dataclass
@@ -112,49 +102,7 @@ class Records:
 
 @contextlib.contextmanager
 def transaction(file: Path, write: bool = False, wipe: bool = False) -> Iterator[Records]:
-    """Reading leaves the folder as it is, so that a read-only index can be served. `wipe` clears what was deleted."""
-    try:
-        with _writing(file, wipe) if write else _reading(file) as db:
-            if (version := format_of(db)) > VERSION:
-                raise NewerFormatError(f"{file} has version {version} and this program reads {VERSION}; upgrade it")
-            for statement in () if version else _SCHEMA:
-                db.execute(statement)
-            yield Records(db)
-    except (OSError, sqlite3.DatabaseError) as error:
-        raise store_error(f"can't use the saved searches in {file.parent}", error) from error
-    except InsearchError:
-        raise
-    except Exception:
-        if file.exists():
-            require_sound(file)
-        raise
-
-
-@contextlib.contextmanager
-def _reading(file: Path) -> Iterator[sqlite3.Connection]:
-    if file.exists():
-        with connect(file) as db:
-            db.execute("BEGIN")
-            if format_of(db):  # its first writer has committed
-                yield db
-                return
-    with contextlib.closing(sqlite3.connect(":memory:")) as db:
-        yield db
-
-
-@contextlib.contextmanager
-def _writing(file: Path, wipe: bool) -> Iterator[sqlite3.Connection]:
-    make_subfolder(file.parent.parent, file.parent.name)
-    file.with_name("pictures").mkdir(exist_ok=True)
-    with locked(file.with_suffix(".lock"), fcntl.LOCK_EX):
-        digest = Digest(file)
-        if not file.exists():
-            digest.delete()
-        with connect(file, "rwc") as db:
-            db.execute("BEGIN IMMEDIATE")
-            yield db
-            digest.withdraw()
-            db.execute("COMMIT")
-            if wipe:
-                vacuum(db)
-        digest.renew()
+    with _DATABASE.transaction(file, write, wipe) as db:
+        if write:
+            file.with_name("pictures").mkdir(exist_ok=True)
+        yield Records(db)

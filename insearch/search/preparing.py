@@ -7,12 +7,16 @@ from typing import Any
 
 from insearch.channels.base import Channel, Clause, coverage
 from insearch.channels.faces.channel import FacesChannel
+from insearch.channels.faces.named import NamedPerson
 from insearch.channels.faces.people import without_people
 from insearch.channels.target import Target
 from insearch.errors import InputError, ModelError, NoFeaturesError
-from insearch.search.query import CONCEPT, EXAMPLES, KINDS
+from insearch.search.query import CONCEPT, EXAMPLES, KINDS, NAMED, NAMES
 
 log = logging.getLogger(__name__)
+
+SHORTEST_NAME = 3
+"""The fewest letters of a first name or a surname that is sought by itself."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,14 @@ class PreparedQuery:
     warnings: tuple[str, ...] = ()
     examples: Mapping[str, Sequence[Sequence[Target]]] = field(default_factory=dict)
     """The targets of each example of an object or a place. A search that finds an overlay prepares them again."""
+    named: tuple[str, ...] = ()
+    """The people's names. Each search takes a person's faces as they are at that time."""
+
+    def with_faces(self, people: Sequence[NamedPerson]) -> "PreparedQuery":
+        """The query in which the people who were `named` stand for a `person`."""
+        part = "person", "faces"
+        features = self.features | {part: [*self.features.get(part, ()), *people]}
+        return replace(self, features=dict(sorted(features.items(), key=lambda item: list(KINDS).index(item[0][0]))))
 
 
 @dataclass
@@ -51,7 +63,12 @@ class Preparer:
     def prepare(self, clauses: Mapping[str, Sequence[Any]]) -> PreparedQuery:
         if not clauses:
             raise InputError(f"a search needs examples, names or words under one or more of {', '.join(KINDS)}")
-        serving = {kind: self._serving(kind, len(clauses) > 1) for kind in clauses if kind != CONCEPT}
+        named = tuple(clauses.get(NAMED, ()))
+        if said := [words for name in named for words in _as_words(name)]:
+            clauses = {**clauses, "keywords": [*clauses.get("keywords", ()), *said]}
+        if named and (lacking := self.lacking.get("faces")):
+            self._warn(coverage("faces", lacking, self.files))
+        serving = {kind: self._serving(kind, len(clauses) > 1) for kind in clauses if KINDS[kind].takes != NAMES}
         features: dict[tuple[str, str], list[Any]] = {}
         examples = {}
         for kind, names in serving.items():
@@ -60,7 +77,7 @@ class Preparer:
                 features |= self._features(kind, names, read)
                 if kind in ("object", "place"):  # a clip can't be pickled, and only a person's is read
                     examples[kind] = [[replace(target, clip=None) for target in one.targets] for one in read]
-        return PreparedQuery(features, tuple(clauses.get(CONCEPT, ())), tuple(self.warnings), examples)
+        return PreparedQuery(features, tuple(clauses.get(CONCEPT, ())), tuple(self.warnings), examples, named)
 
     def _warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -129,3 +146,10 @@ class Preparer:
         for one in plain:
             self._warn(f"{one}; the topic's other examples are used")
         return features
+
+
+def _as_words(name: str) -> list[str]:
+    """How a person's name may be said or shown: whole, or by its first or its last word."""
+    words = name.split()
+    parts = [word for word in (words[0], words[-1]) if len(word) >= SHORTEST_NAME and word.isalpha()]
+    return list(dict.fromkeys([name, *parts])) if any(map(str.isalnum, name)) else []

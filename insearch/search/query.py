@@ -46,6 +46,7 @@ class Query:
 
     object: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of an object.")] = ()
     person: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a person.", stand_in="object")] = ()
+    named: Annotated[Strings, Kind(NAMES, 8, "A person who has been named in the index's people.")] = ()
     place: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a place.")] = ()
     description: Annotated[Strings, Kind(DESCRIPTIONS, 16, "What is seen, in your own words and any language.")] = ()
     concept: Annotated[Strings, Kind(NAMES, 16, "A concept that the index has been taught.")] = ()
@@ -72,7 +73,7 @@ KINDS: Mapping[str, Kind] = {
     one.name: get_args(one.type)[1] for one in fields(Query) if get_origin(one.type) is Annotated
 }
 EXAMPLE_KINDS = tuple(name for name, kind in KINDS.items() if kind.takes == EXAMPLES)
-CONCEPT = "concept"
+CONCEPT, NAMED = "concept", "named"
 
 
 def clauses_of(given: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -87,7 +88,8 @@ def clauses_of(given: Mapping[str, Any]) -> dict[str, list[Any]]:
         values = given.get(name, ())
         values = as_examples(values) if kind.takes == EXAMPLES else checked_strings(name, values)
         if kind.takes == NAMES:
-            values = list(dict.fromkeys(map(checked_name, values)))
+            whose = "a person's" if name == NAMED else f"a {name}'s"
+            values = list(dict.fromkeys(checked_name(one, whose) for one in values))
         if kind.takes == DESCRIPTIONS and not all(checked_text(name, one).strip() for one in values):
             raise InputError(f"a {name} can't be blank; say what is seen, such as 'a red tractor in snow'")
         if len(values) > kind.most:

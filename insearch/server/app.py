@@ -16,7 +16,7 @@ from insearch.index import Index
 from insearch.media.picture import FilePath
 from insearch.server.guard import Guard, Token, host_name
 from insearch.server.replies import REFUSED, refuse
-from insearch.server.routes import collection, concepts, jobs, pictures, saved, search, timing
+from insearch.server.routes import collection, concepts, jobs, people, pictures, saved, search, timing
 from insearch.server.schemas import Error
 from insearch.server.service import Service
 from insearch.store.reader import absolute
@@ -68,7 +68,7 @@ def create_app(
     app.state.service = service
     app.add_middleware(Guard, token=service.token, hosts=hosts, protected=protected)
     security = [] if token is None else [Depends(HTTPBearer(auto_error=False))]  # the guard checks it
-    for routes in (search, timing, pictures, collection, saved, concepts, jobs):
+    for routes in (search, timing, pictures, collection, saved, concepts, people, jobs):
         app.include_router(routes.router, prefix="/api", responses=_ERRORS, dependencies=security)
     app.add_route("/", lambda _request: FileResponse(PAGE / "index.html"), include_in_schema=False)
     app.mount("/page", StaticFiles(directory=PAGE))

@@ -26,8 +26,9 @@ class Service:
         self.index, self.folders, self.token = index, folders, token
         self.pictures = Pictures(index.saved.pictures)
         self.searcher = CachingSearcher(index, self.pictures)
-        self.jobs, self.following, self.copying = self._queues = Jobs(), Jobs(RESULTS), Jobs(RESULTS)
-        """Adding and removing media, appearances, and copies. None of the three waits for another."""
+        self._queues = Jobs(), Jobs(RESULTS), Jobs(RESULTS), Jobs()
+        self.jobs, self.following, self.copying, self.grouping = self._queues
+        """Adding and removing media, appearances, copies, and grouping faces. None of the four waits for another."""
         self.uploads, self.cuts = Quota(UPLOADS, "uploaded videos"), BoundedExecutor(1, QUEUE, "clips to cut")
         workers = min(max(threads(), 2), 8)
         self.searches = BoundedExecutor(workers, QUEUE, "searches")

@@ -17,7 +17,7 @@ from insearch.retrieval.shots import file_and_number, shot_key
 from insearch.store.reader import Reader
 
 MOST_NAME = 200
-"""The most characters in a concept's name."""
+"""The most characters in the name of a concept or a person."""
 OVERHANG = 0.02
 """The share of a side by which a box may pass the picture's edge."""
 
@@ -32,11 +32,11 @@ class Box(NamedTuple):
     """The time in a video, in seconds. The box is on the shot's nearest keyframe, or on its first if there is none."""
 
 
-def checked_name(name: Any) -> str:
-    """A concept's name, checked, and with its accents composed as a keyboard types them."""
+def checked_name(name: Any, whose: str = "a concept's") -> str:
+    """A name, checked, and with its accents composed as a keyboard types them."""
     if not (isinstance(name, str) and name.isprintable() and name == name.strip() and 0 < len(name) <= MOST_NAME):
         wanted = f"1 to {MOST_NAME} printable characters with no space at either end"
-        raise InputError(f"a concept's name must be {wanted}, not {name!r:.80}")
+        raise InputError(f"{whose} name must be {wanted}, not {name!r:.80}")
     return unicodedata.normalize("NFC", name)
 
 

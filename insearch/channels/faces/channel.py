@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from insearch.channels.evidence import Evidence
 from insearch.channels.faces.examples import ExampleOptions, ExampleReader
 from insearch.channels.faces.gallery import FaceStore, Gallery
 from insearch.channels.faces.matching import MatchingOptions, match
+from insearch.channels.faces.named import NamedPerson, match_named
 from insearch.media.picture import Picture
 from insearch.models.faces.detection import Faces
 from insearch.models.faces.embedding import Views
@@ -66,10 +68,18 @@ class FacesChannel(Channel):
     def prepare(self, clause: Clause) -> list[Views]:
         return [ExampleReader(self.models(), self.options, clause.warn).views(clause.targets)]
 
-    def search(self, stored: Gallery, query: list[Views], scope: Scope) -> Evidence:
+    def search(self, stored: Gallery, query: list[Any], scope: Scope) -> Evidence:
+        """`query` has the `Views` of each example, and a `NamedPerson` for each name."""
         if not stored.live.any():
             return Evidence.none()
-        return match(stored, query, self.options, scope.allowed(stored), scope.marks)
+
+        def find(views: Sequence[Views], allowed: np.ndarray) -> Evidence:
+            return match(stored, views, self.options, allowed, scope.marks)
+
+        examples, allowed = [one for one in query if isinstance(one, Views)], scope.allowed(stored)
+        if named := [one for one in query if isinstance(one, NamedPerson)]:
+            return match_named(stored, named, examples, allowed, find)
+        return find(examples, allowed)
 
     def models(self) -> FaceModels:
         with self._loading:

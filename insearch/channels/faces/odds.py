@@ -28,7 +28,7 @@ RATIO_RANGE, RATIO_BINS = 24, 8
 """EM runs on a histogram of the log-ratios: its reach on either side of zero, and its bins to a unit."""
 
 
-def log_ratios(cosines: np.ndarray, clarities: np.ndarray, query_clarity: float) -> np.ndarray:
+def log_ratios(cosines: np.ndarray, clarities: np.ndarray, query_clarity: float | np.ndarray) -> np.ndarray:
     """ln P(face | the person) / P(face | a stranger) for each face. It rises strictly with the cosine."""
     expected = clarities * query_clarity
     person = _mixture(cosines, expected, CHANGED[0], CHANGED[1] * expected)
