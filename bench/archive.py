@@ -28,7 +28,7 @@ from insearch.indexing.pipeline import COMMIT_KEYFRAMES
 from insearch.media.subtitles.cues import Cue
 from insearch.models.runtime import Runtime
 from insearch.native.arrayfile import load_arrays, save_arrays
-from insearch.retrieval.postings.raw import Rows, Sample
+from insearch.retrieval.postings.raw import RawDescriptors, Rows, Sample
 from insearch.retrieval.postings.store import PostingsStore, VocabularyOptions
 from insearch.retrieval.vectors import VectorStore, unit
 from insearch.store import transcripts
@@ -55,8 +55,7 @@ def _blank_thumbnail() -> bytes:
 
 
 def raw_of(reader: Reader, channel: str) -> Rows:
-    arrays = [segment.load() for segment in reader.storage(channel).segments("raw")]
-    return Rows.join([Rows(one["documents"], one["lengths"], [one["descriptors"], one["positions"]]) for one in arrays])
+    return Rows.join(list(RawDescriptors(reader.storage(channel))))
 
 
 def _add_postings(storage: SegmentStorage, coder: type, raw: Rows) -> None:

@@ -2,6 +2,7 @@
 
 A set is a folder with media/, topics.json and qrels.txt. The files come in a seeded random order. The worst moment is
 the last before a retraining, when a vocabulary is half of its due size; `--oldest` ends a second growth there.
+Small sets keep their descriptors exact, unless `--set words.vocabulary.exact=0 --set scene.vocabulary.exact=0` is given.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import random
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from insearch import Index, PreparedQuery
 from insearch.cli.console import show_table
@@ -17,11 +19,11 @@ from insearch.formats.trec import DEPTH, average_precisions, read_judgements
 from insearch.media.files.finding import Found, find_media
 
 
-def grown(folder: Path, media: Path, steps: list[int], channels: list[str] | None) -> Index:
+def grown(folder: Path, media: Path, steps: list[int], settings: dict[str, Any]) -> Index:
     """After each step the index has so many files. They are links in a folder, so that ids are those of the set."""
     files = [found for found in find_media(media.resolve()) if isinstance(found, Found)]
     random.Random(0).shuffle(files)
-    index, links = Index.open(folder / "index", create=True, channels=channels), folder / "media"
+    index, links = Index.open(folder / "index", create=True, **settings), folder / "media"
     names = {found.name for found in files}
     for path in media.rglob("*"):
         if path.is_file() and str(name := path.relative_to(media)) not in names:  # subtitles
@@ -38,7 +40,7 @@ def _link(link: Path, target: Path) -> None:
     link.symlink_to(target.resolve())
 
 
-def compare(folder: Path, channels: list[str] | None, oldest: bool) -> list[list[object]]:
+def compare(folder: Path, settings: dict[str, Any], oldest: bool) -> list[list[object]]:
     media, judgements = folder / "media", read_judgements(folder / "qrels.txt")
     count = sum(isinstance(found, Found) for found in find_media(media))
     plans = {"at once": [count], "in steps": [3]}
@@ -51,7 +53,7 @@ def compare(folder: Path, channels: list[str] | None, oldest: bool) -> list[list
     scores = []
     for name, steps in plans.items():
         with tempfile.TemporaryDirectory() as scratch:
-            index = grown(Path(scratch), media, steps, channels)
+            index = grown(Path(scratch), media, steps, settings)
             queries = queries or {id: index.prepare(**one) for id, one in read_topics(folder / "topics.json").items()}
             run = {id: [hit.shot for hit in index.search(query, top=DEPTH)] for id, query in queries.items()}
             scores.append(statistics.mean(average_precisions(run, judgements).values()))
@@ -65,8 +67,10 @@ def main() -> None:
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--channels", type=lambda names: names.split(","), metavar="A,B")
     parser.add_argument("--oldest", action="store_true")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", dest="options")
     arguments = parser.parse_args()
-    rows = [row for folder in arguments.sets for row in compare(folder, arguments.channels, arguments.oldest)]
+    settings = {"channels": arguments.channels, "options": dict(one.split("=", 1) for one in arguments.options)}
+    rows = [row for folder in arguments.sets for row in compare(folder, settings, arguments.oldest)]
     show_table(["set", "built", "steps", "words", "mAP", "difference"], rows)
 
 

@@ -19,6 +19,7 @@ from insearch.native.signed import BITS
 from insearch.native.token_coding import Whitener, token_bytes
 from insearch.native.vocabulary import Vocabulary
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
+from insearch.retrieval.postings.transform import Rate
 from insearch.retrieval.vectors import unit
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class TokenCodebook:
     """A signature is the signs of a whitened token, whatever its word. So words only choose which tokens are compared,
     and any two pictures can be matched in full."""
 
-    sizing: ClassVar = Sizing(young=128, frozen=128, most_words=1 << 16)
+    sizing: ClassVar = Sizing(young=128, frozen=128, most_words=1 << 16, raw=Rate(bytes=44, whitening=0))
 
     def __init__(self, vocabulary: Vocabulary, mean: np.ndarray, projection: np.ndarray) -> None:
         self._vocabulary, self._mean, self.projection = vocabulary, mean, projection

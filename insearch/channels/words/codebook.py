@@ -12,6 +12,7 @@ from insearch.native.arrayfile import Arrays
 from insearch.native.signed import BITS, PROJECTION_RANGE, Signer
 from insearch.native.vocabulary import Vocabulary
 from insearch.retrieval.postings.coder import Sizing, train_vocabulary
+from insearch.retrieval.postings.transform import Rate
 
 WHITENING = 0.7
 """How far residuals are whitened. 0 leaves their variances, and 1 makes them equal, which amplifies noise."""
@@ -31,7 +32,7 @@ class Codebook:
     residuals would then be noise, and match no other view. Such a word's origin lies some way towards the mean.
     """
 
-    sizing: ClassVar = Sizing(young=64, frozen=32, most_words=1 << 20)
+    sizing: ClassVar = Sizing(young=64, frozen=32, most_words=1 << 20, raw=Rate(bytes=32, whitening=0.3))
     """A frozen vocabulary has fewer features to a word, since the collection will go on growing."""
 
     def __init__(self, vocabulary: Vocabulary, origins: np.ndarray, projection: np.ndarray) -> None:

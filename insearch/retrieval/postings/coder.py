@@ -7,6 +7,7 @@ import numpy as np
 from insearch.common.progress import Progress
 from insearch.native.arrayfile import Arrays
 from insearch.native.vocabulary import Vocabulary
+from insearch.retrieval.postings.transform import Rate
 
 
 class Sizing(NamedTuple):
@@ -15,6 +16,8 @@ class Sizing(NamedTuple):
     young: int
     frozen: int
     most_words: int
+    raw: Rate | None = None
+    """How the descriptors that a young index keeps are compressed. None keeps them exact."""
 
 
 class Coder(Protocol):

@@ -29,8 +29,8 @@ GROWTH = 2
 """A young vocabulary is replaced once the collection has grown by this factor. Waiting longer costs over 0.02 mAP."""
 SAMPLE_STRETCH = 4
 """A vocabulary that is trained on a cluster's sample is sized for at most this many times the sample's descriptors."""
-DRAFT_WORDS = 256
-"""The most words in the draft vocabulary of the first commit."""
+DRAFT_WORDS = 512
+"""The most words in the draft vocabulary of the first commit. Half as many are searched exactly, which is slower."""
 FEW_WORDS = 512
 LEAST_FEATURES_PER_WORD = 12
 """A tiny collection gets finer words, up to FEW_WORDS, since coarse ones pair too many features by chance."""
@@ -54,11 +54,14 @@ class VocabularyOptions:
     """The number of k-means iterations."""
     freeze: int = 1 << 25
     """The number of descriptors at which the vocabulary becomes final."""
+    exact: int = 1000
+    """From this many keyframes on, the descriptors kept for retraining are compressed, except in the papers' presets."""
 
     def __post_init__(self) -> None:
         whole_number("vocabulary.size", self.size, 0, 1 << 24)
         whole_number("vocabulary.iterations", self.iterations, 1, 1000)
         whole_number("vocabulary.freeze", self.freeze, 1)
+        whole_number("vocabulary.exact", self.exact, 0)
 
 
 class PostingsStore(Store):
@@ -91,6 +94,8 @@ class PostingsStore(Store):
             if not _live_files(storage, generation):
                 storage.drop([generation, *postings_of(storage, generation.id)])
         if last:
+            if rate := self._coder.sizing.raw:
+                RawDescriptors(storage).compress(rate, self._options.exact, progress)
             RawDescriptors(storage).drop_dead(DEAD_SHARE)
             drop_dead(storage, DEAD_SHARE, progress)
         if last and (current := _current(storage)):
@@ -165,7 +170,7 @@ class PostingsStore(Store):
                 progress("assigning words", done / new.facts["features"])
 
         storage.drop([old, *postings_of(storage, old.id)])
-        for group in fitting(encoded(), lambda rows: (len(rows.columns[0]), len(rows.documents)), BUILT_FEATURES):
+        for group in fitting(encoded(), Rows.size, BUILT_FEATURES):
             joined = Rows.join(group)
             group.clear()  # frees the parts while their segment is built
             _add_postings(storage, new, joined)
