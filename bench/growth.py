@@ -2,7 +2,7 @@
 
 A set is a folder with media/, topics.json and qrels.txt. The files come in a seeded random order. The worst moment is
 the last before a retraining, when a vocabulary is half of its due size; `--oldest` ends a second growth there.
-Small sets keep their descriptors exact, unless `--set words.vocabulary.exact=0 --set scene.vocabulary.exact=0` is given.
+With `--set words.vocabulary.exact=0 --set scene.vocabulary.exact=0`, even a small set's descriptors are compressed.
 """
 
 import argparse

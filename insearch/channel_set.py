@@ -155,5 +155,5 @@ def _warn_of_late_options(before: Mapping[str, Any], after: Mapping[str, Any]) -
     for key, value in before.items():
         if after[key] != value and key.startswith("media."):
             log.warning("%s=%s applies only to files that are read from now on", key, after[key])
-        elif after[key] != value and ".vocabulary." in key:
+        elif after[key] != value and ".vocabulary." in key and not key.endswith(".exact"):
             log.warning("%s=%s applies from the next training, which retrain brings about", key, after[key])

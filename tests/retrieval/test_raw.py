@@ -142,11 +142,11 @@ def test_a_compressed_index_grows_retrains_erases_and_is_repaired(tmp_path):
 def test_an_earlier_format_is_compressed_by_its_next_writer(tmp_path, format):
     folder = shutil.copytree(Path(__file__).parents[1] / "indexes" / format, tmp_path / format) / "index"
     scenes.photos(tmp_path / "media", [9])
+    with reading(folder) as reader:
+        before = RawDescriptors(reader.storage("words")).count()
     index = Index.open(folder, channels=["words"], options={"words.vocabulary.exact": 0})
-    before = index.info()["channels"]["words"]["features"]
     index.add(tmp_path / "media" / "9.jpg")
     assert [one.facts["compressed"] for one in raw_segments(folder)] == [True]
-    grown = index.info()["channels"]["words"]["features"]
     index.add(retrain=True)
-    assert before < grown == index.info()["channels"]["words"]["features"]
+    assert index.info()["channels"]["words"]["features"] == before + (250 if format == "1" else 200)
     assert "9.jpg" in scenes.confident(index.search(object=EMBLEM)) and not index.check().damage

@@ -3,6 +3,7 @@
 Signatures can't be moved to another vocabulary. So a young index keeps its raw descriptors too, and trains a new
 generation from them each time that it doubles. The very first commit gets a cheap draft, so that an interrupted run can
 be searched. At `freeze` descriptors the generation becomes final, and the raw descriptors are deleted.
+Until then they are compressed (see `raw.py`), but only after the training and encoding of the run that added them.
 
 The segments are of three kinds: `codebook` (a generation), `postings` (a `SignedIndex` that names its generation) and
 `raw`. A generation's state is `draft`, `young`, `frozen`, or `retired` once a retraining has replaced a frozen one.
@@ -55,7 +56,7 @@ class VocabularyOptions:
     freeze: int = 1 << 25
     """The number of descriptors at which the vocabulary becomes final."""
     exact: int = 1000
-    """From this many keyframes on, the descriptors kept for retraining are compressed, except in the papers' presets."""
+    """From this many keyframes on, `words` and `scene` compress the descriptors that they keep for retraining."""
 
     def __post_init__(self) -> None:
         whole_number("vocabulary.size", self.size, 0, 1 << 24)
