@@ -39,6 +39,14 @@ def resized(pictures: Pictures, size: Sequence[int], method: str) -> Pictures:
     return [cv2.resize(one, size, interpolation=interpolation) for one in pictures]
 
 
+def rotated(pixels: AnyArray, quarters: int) -> AnyArray:
+    """One picture, as `np.rot90` turns it."""
+    if not isinstance(pixels, DeviceArray):
+        return np.ascontiguousarray(np.rot90(pixels, quarters))
+    order = np.rot90(np.arange(pixels.size // 3, dtype=np.int32).reshape(pixels.shape[:2]), quarters)
+    return pixels.reshape(-1, 3).take(order.ravel(), 0).reshape(*order.shape, 3)
+
+
 def cut_outs(pictures: Pictures, numbers: np.ndarray, scales: np.ndarray, shifts: np.ndarray, side: int) -> Pictures:
     """A `cut_out` for each scale and shift, from the picture of that number."""
     if device := gpu_of(pictures):

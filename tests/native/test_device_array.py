@@ -54,6 +54,12 @@ def test_resizing_is_that_of_the_cpu(device, method, size):
     assert found.max() <= 1 and found.mean() < 0.2
 
 
+def test_a_picture_is_turned(device):
+    picture = footage.scene(1, 12, 9)
+    for quarters in (1, 2, 3):
+        np.testing.assert_array_equal(pictures.rotated(*upload(device, [picture]), quarters), np.rot90(picture, quarters))
+
+
 def test_cut_outs_are_those_of_the_cpu(device):
     random, given = np.random.default_rng(0), [footage.scene(2, 160, 120), footage.scene(3, 90, 130)]
     scales = np.exp(random.uniform(-1.5, 2, 60) + 1j * random.uniform(0, 7, 60))

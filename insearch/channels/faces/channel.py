@@ -20,6 +20,7 @@ from insearch.models.faces.finder import find_faces_in_each
 from insearch.models.faces.loading import FaceModels, load_face_models
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
+from insearch.native.device_array import AnyArray
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,13 @@ class FacesChannel(Channel):
         faces = self.find([picture])[0].moved(np.array(picture.size) / picture.pixels.shape[1::-1])
         return faces.boxes.clip(0, picture.size * 2)
 
+    def takes_uploaded(self) -> bool:
+        return self.models().on_gpu
+
     def extract(self, frames: FrameBatch) -> list[dict[str, np.ndarray] | None]:
-        found = list(zip(frames.pixels, self.find(frames.pictures), strict=True))
+        given: Sequence[AnyArray] = frames.uploaded or frames.pixels
+        pictures = [Picture(pixels, one.size) for pixels, one in zip(given, frames.pictures, strict=True)]
+        found = list(zip(given, self.find(pictures), strict=True))
         counts = [len(faces.scores) for _, faces in found]
         if not any(counts):
             return [None] * len(found)
@@ -98,5 +104,7 @@ def face_rows(
     vectors: np.ndarray, clarities: np.ndarray, faces: Faces, pixels: np.ndarray
 ) -> dict[str, np.ndarray] | None:
     """What is stored of one keyframe's faces. Boxes are fractions of its longer side."""
+    if not len(vectors):
+        return None
     boxes, clarities = faces.boxes / max(pixels.shape[:2]), (clarities * 255).round().astype(np.uint8)
-    return {"vectors": vectors, "clarities": clarities, "boxes": boxes.astype(np.float16)} if len(boxes) else None
+    return {"vectors": vectors, "clarities": clarities, "boxes": boxes.astype(np.float16)}

@@ -15,7 +15,7 @@ import numpy as np
 
 from insearch.models.faces.alignment import as_complex, as_points, is_profile, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
-from insearch.models.pictures import Pictures, cut_outs, gpu_of, resized
+from insearch.models.pictures import Pictures, cut_outs, gpu_of, resized, rotated
 
 SMALL_PICTURE = 400
 """A picture of up to this many pixels a side is enlarged for the first pass, which then sees smaller faces."""
@@ -63,7 +63,7 @@ def find_faces_in_each(detector: Detector, pictures: Pictures, min_side: float, 
     upright, scores = _examined(detector, pictures, proposals)
     found = upright.split(len(pictures))
     for number, quarters in _ways_up(detector, pictures, proposals, scores):
-        turned = [np.ascontiguousarray(np.rot90(pictures[number], quarters))]
+        turned = [rotated(pictures[number], quarters)]
         faces = _examined(detector, turned, _proposals(detector, turned, min_side, enlarge))[0].faces
         found[number] = Faces.join([found[number], _turned_back(faces, pictures[number], quarters)]).distinct()
     return found
