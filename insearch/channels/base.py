@@ -118,6 +118,10 @@ class Channel(abc.ABC):
     """Prefixes of the options that shape what is stored. An index keeps the values that it was made with."""
     reads_keyframes: ClassVar[bool] = True
     """If false, indexing calls `read_files` in place of `extract`."""
+    takes_glimpses: ClassVar[bool] = False
+    """If true, a video's keyframes have `glimpses` of the lettering that comes and goes between them."""
+    searches_with_models: ClassVar[bool] = True
+    """If false, only indexing calls `load`."""
     store: Store
     """Keeps what `extract` gives, and does all the training, merging, erasing and sharding."""
 

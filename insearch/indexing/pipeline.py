@@ -23,7 +23,7 @@ from insearch.media.files.digests import fingerprint, stamp_of
 from insearch.media.files.finding import is_named_as_video
 from insearch.media.flow import Budget
 from insearch.media.options import MediaOptions
-from insearch.media.picture import Picture, as_picture, checked_pixels
+from insearch.media.picture import as_picture, checked_pixels
 from insearch.media.shots.parts import Part
 from insearch.media.stream import Damage, Decoding, Keyframe, Shot, read_frames, read_keyframes, read_media
 from insearch.media.tiles import Corner, side_to_decode, with_tiles
@@ -125,7 +125,8 @@ class Round(Generic[S]):
         self._videos = ThreadPoolExecutor(most_videos(), "insearch-video")
         self._others = ThreadPoolExecutor(threads(), "insearch-read")
         cores = max(threads() // min(videos or 1, most_videos()), 1) + 1
-        self._decoding = Decoding(cores, threads() > 1, pipeline.batching.on_gpu, self._photo_pixels)
+        glimpses = any(channel.takes_glimpses for channel in channels.values())
+        self._decoding = Decoding(cores, threads() > 1, pipeline.batching.on_gpu, self._photo_pixels, glimpses)
 
     def submit(self, source: S, video: bool) -> None:
         (self._videos if video else self._others).submit(self._read, source)
@@ -155,7 +156,7 @@ class Round(Generic[S]):
             self._unread.take(isinstance(item, _Pending))  # other events are too small to count
             self._events.put((source, item))
 
-        last: tuple[Picture, Future[Extraction]] | None = None
+        last: tuple[Keyframe, Future[Extraction]] | None = None
         try:
             events = self._reader(source, self._options, lambda fraction: put(Advanced(fraction)), self._decoding)
             with contextlib.closing(events):
@@ -164,8 +165,8 @@ class Round(Generic[S]):
                         put(event)
                         continue
                     # Compared with the last keyframe that was extracted, so that slow changes add up.
-                    if last is None or not repeats(last[0], event.picture):
-                        last = event.picture, self._extractors.submit(event)
+                    if not last or event.glimpses or last[0].glimpses or not repeats(last[0].picture, event.picture):
+                        last = event, self._extractors.submit(event)
                     head = event.shot, event.frame, event.time, event.picture.size, event.video_track, event.corner
                     put(_Pending(head, last[1]))
             put(Ended())

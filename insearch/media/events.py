@@ -3,8 +3,26 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
+
 from insearch.media.picture import Picture
 from insearch.media.tiles import Corner
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """A band of a frame between two keyframes, which may hold lettering that they lack."""
+
+    time: float
+    top: int
+    """The row at which it begins, in a picture of the same size as the keyframes."""
+    jpeg: bytes
+
+    def pixels(self) -> np.ndarray:
+        """uint8 (height, width, 3) RGB."""
+        import cv2
+
+        return np.asarray(cv2.imdecode(np.frombuffer(self.jpeg, np.uint8), cv2.IMREAD_COLOR))[..., ::-1]
 
 
 @dataclass(frozen=True)
@@ -18,6 +36,8 @@ class Keyframe:
     """0 is a file's main video track. Each track counts its own frames."""
     corner: Corner | None = None
     """Set if `picture` is a tile of a large still picture. Tiles follow the keyframe of the whole picture."""
+    glimpses: tuple[Glimpse, ...] = ()
+    """Those up to the next keyframe, even beyond the end of the shot, if a channel has asked for them."""
 
 
 @dataclass(frozen=True)

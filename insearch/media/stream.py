@@ -21,6 +21,7 @@ from insearch.media.options import MediaOptions
 from insearch.media.picture import FilePath, as_picture, reading
 from insearch.media.shots.boundaries import mark_boundaries, takes
 from insearch.media.shots.frame import Frame, PicturePixels, Pixels, numbered
+from insearch.media.shots.glimpses import Watcher
 from insearch.media.shots.parts import WHOLE, FramePosition, Part, PartFilter, Seam
 from insearch.media.shots.table import Span
 from insearch.media.video.decoder import CORES, MOST_CORES, Video, open_media
@@ -50,7 +51,7 @@ _FRAMES_PER_REPORT = 25
 
 @dataclass(frozen=True)
 class Decoding:
-    """How one file is decoded. An undamaged file gives the same events with any of these settings."""
+    """How one file is decoded. An undamaged file gives the same shots and keyframes with any of these settings."""
 
     cores: int = CORES
     staged: bool = False
@@ -58,6 +59,8 @@ class Decoding:
     on_gpu: bool = False
     photo_pixels: Budget | None = None
     """A limit that the reading threads share, so that they don't all hold a huge picture at once."""
+    glimpses: bool = False
+    """Whether a video's keyframes get their `glimpses`."""
 
 
 PLAIN = Decoding()
@@ -107,12 +110,13 @@ def _read_track(
 ) -> Generator[Event, None, None]:
     from insearch.media.shots.takes import by_detection, by_table
 
+    watcher = Watcher(decoding.glimpses)
     with _decoder(media, decoding.on_gpu and part_filter.part is WHOLE) as decoder, _stages(decoding) as relay:
-        frames = _frames(path, decoder, _of_whole_file(progress, media), part_filter.part.lead_in)
+        frames = _frames(path, decoder, _of_whole_file(progress, media), part_filter.part.lead_in, watcher)
         if spans is None:
-            yield from by_detection(frames, options, relay, part_filter)
+            yield from watcher.carried(by_detection(frames, options, relay, part_filter), part_filter.holds)
         else:
-            yield from by_table(frames, spans, options, relay, part_filter)
+            yield from watcher.carried(by_table(frames, spans, options, relay, part_filter), part_filter.holds)
         stopped_early = part_filter.left is not None
         if reason := decoder.damage_so_far() if stopped_early and isinstance(decoder, Video) else decoder.damage():
             yield Damage(reason)
@@ -178,11 +182,17 @@ def read_keyframes(
                     yield from (page for page in pages if isinstance(page, Keyframe) and (0, page.frame) in numbers)
                 return
             with _decoder(media, decoding.on_gpu) as decoder:
-                for number, (time, _, pixels) in enumerate(itertools.islice(decoder.frames(), last + 1)):
-                    if (track, number) in numbers:
-                        yield Keyframe(0, number, time, pixels.picture(), track)
-                        if progress:
-                            progress(decoder.fraction())
+                watcher = Watcher(decoding.glimpses)
+                frames = watcher.watched(itertools.islice(decoder.frames(), None if decoding.glimpses else last + 1))
+                keyframes = (
+                    Keyframe(0, number, time, pixels.picture(), track)
+                    for number, (time, _, pixels) in enumerate(frames)
+                    if (track, number) in numbers
+                )
+                for keyframe in watcher.carried(keyframes):
+                    yield keyframe
+                    if progress:
+                        progress(decoder.fraction())
 
 
 def read_frames(
@@ -191,8 +201,10 @@ def read_frames(
     """As `read_media`, for (seconds, RGB array) pairs in order of time. Each is copied, so a buffer may be reused."""
     from insearch.media.shots.takes import by_detection
 
+    watcher = Watcher(decoding.glimpses)
     with _stages(decoding) as relay:
-        yield from by_detection(numbered(with_ends(_checked(frames, options))), options, relay, PartFilter(WHOLE))
+        shown = numbered(watcher.watched(with_ends(_checked(frames, options))))
+        yield from watcher.carried(by_detection(shown, options, relay, PartFilter(WHOLE)))
 
 
 def detect_shots(path: FilePath, options: MediaOptions, progress: OnFraction | None = None) -> list[Shot]:
@@ -251,10 +263,14 @@ def _share_of_batch(frame: Frame) -> float:
 
 
 def _frames(
-    path: FilePath, media: Moving, progress: OnFraction | None, first: FramePosition | None = None
+    path: FilePath,
+    media: Moving,
+    progress: OnFraction | None,
+    first: FramePosition | None = None,
+    watcher: Watcher | None = None,
 ) -> Iterator[Frame]:
     frame = None
-    for frame in _guarded(path, media, first):
+    for frame in _guarded(path, media, first, watcher or Watcher(False)):
         if progress and frame.number % _FRAMES_PER_REPORT == 0:
             progress(media.fraction())
         yield frame
@@ -262,13 +278,13 @@ def _frames(
         raise MediaError(path, "no frame of it can be decoded")
 
 
-def _guarded(path: FilePath, media: Moving, first: FramePosition | None) -> Iterator[Frame]:
+def _guarded(path: FilePath, media: Moving, first: FramePosition | None, watcher: Watcher) -> Iterator[Frame]:
     """This is apart from `_frames` so that an error in the caller's `progress` isn't blamed on the file."""
     with reading(path):
         if first is not None and isinstance(media, Video):
-            yield from numbered(media.frames_from(first.time), first.number)
+            yield from numbered(watcher.watched(media.frames_from(first.time)), first.number)
         else:
-            yield from numbered(media.frames())
+            yield from numbered(watcher.watched(media.frames()))
 
 
 def _without_pixels(frames: Iterable[Frame]) -> Iterator[Frame]:

@@ -107,7 +107,8 @@ class Preparer:
             if lacking := self.lacking.get(name, self.files):
                 self._warn(coverage(name, lacking, self.files))
         for name in built:
-            self.load(name)
+            if self.channels[name].searches_with_models:
+                self.load(name)
         return built
 
     def _clause(self, kind: str, value: Any) -> Clause:

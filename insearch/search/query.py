@@ -50,8 +50,8 @@ class Query:
     place: Annotated[Examples, Kind(EXAMPLES, MOST_EXAMPLES, "An example of a place.")] = ()
     description: Annotated[Strings, Kind(DESCRIPTIONS, 16, "What is seen, in your own words and any language.")] = ()
     concept: Annotated[Strings, Kind(NAMES, 16, "A concept that the index has been taught.")] = ()
-    text: Annotated[Strings, Kind(WORDS, 64, "Spoken words. With examples, they are a bonus.")] = ()
-    keywords: Annotated[Strings, Kind(WORDS, 64, "Spoken words, of which any may be said.", is_hint=True)] = ()
+    text: Annotated[Strings, Kind(WORDS, 64, "Words that are said or shown. With examples, they are a bonus.")] = ()
+    keywords: Annotated[Strings, Kind(WORDS, 64, "Words, of which any may be said or shown.", is_hint=True)] = ()
     within: str | os.PathLike[str] | None = None
     """Limits the search to one indexed file or folder."""
     right: Sequence[str] = ()

@@ -1,5 +1,6 @@
 """The `ocr` channel: words that are shown, such as name straps, signs, number plates, slides and scanned pages."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -35,6 +36,7 @@ class OcrChannel(Channel):
     Options = OcrOptions
     pinned = ("model",)
     kinds = ("text", "keywords")
+    takes_glimpses = True
     searches_with_models = False
 
     def __init__(self, options: OcrOptions, runtime: Runtime) -> None:
@@ -52,7 +54,15 @@ class OcrChannel(Channel):
 
     def extract(self, frames: FrameBatch) -> list[list[Line]]:
         found = self._reader.read(frames.pixels, list(map(self._zoom, frames.keyframes)))
-        return [[_line(line, one) for line in lines] for one, lines in zip(frames.keyframes, found, strict=True)]
+        return [
+            [*(_line(line, keyframe) for line in lines), *self._glimpsed(keyframe)]
+            for keyframe, lines in zip(frames.keyframes, found, strict=True)
+        ]
+
+    def _glimpsed(self, keyframe: "Keyframe") -> Iterator[Line]:
+        for glimpse in keyframe.glimpses:
+            (lines,) = self._reader.read([glimpse.pixels()], [self._zoom(keyframe)])
+            yield from (_line(line, keyframe, glimpse.top)._replace(time=glimpse.time) for line in lines)
 
     def _zoom(self, keyframe: "Keyframe") -> float:
         return min(max(self._options.least_side / max(keyframe.picture.pixels.shape[:2]), 1), MOST_ZOOM)
@@ -74,6 +84,6 @@ class OcrChannel(Channel):
         return Evidence(documents_of(mentions), odds, explain)
 
 
-def _line(found: "FoundLine", keyframe: "Keyframe") -> Line:
-    corners = found.corners / max(keyframe.picture.pixels.shape[:2])
+def _line(found: "FoundLine", keyframe: "Keyframe", top: int = 0) -> Line:
+    corners = np.add(found.corners, (0, top)) / max(keyframe.picture.pixels.shape[:2])
     return Line(found.text, [*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist()])

@@ -48,6 +48,15 @@ def _conv(a: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return F.conv2d(x, weight, bias, a.get("strides", 1), pads, a.get("dilations", 1), a.get("group", 1))
 
 
+def _transposed_conv(a: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if "output_shape" in a or a.get("auto_pad", b"").startswith(b"SAME"):
+        raise NotImplementedError("ConvTranspose without explicit pads")
+    steps, extra, gaps = a.get("strides", 1), a.get("output_padding", 0), a.get("dilations", 1)
+    y = F.conv_transpose2d(x, weight, bias, steps, 0, extra, a.get("group", 1), gaps)
+    top, left, bottom, right = a.get("pads", [0] * 4)
+    return y[..., top : y.shape[2] - bottom, left : y.shape[3] - right]
+
+
 def _max_pool(a: Attributes, x: Tensor) -> Tensor:
     x, pads = _padded(a, x, a["kernel_shape"], -math.inf)
     return F.max_pool2d(
@@ -189,6 +198,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(function) for name, fun
     "Constant": lambda a: as_tensor(next(a[name] for name in a if name.startswith("value"))),
     "ConstantOfShape": lambda a, shape: as_tensor(a.get("value", 0.0)).reshape(()).expand(shape.tolist()),
     "Conv": _conv,
+    "ConvTranspose": _transposed_conv,
     "Flatten": lambda a, x: x.reshape(math.prod(x.shape[: a.get("axis", 1)]), -1),
     "FusedAttention": _attention,
     "Gather": _gather,
