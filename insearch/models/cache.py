@@ -76,17 +76,17 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def cached(name: str, write: Callable[[Path], object]) -> Path:
-    """The ONNX file kept under `name`, which `write` makes if it is missing or damaged."""
+def cached(name: str, write: Callable[[Path], object], ending: str = "onnx") -> Path:
+    """The file kept under `name`, which `write` makes if it is missing or damaged."""
     for root in _roots():
-        for path in root.glob(f"graphs/{name}.*.onnx"):
+        for path in root.glob(f"graphs/{name}.*.{ending}"):
             with contextlib.suppress(ModelError):
                 if digest(path) == path.name.split(".")[-2]:
                     with contextlib.suppress(OSError):
                         (path.parent / f"{name}.used").touch()
                     return path
             log.info("%s is damaged, and is made again", path)
-    path = _publish("graphs", write, lambda draft: f"{name}.{_sha256(draft)}.onnx")
+    path = _publish("graphs", write, lambda draft: f"{name}.{_sha256(draft)}.{ending}")
     _prune(path.parent)
     digest(path)
     return path

@@ -7,8 +7,10 @@ import numpy as np
 
 from insearch.errors import DeviceError
 from insearch.models.backbones.dinov2 import SMALL, Dinov2
+from insearch.models.faces.fused import FUSED_SFACE, FUSED_YUNET
 from insearch.models.faces.loading import PICTURE_AXES, SFACE, YUNET
 from insearch.models.files import ModelFile, fetch
+from insearch.models.fused import FusedNetwork, Fusion
 from insearch.models.runner import SAMPLE_SIDE, Network
 from insearch.models.runtime import InferenceOptions, Runtime
 
@@ -40,9 +42,9 @@ def _dinov2(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]
     return backbone.network, backbone.embed([picture])[0][1]
 
 
-def _on_pixels(file: ModelFile, side: int, free_axes: tuple[int, ...]) -> ModelCheck:
+def _on_pixels(file: ModelFile, fusion: Fusion, side: int, free_axes: tuple[int, ...]) -> ModelCheck:
     def run(runtime: Runtime, picture: np.ndarray) -> tuple[Network, np.ndarray]:
-        network = Network(fetch(file), runtime, free_axes=free_axes)
+        network = FusedNetwork(fetch(file), runtime, fusion, free_axes=free_axes)
         return network, np.concatenate(network(picture[None, :side, :side].transpose(0, 3, 1, 2)), None)
 
     return ModelCheck(file, run)
@@ -50,6 +52,6 @@ def _on_pixels(file: ModelFile, side: int, free_axes: tuple[int, ...]) -> ModelC
 
 MODELS = {
     "DINOv2": ModelCheck(SMALL, _dinov2),
-    "YuNet": _on_pixels(YUNET, SAMPLE_SIDE, PICTURE_AXES),
-    "SFace": _on_pixels(SFACE, 112, (0,)),
+    "YuNet": _on_pixels(YUNET, FUSED_YUNET, SAMPLE_SIDE, PICTURE_AXES),
+    "SFace": _on_pixels(SFACE, FUSED_SFACE, 112, (0,)),
 }

@@ -90,7 +90,8 @@ def planes(
 ) -> AnyArray:
     """Pictures of one size as float32 (n, 3, height, width), in which a pixel p is p / `divisor` + `offset`.
 
-    Each gets a black `margin` all round, and more black below and to the right up to a multiple of `step`.
+    Each gets a black `margin` all round, and more black below and to the right up to a multiple of `step`. On the
+    host, pixels that aren't scaled stay interleaved bytes, of which the result is a view. Every back end takes those.
     """
     height, width, _ = pictures[0].shape
     shape = len(pictures), 3, *(-(-(side + 2 * margin) // step) * step for side in (height, width))
@@ -98,11 +99,13 @@ def planes(
         on_gpu = empty(device, shape, np.float32)
         device.module.planes(lend(pictures), margin, bgr, mirrored, divisor, offset, on_gpu.lend())
         return on_gpu
-    batch = np.zeros(shape, np.float32)
-    inner = batch[:, :: -1 if bgr else 1, margin : margin + height, margin : margin + width]
-    for its, picture in zip(inner, pictures, strict=True):
-        its[...] = picture.transpose(2, 0, 1)[..., :: -1 if mirrored else 1]
-    return batch if (divisor, offset) == (1, 0) else batch / divisor + offset
+    import cv2
+
+    padded = np.zeros((len(pictures), *shape[2:], 3), np.uint8)
+    for its, picture in zip(padded[:, margin : margin + height, margin : margin + width], pictures, strict=True):
+        its[...] = cv2.flip(picture, 1) if mirrored else picture
+    batch = padded.transpose(0, 3, 1, 2)[:, :: -1 if bgr else 1]
+    return batch if (divisor, offset) == (1, 0) else np.ascontiguousarray(batch, np.float32) / divisor + offset
 
 
 def self_check(gpu: Device) -> None:

@@ -10,9 +10,10 @@ from insearch.store.placement import ShardPlacement
 @dataclass(frozen=True)
 class InferenceOptions:
     backend: str = "auto"
-    """`onnxruntime`, `tensorrt` or `torch`. On a GPU, `auto` is the first that works of TensorRT, CUDA and torch."""
+    """`onnxruntime`, `tensorrt` or `torch`. On a GPU, `auto` is the first that works of TensorRT, CUDA and torch. On an
+    x86 CPU it is insearch's own kernels for the default networks, and ONNX Runtime for the others."""
     precision: str = "auto"
-    """`auto` is int8 for DINOv2 on the CPU and fp16 on a GPU; `fp32` is the reference."""
+    """`auto` is int8 for transformers and SFace on the CPU and fp16 on a GPU; `fp32` is the reference."""
 
     def __post_init__(self) -> None:
         one_of("inference.backend", self.backend, ("auto", "onnxruntime", "tensorrt", "torch"))

@@ -12,9 +12,9 @@ from insearch.errors import InputError, ModelError
 from insearch.media.drawing import street
 from insearch.models.backbone import DEFAULT, load_backbone
 from insearch.models.backbones.dinov2 import SMALL
-from insearch.models.backbones.dinov2_graph import quantise
 from insearch.models.files import ModelFile, locate
 from insearch.models.runtime import InferenceOptions, Runtime
+from insearch.native.networks import quantise
 
 FAST, EXACT = Runtime("cpu"), Runtime("cpu", InferenceOptions(precision="fp32"))
 PICTURES = [
@@ -52,8 +52,10 @@ def test_fp32_agrees_with_transformers_on_both_back_ends(weights, tiny):
         np.testing.assert_allclose(flat(load_backbone(str(weights), runtime).embed(PICTURES)), wanted, atol=2e-3)
 
 
-def test_int8_is_close_to_fp32(weights):
-    fast, exact = (load_backbone(str(weights.parent), runtime) for runtime in (FAST, EXACT))
+@pytest.mark.parametrize("backend", ["auto", "onnxruntime"])
+def test_int8_is_close_to_fp32(weights, backend):
+    runtimes = Runtime("cpu", InferenceOptions(backend)), EXACT
+    fast, exact = (load_backbone(str(weights.parent), runtime) for runtime in runtimes)
     got, wanted = flat(fast.embed(PICTURES)), flat(exact.embed(PICTURES))
     cosines = (got * wanted).sum(1) / np.linalg.norm(got, axis=1) / np.linalg.norm(wanted, axis=1)
     assert "int8" in fast.network.description and fast.identity == exact.identity

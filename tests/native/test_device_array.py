@@ -57,7 +57,9 @@ def test_resizing_is_that_of_the_cpu(device, method, size):
 def test_a_picture_is_turned(device):
     picture = footage.scene(1, 12, 9)
     for quarters in (1, 2, 3):
-        np.testing.assert_array_equal(pictures.rotated(*upload(device, [picture]), quarters), np.rot90(picture, quarters))
+        np.testing.assert_array_equal(
+            pictures.rotated(*upload(device, [picture]), quarters), np.rot90(picture, quarters)
+        )
 
 
 def test_cut_outs_are_those_of_the_cpu(device):

@@ -13,8 +13,10 @@ from insearch.errors import ModelError
 from insearch.models.backbones.base import Backbone, Embedding
 from insearch.models.backbones.pixels import IMAGENET, resize_grid
 from insearch.models.files import ModelFile, digest, one_line
-from insearch.models.runner import Network
+from insearch.models.fused import FusedNetwork, Fusion, Run
 from insearch.models.runtime import Runtime
+from insearch.native import networks
+from insearch.native.arrayfile import Arrays
 from insearch.native.device import Device
 from insearch.native.device_array import DeviceArray, upload
 
@@ -54,7 +56,8 @@ class Dinov2(Backbone):
             self._table = table[0, 1:].reshape(*[math.isqrt(table.shape[1] - 1)] * 2, self.dimensions)
             self._grey = bias + (kernel.sum((2, 3)) * (GREY / 255 - IMAGENET.mean) / IMAGENET.deviation).sum(1)
         self.identity = f"dinov2:{digest(path)[:16]}"
-        self.network = Network(path, runtime, read=_graph, read_int8=functools.partial(_graph, int8=True), smallest=2)
+        fusion, read_int8 = Fusion(_packed, _started, "int8"), functools.partial(_graph, int8=True)
+        self.network = FusedNetwork(path, runtime, fusion, read=_graph, read_int8=read_int8, smallest=2)
         self._positions = functools.lru_cache(GRIDS)(self._interpolate)
         self._uploaded_positions = functools.lru_cache(GRIDS)(self._upload_positions)
 
@@ -120,7 +123,25 @@ def _graph(path: Path, int8: bool = False) -> "onnx.ModelProto":
     from insearch.models.backbones.dinov2_graph import Int8Transformer, Transformer
 
     with _weights(path) as file:
-        weights = {name: file.get_tensor(name).astype(np.float32, copy=False) for name in file.keys()}  # noqa: SIM118
-        if not all(np.isfinite(tensor).all() for tensor in weights.values()):
-            raise ValueError("some of its weights aren't numbers")
-        return (Int8Transformer if int8 else Transformer)(weights).model()
+        return (Int8Transformer if int8 else Transformer)(_tensors(file)).model()
+
+
+def _packed(path: Path) -> Arrays:
+    from insearch.models.backbones.dinov2_graph import Int8Transformer
+
+    with _weights(path) as file:
+        transformer = Int8Transformer(_tensors(file))
+        kernel = transformer.patch_kernel()
+        return networks.pack_transformer(transformer.fused_layers((kernel, -GREY * kernel.sum(0))))
+
+
+def _started(arrays: Arrays, instructions: str) -> Run:
+    encode = networks.Transformer(arrays, instructions)
+    return lambda inputs, on_all_cores: [encode(*inputs, on_all_cores=on_all_cores)]
+
+
+def _tensors(file: Any) -> dict[str, np.ndarray]:
+    tensors = {name: file.get_tensor(name).astype(np.float32, copy=False) for name in file.keys()}  # noqa: SIM118
+    if not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise ValueError("some of its weights aren't numbers")
+    return tensors

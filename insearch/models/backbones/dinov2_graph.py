@@ -5,7 +5,7 @@ The inputs are `patches` (batch, tokens, pixels) in uint8, the class token's fir
 normalisation, the norms' scales and shifts, the layer scales and attention's 1/8 are all folded into the weights.
 
 `Transformer` has standard operators, for every back end. `Int8Transformer` is the same with integer products, for
-ONNX Runtime on the CPU. It needs no calibration pictures:
+ONNX Runtime on the CPU, and gives its layers to the kernels that x86 runs instead. It needs no calibration pictures:
 
 - A few channels of the residual stream are far larger than the rest. The stream is kept rotated, as in QuaRot (Ashkboos
   et al., 2024), which spreads them evenly, so that one fixed scale fits whatever comes out of a norm.
@@ -14,7 +14,7 @@ ONNX Runtime on the CPU. It needs no calibration pictures:
   such pair of weights within 128, which loses half a bit where 7-bit weights lose one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx
@@ -23,6 +23,7 @@ from onnx import TensorProto, helper
 from insearch.models.backbones.dinov2 import GREY, HEAD, rotate, spread
 from insearch.models.backbones.graph_builder import GraphBuilder
 from insearch.models.backbones.pixels import IMAGENET
+from insearch.native.networks import Layer, quantise
 
 EPSILON = 1e-6
 """The epsilon of the published model's layer norms."""
@@ -32,9 +33,6 @@ KEY_LIMIT = 90.0
 """The int8 value of the largest attention key. It leaves room for negative keys and for the sum of a pair."""
 GELU_ZERO, GELU_LEAST = 12, -0.17
 """The byte that stands for zero after GELU, and GELU's minimum."""
-
-Layer = tuple[np.ndarray, np.ndarray]
-"""A matrix (inputs, outputs) and a bias."""
 
 
 class Transformer(GraphBuilder):
@@ -47,13 +45,12 @@ class Transformer(GraphBuilder):
         self.width = len(weights["layernorm.bias"])
 
     def model(self) -> onnx.ModelProto:
-        kernel = self.weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
-        kernel = (kernel / (255 * IMAGENET.deviation[:, None])).reshape(-1, self.width)
+        kernel = self.patch_kernel()
         pixels = self.op("Sub", self.op("Cast", "patches", to=TensorProto.FLOAT), float(GREY))
-        x = self.op("Add", self.op("MatMul", pixels, self.to_stream(kernel)), "positions")
-        for index in range(sum(name.endswith(".norm1.bias") for name in self.weights)):
-            x = self.op("Add", x, self.attention(x, f"encoder.layer.{index}"))
-            x = self.op("Add", x, self.perceptron(x, f"encoder.layer.{index}"))
+        x = self.op("Add", self.op("MatMul", pixels, kernel), "positions")
+        for block in self.blocks():
+            x = self.op("Add", x, self.attention(x, block))
+            x = self.op("Add", x, self.perceptron(x, block))
         tokens = self.last_norm(x, self.weights["layernorm.weight"], self.weights["layernorm.bias"])
         inputs = [
             helper.make_tensor_value_info("patches", TensorProto.UINT8, ["batch", "tokens", len(kernel)]),
@@ -61,25 +58,38 @@ class Transformer(GraphBuilder):
         ]
         return self.finish("dinov2", inputs, tokens)
 
-    def attention(self, x: str, block: str) -> str:
+    def patch_kernel(self) -> np.ndarray:
+        kernel = self.weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)
+        return self.to_stream((kernel / (255 * IMAGENET.deviation[:, None])).reshape(-1, self.width))
+
+    def blocks(self) -> list[str]:
+        return [f"encoder.layer.{index}" for index in range(sum(name.endswith(".norm1.bias") for name in self.weights))]
+
+    def attention_layers(self, block: str) -> list[Layer]:
+        """Those of the queries, the keys, the values and the result."""
         query, key, value = (
             self.reader(f"{block}.norm1", f"{block}.attention.attention.{name}") for name in ("query", "key", "value")
         )
         matrix, bias = self.writer(f"{block}.attention.output.dense", f"{block}.layer_scale1")
-        normed = self.norm(x)
         # The keys' bias adds the same to all scores of a query, which softmax ignores.
-        q, k, v = (
-            self.op("Reshape", self.read(normed, *map(self.to_heads, layer)), [0, 0, -1, self.head])
-            for layer in ([part / self.head**0.5 for part in query], (key[0], 0 * key[1]), value)
-        )
+        readers = [part / self.head**0.5 for part in query], (key[0], 0 * key[1]), value
+        return [*((self.to_heads(m), self.to_heads(b)) for m, b in readers), (self.to_heads(matrix.T).T, bias)]
+
+    def perceptron_layers(self, block: str) -> list[Layer]:
+        expand = self.reader(f"{block}.norm2", f"{block}.mlp.fc1")
+        return [expand, self.writer(f"{block}.mlp.fc2", f"{block}.layer_scale2")]
+
+    def attention(self, x: str, block: str) -> str:
+        (*readers, writer), normed = self.attention_layers(block), self.norm(x)
+        q, k, v = (self.op("Reshape", self.read(normed, *layer), [0, 0, -1, self.head]) for layer in readers)
         shares = self.op("Softmax", self.scores(q, k), axis=-1)
         mixed = self.op("MatMul", shares, self.op("Transpose", v, perm=[0, 2, 1, 3]))
         mixed = self.op("Reshape", self.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
-        return self.write(mixed, self.to_heads(matrix.T).T, bias)
+        return self.write(mixed, *writer)
 
     def perceptron(self, x: str, block: str) -> str:
-        hidden = self.read(self.norm(x), *self.reader(f"{block}.norm2", f"{block}.mlp.fc1"))
-        return self.activate_and_write(hidden, *self.writer(f"{block}.mlp.fc2", f"{block}.layer_scale2"))
+        expand, contract = self.perceptron_layers(block)
+        return self.activate_and_write(self.read(self.norm(x), *expand), *contract)
 
     def reader(self, norm: str, name: str) -> Layer:
         """A layer that reads the stream, with the scale and shift of the norm before it."""
@@ -130,6 +140,15 @@ class Int8Transformer(Transformer):
 
     opsets: Mapping[str, int] = {"": 17, "com.microsoft": 1}
 
+    def fused_layers(self, embedding: Layer) -> Iterator[Layer]:
+        """What `native.networks.pack_transformer` takes, given the layer that starts the stream."""
+        yield embedding
+        for block in self.blocks():
+            *readers, writer = self.attention_layers(block)
+            matrices, biases = zip(*readers, strict=True)
+            yield from ((np.hstack(matrices), np.hstack(biases)), writer, *self.perceptron_layers(block))
+        yield rotate(np.diag(self.weights["layernorm.weight"])).T, self.weights["layernorm.bias"]
+
     def to_stream(self, vectors: np.ndarray) -> np.ndarray:
         return rotate(vectors)
 
@@ -175,11 +194,3 @@ class Int8Transformer(Transformer):
         whole, steps = quantise(matrix)
         bias = bias - zero * step * steps * whole.sum(0)
         return self.op("MatMulIntegerToFloat", x, whole, step, steps, "", "", bias, domain="com.microsoft")
-
-
-def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """int8 weights, no pair of which adds up to more than 128, and each column's step."""
-    pairs = matrix[::2] + matrix[1::2]
-    largest = abs(matrix).max(0).clip(abs(pairs).max(0))
-    steps = (largest / 127).clip(1e-30)
-    return (matrix / steps).round().astype(np.int8), steps

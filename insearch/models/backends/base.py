@@ -3,15 +3,18 @@
 import abc
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from insearch.common.shared_setting import one_network_thread, searches
 from insearch.errors import ModelError
 from insearch.models import cache
 from insearch.models.files import graph_digest, one_line
+from insearch.native.device import threads
 from insearch.native.device_array import AnyArray, concatenate
 
 if TYPE_CHECKING:
@@ -68,6 +71,27 @@ class Session(abc.ABC):
     @abc.abstractmethod
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
         """The outputs for each request. Any number of threads may call it."""
+
+
+def cores_of_a_call() -> int:
+    """How many cores a network's call may take on the CPU.
+
+    A search on its own is fastest with all of them. Indexing, and several searches at once, are fastest if each call
+    stays on its thread; callers say what they do through `one_network_thread` and `searches`.
+    """
+    return 1 if one_network_thread.holders or searches.holders > 1 else threads()
+
+
+def side_by_side(
+    run: Callable[[Arrays], list[np.ndarray]], requests: Sequence[Arrays], cores: int
+) -> list[list[np.ndarray]]:
+    """What `run` gives for each request, on a thread for each core."""
+    if (workers := min(cores, len(requests))) == 1:
+        return list(map(run, requests))
+    with ThreadPoolExecutor(workers, "insearch-network") as pool:
+        largest_first = sorted(range(len(requests)), key=lambda index: -requests[index][0].size)
+        futures = {index: pool.submit(run, requests[index]) for index in largest_first}
+    return [futures[index].result() for index in range(len(requests))]
 
 
 def in_batches(run: Callable[[Arrays], Arrays], inputs: Arrays, sizes: Sequence[int] = ()) -> list[np.ndarray]:

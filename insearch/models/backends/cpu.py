@@ -1,8 +1,7 @@
 """ONNX Runtime on the CPU.
 
-A search on its own is fastest if a network's call takes all cores. Indexing, and several searches at once, are fastest
-if each call stays on its thread; callers say what they do through `one_network_thread` and `searches`. ONNX Runtime
-fixes the number of threads when it opens a session, so each of the two ways has its own, opened at first use.
+A call takes all cores or one, as `cores_of_a_call` says. ONNX Runtime fixes the number of threads when it opens a
+session, so each of the two ways has its own, opened at first use.
 """
 
 import contextlib
@@ -10,7 +9,6 @@ import functools
 import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -19,12 +17,11 @@ import numpy as np
 import onnxruntime as ort
 
 from insearch.common import forking
-from insearch.common.shared_setting import one_network_thread, searches
 from insearch.errors import ModelError
 from insearch.models import cache
-from insearch.models.backends.base import Arrays, Input, Recipe, Session, in_batches
+from insearch.models.backends.base import Arrays, Input, Recipe, Session, cores_of_a_call, in_batches, side_by_side
 from insearch.models.files import one_line
-from insearch.native.device import CPU, threads
+from insearch.native.device import CPU
 
 log = logging.getLogger(__name__)
 
@@ -50,18 +47,12 @@ class CpuSession(Session):
 
     @functools.cached_property
     def inputs(self) -> list[Input]:  # type: ignore[override]
-        return inputs_of(self._session(_cores()))
+        return inputs_of(self._session(cores_of_a_call()))
 
     def each(self, requests: Sequence[Arrays]) -> list[list[np.ndarray]]:
-        cores = _cores()
+        cores = cores_of_a_call()
         session = self._session(cores if len(requests) < cores else 1)  # or there is a request for each core
-        run = functools.partial(self._run, session, inputs_of(session))
-        if (workers := min(cores, len(requests))) == 1:
-            return list(map(run, requests))
-        with ThreadPoolExecutor(workers, "insearch-network") as pool:
-            largest_first = sorted(range(len(requests)), key=lambda index: -requests[index][0].size)
-            futures = {index: pool.submit(run, requests[index]) for index in largest_first}
-        return [futures[index].result() for index in range(len(requests))]
+        return side_by_side(functools.partial(self._run, session, inputs_of(session)), requests, cores)
 
     def _run(self, session: ort.InferenceSession, inputs: list[Input], request: Arrays) -> list[np.ndarray]:
         size = 1 if self.precision == "int8" else inputs[0].shape[0]
@@ -114,11 +105,6 @@ def _without_pools() -> Iterator[None]:
 
 
 forking.during_fork.append(_without_pools)
-
-
-def _cores() -> int:
-    """How many cores a call may take."""
-    return 1 if one_network_thread.holders or searches.holders > 1 else threads()
 
 
 def save_optimised(recipe: Recipe, level: Level, target: Path) -> None:

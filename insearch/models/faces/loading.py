@@ -9,7 +9,9 @@ from insearch.errors import ModelError
 from insearch.models.faces.alignment import SIDE
 from insearch.models.faces.detection import Detector, Scrfd, YuNet
 from insearch.models.faces.embedding import EVEN_CLARITY, SFACE_CLARITY, Embedder, without_prelu
+from insearch.models.faces.fused import FUSED_SFACE, FUSED_YUNET
 from insearch.models.files import ModelFile, digest, fetch, places_of
+from insearch.models.fused import FusedNetwork
 from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
 
@@ -50,10 +52,10 @@ def load_face_models(pack: str, runtime: Runtime) -> FaceModels:
         centred, clarity = not outlines[embedding].centres, EVEN_CLARITY
     else:
         detecting, embedding = fetch(YUNET), fetch(SFACE)
-        finding = Network(detecting, runtime, free_axes=PICTURE_AXES)
+        finding = FusedNetwork(detecting, runtime, FUSED_YUNET, free_axes=PICTURE_AXES)
         detector = YuNet(finding)
         centred, clarity = False, SFACE_CLARITY
-    describing = Network(embedding, runtime, prepare=without_prelu)
+    describing = FusedNetwork(embedding, runtime, None if pack else FUSED_SFACE, prepare=without_prelu)
     identities = {"detector": digest(detecting), "embedder": digest(embedding)}
     return FaceModels(
         detector, Embedder(describing, centred, clarity), identities, finding.on_gpu and describing.on_gpu
