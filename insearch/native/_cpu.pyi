@@ -12,6 +12,28 @@ from ._shared import *
 
 frames = _frames
 
+class Transformer:
+    def __init__(self, __0: Sequence[tuple[ArrayLike, ArrayLike]], __1: str) -> None: ...
+    def encode(self, __0: ArrayLike, __1: ArrayLike, __2: bool) -> NDArray[np.float32]: ...
+
+class Convolutions:
+    def __init__(
+        self,
+        __0: Sequence[
+            tuple[
+                SupportsIndex,
+                SupportsIndex,
+                SupportsIndex,
+                SupportsIndex,
+                tuple[ArrayLike, ArrayLike] | None,
+                ArrayLike | None,
+            ]
+        ],
+        __1: SupportsFloat,
+        __2: str,
+    ) -> None: ...
+    def run(self, __0: ArrayLike, __1: Sequence[SupportsIndex], __2: bool) -> list[NDArray[np.float32]]: ...
+
 @overload
 def best_rows(__0: ArrayLike, __1: ArrayLike, __2: ArrayLike) -> NDArray[np.int64]: ...
 @overload
@@ -50,6 +72,7 @@ def match_tokens(
     __7: ArrayLike,
 ) -> tuple: ...
 def move_centroids(__0: np.ndarray, __1: ArrayLike, __2: ArrayLike, __3: np.ndarray) -> None: ...
+def network_instructions() -> list[str]: ...
 def return_free_memory() -> None: ...
 def scan_runs(__0: DenseSegment, __1: ArrayLike, __2: ArrayLike, __3: ArrayLike) -> tuple: ...
 def side_by_side(__0: list) -> list: ...
