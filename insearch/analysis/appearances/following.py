@@ -59,11 +59,12 @@ class Follower:
         """The track through a candidate, or None if that is something else."""
         sought, (view, box) = self._sought, seed.sighting[:2]
         frame = self._footage.at(seed.start, seed.end)
-        if frame is None or (not seed.proven and seed.bonus < VERIFIED_BONUS and sought.rules_out(frame.picture, box)):
+        is_verified = seed.bonus >= VERIFIED_BONUS
+        if frame is None or (not seed.proven and not is_verified and sought.rules_out(frame.picture, box)):
             return None
         look, confident = sought.look, seed.proven or is_expected or seed.sighting.sureness >= sought.bars.sure
-        if confident and seed.sighting.sureness < sought.bars.keep:
-            # The examples haven't prepared the look for this light or angle, so the seed becomes one of them.
+        if confident and (seed.sighting.sureness < sought.bars.keep or (is_verified and not sought.has_surroundings)):
+            # The examples haven't prepared the look for this light, angle or background, so the seed becomes one.
             look = look.with_example(view, view.cover(box))
         seen = look.judge(view, box)
         track = Track(look.with_sighting(seen), seed.proven, confident, [Point(seed.start, seed.end, box)])

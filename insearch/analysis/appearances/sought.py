@@ -82,6 +82,8 @@ class Sought:
         """The size at which the target is expected, in pixels."""
         self.aspect = 1.0
         """Its width over its height in an example."""
+        self.has_surroundings = any(map(_has_surroundings, examples))
+        """Whether an example shows anything but the target. A logo's own file doesn't, so it teaches no background."""
         for target in examples[:: -(-len(examples) // MOST_EXAMPLES) or 1]:
             self.learn(target)
 
@@ -168,6 +170,11 @@ def _labels(view: View, target: Target) -> np.ndarray:
         if (inside := target.contains(centres)).any():
             labels[labels > 0] *= inside
     return labels
+
+
+def _has_surroundings(target: Target) -> bool:
+    """Whether at least half of an example's picture lies outside its box."""
+    return target.box is not None and overlap(np.array(target.box), np.array([0, 0, *target.whole.size])) <= 0.5
 
 
 def _framed(target: Target) -> Target:
