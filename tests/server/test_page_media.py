@@ -80,8 +80,8 @@ def test_a_hit_in_a_tile_a_page_or_a_second_track_is_boxed_where_it_is(archive, 
             corners = np.r_[corner, corner + np.array([drawn["width"], drawn["height"]])]
             assert corners * size[0] / frame["width"] == pytest.approx(box, abs=15), shot
 
-        page.wait_for_function("() => document.querySelector('video').played.length > 0")
-        assert page.locator("video").evaluate("video => video.videoWidth / video.videoHeight") == 1
+        shape = "() => { const video = document.querySelector('video'); return video.videoWidth / video.videoHeight }"
+        assert page.wait_for_function(shape).json_value() == 1  # NaN, which is false, until the clip has loaded
         page.keyboard.press("Escape")
         page.wait_for_function("() => history.state === null")
         page.get_by_role("link", name="Collection", exact=True).click()
