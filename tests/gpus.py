@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -61,6 +62,46 @@ def standing_in(shim):
             yield
         finally:
             devices._choose_gpu.cache_clear()
+
+
+@contextlib.contextmanager
+def cuda_graphs(replays=True, memory=80 << 30):
+    """Stand-ins for torch's streams and CUDA graphs. Yields the list of the graphs that get captured.
+
+    A graph repeats the calls of its capture on the very same tensors, unless nothing `replays`.
+    """
+    import torch
+    from torch.overrides import TorchFunctionMode
+
+    class Graph(TorchFunctionMode):
+        def __init__(self):
+            self.calls, self.replayed = [], 0
+            captured.append(self)
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if replays and isinstance(result, torch.Tensor):
+                self.calls.append((function, args, kwargs or {}, result))
+            return result
+
+        def replay(self):
+            self.replayed += 1
+            for function, args, kwargs, result in self.calls:
+                if (again := function(*args, **kwargs)).data_ptr() != result.data_ptr():
+                    result.copy_(again)
+
+    captured, stream = [], SimpleNamespace(synchronize=lambda: None)
+    with mock.patch.multiple(
+        torch.cuda,
+        Stream=lambda: stream,
+        current_stream=lambda: stream,
+        stream=contextlib.nullcontext,
+        CUDAGraph=Graph,
+        graph=lambda graph, pool, stream, capture_error_mode: graph,
+        graph_pool_handle=object,
+        get_device_properties=lambda _: SimpleNamespace(total_memory=memory),
+    ):
+        yield captured
 
 
 def on_gpu(capsule, number=0):

@@ -27,6 +27,8 @@ from insearch.models.faces.loading import SFACE, YUNET
 from insearch.models.runner import Network
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.native.device import count_gpus
+from insearch.native.device import gpu as real_gpu
+from insearch.native.device_array import DeviceArray, upload
 
 CPU = Runtime("cpu")
 TORCH = Runtime("cpu", InferenceOptions("torch"))
@@ -133,7 +135,7 @@ print(Network({str(path)!r}, Runtime("cpu"))(numpy.ones((1, 99)))[0].sum())
 def gpu(monkeypatch, tmp_path):
     """A GPU whose providers run on the CPU, with faults to order. Its `memory` is counted in rows of a batch."""
     gpu = SimpleNamespace(providers=[TENSORRT, CUDA], loads=True, memory=99, gain=1, opened=[], batches=[], built=[])
-    gpu.engines, gpu.target = weakref.WeakKeyDictionary(), (101300, b"one model")
+    gpu.engines, gpu.target, gpu.bound = weakref.WeakKeyDictionary(), (101300, b"one model"), []
 
     def load_engine(options):
         """The steps and the messages of ONNX Runtime's TensorRT provider. Returns the memory that it reserves."""
@@ -160,6 +162,16 @@ def gpu(monkeypatch, tmp_path):
 
         def get_providers(self):
             return [*(self.wanted if gpu.loads else []), "CPUExecutionProvider"]
+
+        def io_binding(self):
+            """The shim's memory is the host's, so what is bound on the GPU is bound on the CPU."""
+            binding = super().io_binding()
+
+            def on_cpu(bind):
+                return lambda name, place, *rest: gpu.bound.append(place) or bind(name, "cpu", *rest)
+
+            binding.bind_input, binding.bind_output = on_cpu(binding.bind_input), on_cpu(binding.bind_output)
+            return binding
 
         def run(self, names, feeds):
             if not self.wanted:
@@ -271,6 +283,29 @@ def test_batches_are_padded_and_halved_to_fit(gpu, doubler):
         network(x)
 
 
+def test_small_pictures_go_in_larger_batches_with_an_engine_of_their_own(gpu, tmp_path):
+    path = networks.save(tmp_path / "net.onnx", "g (float[1, 3, h, w] x) => (float[] y) { y = Add(x, x) }")
+    gpu.memory, x = 300, noise(300, 3, 32, 32)
+    network = on_gpu(path, "tensorrt")
+    np.testing.assert_array_equal(network(x)[0], 2 * x)
+    assert gpu.batches[-2:] == [256, 64]
+    assert [one[TENSORRT]["trt_profile_max_shapes"] for one in gpu.opened] == ["x:16x3x1024x1024", "x:256x3x192x192"]
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
+def test_arrays_on_the_gpu_are_bound_in_place(gpu, doubler, shim, backend):
+    network, x = on_gpu(doubler, backend, precision="auto"), noise(19, 40)
+    inputs = upload(shim.device, [x, np.full_like(x, np.inf)])
+    shim.count_afresh()
+    (y,) = network(inputs[0])
+    assert isinstance(y, DeviceArray) and gpu.bound == ["cuda"] * 4
+    assert shim.uploaded + shim.downloaded < x[0].nbytes  # the rows that pad a batch, and the flag for an overflow
+    np.testing.assert_allclose(y, 2 * x, rtol=2e-3)
+    with pytest.raises(DeviceError, match="overflows"):
+        network(inputs[1])
+    np.testing.assert_array_equal(Network(doubler, CPU)(inputs[0])[0], 2 * x)
+
+
 def test_waiting_threads_share_a_batch(gpu, doubler):
     network, inputs = on_gpu(doubler), [noise(1, 5 + seed % 2, seed=seed) for seed in range(9)]
     gpu.batches.clear()
@@ -315,7 +350,10 @@ def test_a_real_gpu_agrees_with_the_cpu(tmp_path, backend):
         pytest.skip(f"no GPU with {backend}")
     text = "g (float[1, 3, h, w] x) => (float[] y) { c = Conv<pads = [1, 1, 1, 1]>(x, k) y = Relu(c) }"
     path, x = networks.save(tmp_path / "net.onnx", text, k=(8, 3, 3, 3)), noise(19, 3, 64, 96)
-    np.testing.assert_allclose(on_gpu(path, backend, precision="auto")(x)[0], Network(path, CPU)(x)[0], atol=0.03)
+    network = on_gpu(path, backend, precision="auto")
+    for run in range(8):  # torch replays a CUDA graph from the fourth on
+        given = upload(real_gpu(), [run * x / 8])[0] if run % 2 else run * x / 8
+        np.testing.assert_allclose(network(given)[0], Network(path, CPU)(given)[0], atol=0.03)
 
 
 GRAPHS = [
@@ -342,6 +380,7 @@ GRAPHS = [
     (18, "a, b = Split<axis = 1, num_outputs = 2>(x) h = HardSigmoid(a) m = Mul(h, b) y = ReduceMean(m, last)"),
     (17, "y = Slice(x, last, two, last, last)"),
     (17, "p = Pad(x, pads) l = LeakyRelu(p) y = Clip(l, , half)"),
+    (17, "g = Gather<axis = 2>(x, last) y = Gather<axis = -1>(g, zero)"),
     (20, "g = Gelu(x) s = Shape(g) e = Expand(half, s) y = Sub(g, e)"),
 ]
 

@@ -151,7 +151,7 @@ def _run(session: ort.InferenceSession, inputs: Sequence[Input], batch: Arrays) 
         binding.bind_output(output.name, "cuda", 0)
     session.run_with_iobinding(binding)
     return [
-        DeviceArray(batch[0].device, one, one.data_ptr(), tuple(one.shape()), dtype_named(one.data_type()))
+        DeviceArray(batch[0].device, (binding, one), one.data_ptr(), tuple(one.shape()), dtype_named(one.data_type()))
         for one in binding.get_outputs()
     ]
 

@@ -56,8 +56,9 @@ class CudaGraphs:
                 return [output.clone() for output in known.outputs]
             outputs = forward(inputs)  # also readies this thread's cuBLAS and cuDNN, which a capture can't do
             self._runs[shapes] += 1
-            if self._captures and self._runs[shapes] >= CAPTURED_AT:
-                self._capture(forward, shapes, inputs, sum(tensor.nbytes for tensor in (*inputs, *outputs)))
+            size = sum(tensor.nbytes for tensor in (*inputs, *outputs))
+            if self._captures and self._runs[shapes] >= CAPTURED_AT and size <= self._room:
+                self._capture(forward, shapes, inputs, size)
             return outputs
 
     def clear(self) -> None:

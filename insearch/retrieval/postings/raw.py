@@ -11,6 +11,7 @@ import numpy as np
 
 from insearch.common.progress import Progress
 from insearch.native.arrayfile import verify_arrays
+from insearch.native.device_array import concatenate
 from insearch.retrieval.postings.merging import fitting
 from insearch.retrieval.postings.transform import TRAINING_SIZE, Rate, TransformCode, deflated, inflated
 from insearch.retrieval.tiers import full_tiers
@@ -25,7 +26,7 @@ EXACT_SHARE = 1 / 64
 
 
 class Sample(NamedTuple):
-    """Local features of one picture: uint8 descriptors, and their packed positions."""
+    """Local features of one picture: uint8 descriptors, which may be a `DeviceArray`, and their packed positions."""
 
     descriptors: np.ndarray
     positions: np.ndarray
@@ -42,7 +43,7 @@ class Rows(NamedTuple):
     def of(cls, documents: np.ndarray, features: Sequence[Sequence[np.ndarray]]) -> Self:
         """From the columns of each document."""
         lengths = np.array([len(columns[0]) for columns in features], np.int64)
-        return cls(documents, lengths, list(map(np.concatenate, zip(*features, strict=True))))
+        return cls(documents, lengths, list(map(concatenate, zip(*features, strict=True))))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -80,7 +81,7 @@ class RawDescriptors:
         self._storage = storage
 
     def add(self, rows: Rows) -> None:
-        self._write(_Stored(rows, None))
+        self._write(_Stored(rows._replace(columns=list(map(np.asarray, rows.columns))), None))  # maybe from a GPU
         sized = [segment for segment in self._exact() if "features" in segment.facts]
         for segments in full_tiers(sized, "features", MERGED_FEATURES):
             self._rewrite(segments)

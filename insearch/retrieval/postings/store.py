@@ -11,6 +11,7 @@ The segments are of three kinds: `codebook` (a generation), `postings` (a `Signe
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,14 +71,16 @@ class PostingsStore(Store):
 
     def __init__(self, runtime: Runtime, coder: type[Coder], options: VocabularyOptions, per_keyframe: int) -> None:
         self._runtime, self._coder, self._options, self._per_keyframe = runtime, coder, options, per_keyframe
+        self._loaded: tuple[Path, Coder] | None = None
+        """The generation that a run encodes with, so that it goes up to a GPU once and not at each commit."""
 
     def read(self, storage: SegmentStorage) -> Any:
         return Postings(storage, self._coder, self._runtime)
 
     def add(self, storage: SegmentStorage, documents: np.ndarray, features: Sequence[Sample]) -> None:
-        rows = Rows.of(documents, features)
-        if not len((rows := rows.where(rows.lengths > 0)).documents):
+        if not (present := [at for at, (descriptors, _) in enumerate(features) if len(descriptors)]):
             return
+        rows = Rows.of(documents[present], [features[at] for at in present])
         if _state(current := _current(storage)) != "frozen":
             RawDescriptors(storage).add(rows)
         current = current or self._train(storage, "draft", silent)
@@ -95,6 +98,7 @@ class PostingsStore(Store):
             if not _live_files(storage, generation):
                 storage.drop([generation, *postings_of(storage, generation.id)])
         if last:
+            self._loaded = None
             if rate := self._coder.sizing.raw:
                 RawDescriptors(storage).compress(rate, self._options.exact, progress)
             RawDescriptors(storage).drop_dead(DEAD_SHARE)
@@ -136,7 +140,9 @@ class PostingsStore(Store):
             self._replace(storage, current, "frozen", progress, sample)
 
     def _load(self, generation: Segment) -> Coder:
-        return self._coder.from_arrays(generation.load(), self._runtime.device)
+        if not (loaded := self._loaded) or loaded[0] != generation.path:
+            self._loaded = loaded = generation.path, self._coder.from_arrays(generation.load(), self._runtime.device)
+        return loaded[1]
 
     def _train(self, storage: SegmentStorage, state: str, progress: Progress, sampled: bool = False) -> Segment:
         """Add a generation that is trained on the raw descriptors."""
