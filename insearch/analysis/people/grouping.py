@@ -23,7 +23,7 @@ NEIGHBOURS = 4
 """So many of the nearest groups are weighed, since the nearest may be too blurred to be the likeliest."""
 FULL_ROUNDS, MOST_ROUNDS = 4, 24
 """After the full rounds, only the groups that have just grown look for a neighbour."""
-EFFORT, THOROUGH_QUERIES = (0.25, 8), 50_000
+EFFORT, THOROUGH_QUERIES = (0.25, 4), 50_000
 """The bounds of the effort of the search for neighbours, and how many groups a round can afford at an effort of 1. A
 neighbour that a large round misses is found in a later one, when the groups are fewer and clearer."""
 CHUNK = 1 << 15

@@ -22,7 +22,7 @@ from insearch.store.segments import FILE, KEYFRAME, SHOT
 
 SAME_PLACE = 0.01
 """What a face gains in cosine for lying in the same shot and place, which decides between copies of one picture."""
-LOOSE_FACES, LOOSE_FOR_EACH_NEW = 10_000, 10
+LOOSE_FACES, LOOSE_FOR_EACH_NEW = 2000, 2
 """How many of the latest faces without a group are tried again: this many, and more for each new face."""
 
 

@@ -6,13 +6,14 @@ import { showConcepts } from "./concepts.js";
 import { findCopies, setUpCopies } from "./copies.js";
 import { $, ask, count, failure, fill, h, isTyping, isUndo, toast } from "./dom.js";
 import { watchJobs } from "./jobs.js";
+import { showPeople } from "./people.js";
 import { addFiles, setUpQuery } from "./query.js";
 import { pressInResults, setUpResults } from "./results.js";
 import { showSaved } from "./saved.js";
 import { catchUp, restore, saveAs } from "./saving.js";
 import { hasIndexChanged, on, refreshInfo, run, state, undo } from "./state.js";
 
-const SECTIONS = { search: () => hasIndexChanged() && run(), collection: showCollection, copies: () => {}, saved: showSaved, concepts: showConcepts };
+const SECTIONS = { search: () => hasIndexChanged() && run(), collection: showCollection, people: showPeople, copies: () => {}, saved: showSaved, concepts: showConcepts };
 const KEYS = {
   "← → ↑ ↓": "Move among the hits",
   "Y  N": "Mark right or wrong, and go on",

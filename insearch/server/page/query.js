@@ -14,7 +14,7 @@ let resent = 0;
 const picker = h("input", { type: "file", multiple: true, hidden: true });
 const parts = {
   head: h(".query-head"), notes: h(".notes", { role: "status" }), examples: h(".examples"), concepts: h(".concepts"),
-  others: h(".others"), within: h(".within"), undo: h(".undo", { role: "status" }),
+  people: h(".concepts"), others: h(".others"), within: h(".within"), undo: h(".undo", { role: "status" }),
 };
 const words = h("input", { id: "words", type: "search", placeholder: "Words that are said", autocomplete: "off", "aria-describedby": "lifting" });
 const lifting = h("small.quiet", { id: "lifting" });
@@ -28,7 +28,7 @@ export function setUpQuery() {
   words.addEventListener("input", () => (words.value.trim() ? type([words.value.trim()]) : clearWords()));
   words.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clearWords("Cleared the words")));
   const drop = h("button.drop", { type: "button", onclick: pickPictures }, icon("add"), "Add a picture", h("small", {}, "or drop or paste one"));
-  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.concepts, spoken, parts.others, parts.within, go, parts.undo);
+  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.people, parts.concepts, spoken, parts.others, parts.within, go, parts.undo);
   // The first click of a double click on a bin moves the next example's bin, or another button, under the pointer.
   form.addEventListener("click", (event) => event.detail > 1 && !parts.undo.contains(event.target) && event.stopPropagation(), true);
   fill($("query"), form);
@@ -52,8 +52,9 @@ function show() {
   showHead();
   redraw(parts.examples, [query.examples, state.lost, uploading, resent], () =>
     [query.examples.map(card), Array.from({ length: uploading }, () => h(".placeholder"))]);
-  showConcepts();
-  redraw(parts.others, query.others, () => Object.entries(query.others).map(otherClause));
+  showTicks(parts.concepts, "Concepts", state.concepts.map(({ name }) => name), ({ concepts }) => concepts, (concepts) => ({ concepts }));
+  showTicks(parts.people, "People", state.names, ({ others }) => others.named ?? [], withNamed);
+  redraw(parts.others, query.others, () => Object.entries(query.others).filter(([kind]) => kind !== "named").map(otherClause));
   redraw(parts.within, query.within, () => query.within && [
     h("span", { title: query.within }, "Only in ", h("b", {}, baseName(query.within))),
     iconButton("wrong", "Search everywhere", searchEverywhere),
@@ -63,7 +64,7 @@ function show() {
   spoken.firstChild.textContent = ocr ? "Words" : "Spoken words";
   words.placeholder = `Words that are ${[speech && "said", ocr && "shown"].filter(Boolean).join(" or ")}`;
   if (words.value.trim() !== query.text.join(" ")) words.value = query.text.join(" ");
-  const seen = query.examples.length ? "a picture" : query.concepts.length > 0 && "a concept";
+  const seen = query.examples.length ? "a picture" : query.others.named ? "a person" : query.concepts.length > 0 && "a concept";
   lifting.textContent = seen ? `Beside ${seen}, words only lift its hits. They find none of their own.` : "";
   go.disabled = !canSearch();
   const step = state.history.at(-1);
@@ -100,19 +101,27 @@ function showHead() {
   redraw(parts.notes, notes, () => notes.map((text) => h("p.warning", {}, sentence(text))));
 }
 
-/** A box to tick for each concept. One that has been deleted stays until it is unticked. */
-function showConcepts() {
-  const chosen = state.search.query.concepts;
-  const names = [...new Set([...state.concepts.map(({ name }) => name), ...chosen])];
+/**
+ * A box to tick for each of the `known` names. One that has been deleted stays until it is unticked. `chosenIn` gives a
+ * query's names, and `changesFor` the changes that give it others.
+ */
+function showTicks(part, legend, known, chosenIn, changesFor) {
+  const chosen = chosenIn(state.search.query);
+  const names = [...new Set([...known, ...chosen])];
   const box = (name) => {
     const onchange = ({ target: { checked } }) => {
-      const others = state.search.query.concepts.filter((one) => one !== name);
-      change({ concepts: checked ? [...others, name] : others }, `${checked ? "Ticked" : "Unticked"} ${name}`);
+      const others = chosenIn(state.search.query).filter((one) => one !== name);
+      change(changesFor(checked ? [...others, name] : others), `${checked ? "Ticked" : "Unticked"} ${name}`);
     };
     return h("label", { title: name }, h("input", { type: "checkbox", value: name, onchange }), h("span.name", {}, name));
   };
-  redraw(parts.concepts, names, () => names.length > 0 && h("fieldset", {}, h("legend", {}, "Concepts"), names.map(box)));
-  for (const input of parts.concepts.querySelectorAll("input")) input.checked = chosen.includes(input.value);
+  redraw(part, names, () => names.length > 0 && h("fieldset", {}, h("legend", {}, legend), names.map(box)));
+  for (const input of part.querySelectorAll("input")) input.checked = chosen.includes(input.value);
+}
+
+function withNamed(named) {
+  const { named: _, ...others } = state.search.query.others;
+  return { others: named.length ? { ...others, named } : others };
 }
 
 /** A card outlasts the query that it was drawn for if the next looks the same, so it knows its example by its place. */

@@ -167,7 +167,7 @@ export async function leave(goOn) {
 export async function saveAs() {
   const { query, saved } = state.search;
   if (isEmpty(query)) return false;
-  const [field, input] = nameField(saved?.name ?? [...query.concepts, ...query.text].join(" "));
+  const [field, input] = nameField(saved?.name ?? [...(query.others.named ?? []), ...query.concepts, ...query.text].join(" "));
   const atRisk = saved && !isSameSubject(saved.query, query) ? [...marksFor(saved.query, [saved]).keys()].filter((shot) => !state.marks.has(shot)).length : 0;
   const note = atRisk ? h("p.warning", {}, `${saved.name} looks for something else. Saving over it drops its ${count(atRisk, "mark")}.`)
     : h("p.quiet", {}, "From then on, its marks are saved as you make them.");

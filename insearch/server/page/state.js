@@ -13,6 +13,8 @@ export const state = {
   info: null,
   /** Those that the index has been taught. */
   concepts: [],
+  /** Those that its people have been given. */
+  names: [],
   /**
    * `query` is what the panel shows, and `sheets` has the marks that only this tab knows. `saved` is null, or the saved
    * copy as the server last gave it: a sheet with an `id`, a `name` and an `etag`. `base` is the saved query from which
@@ -73,9 +75,10 @@ let [infoAsked, infoShown] = [0, 0];
 
 export async function refreshInfo() {
   const number = ++infoAsked;
-  const answers = await Promise.all([get("info"), get("concepts")]);
+  const names = get("people/names").catch(() => []); // damage to the people is for their own view to report
+  const answers = await Promise.all([get("info"), get("concepts"), names]);
   if (number < infoShown) return; // a later answer has overtaken it
-  [infoShown, state.info, state.concepts] = [number, ...answers];
+  [infoShown, state.info, state.concepts, state.names] = [number, ...answers];
   emit("info");
   const [then, now] = [state.results?.edition, edition()];
   // More files only leave the results incomplete, and the user chooses when to see them. Anything else makes them wrong.
