@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from insearch.channels.base import Channel
+from insearch.channels.base import Channel, how_to_add
 from insearch.channels.description.channel import DescriptionChannel
 from insearch.channels.embedding import EmbeddingChannel
 from insearch.channels.faces.channel import FacesChannel
@@ -44,13 +44,18 @@ class Preset:
     optional: Sequence[str] = ()
     """The channels that an index gets only where they are named."""
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it takes channels from other packages. The papers' fusions know only their own."""
+        return self.fusion is DefaultFusion
+
     def channel(self, name: str) -> type[Channel]:
-        """One of its own channels, or one from another package, which only the default fusion can take."""
+        """One of its own channels, or one from another package."""
         if name in self.channels:
             return self.channels[name]
         from insearch.plugins import load_channel, registered
 
-        _check_known("channel", [name], {**self.channels, **registered()} if self is DEFAULT else self.channels)
+        _check_known("channel", [name], {**self.channels, **registered()} if self.is_open else self.channels)
         return load_channel(name)
 
     def provides(self, name: str) -> bool:
@@ -75,12 +80,13 @@ DEFAULT = Preset(
     DefaultFusion,
     optional=["description", "ocr", "embedding"],
 )
+BUILT_IN = {"default": DEFAULT, "full": dataclasses.replace(DEFAULT, optional=["embedding"])}
 
 
 def preset_named(name: str) -> Preset:
-    _check_known("preset", [name], ["default", *PAPERS])
-    if name == "default":
-        return DEFAULT
+    _check_known("preset", [name], [*BUILT_IN, *PAPERS])
+    if name in BUILT_IN:
+        return BUILT_IN[name]
     module = importlib.import_module(PAPERS[name])
     return Preset(module.CHANNELS, module.FUSION, module.OPTIONS, getattr(module, "OPTIONAL", ()))
 
@@ -126,8 +132,10 @@ class Configuration:
     def changed(self, preset: str | None, channels: Sequence[str] | None, options: Mapping[str, Any]) -> Self:
         """A copy with the channels and options that a user asks for now. They must not contradict pinned ones."""
         if preset not in (None, self.preset):
-            preset_named(str(preset))  # raises if there is no such preset
-            raise InputError(f"the index was made with preset {self.preset}; use another folder for {preset}")
+            way = f"use another folder for {preset}"
+            if preset_named(str(preset)).is_open and self.parts.is_open:
+                way = "leave the preset out, and name the channels that are to be added"
+            raise InputError(f"the index was made with preset {self.preset}; {way}")
         if channels is not None:
             for name in channels or [""]:  # an empty list gets the same error as an unknown name
                 self.parts.channel(name)
@@ -151,13 +159,12 @@ class Configuration:
         needs = f"{purpose} needs the {channel} channel"
         if channel in self.channels:
             return InputError(f"{needs}, which the chosen channels leave out")
-        if self.parts is DEFAULT:
+        if self.parts.is_open:
             self.parts.channel(channel)  # raises if there is no such channel
         elif channel not in self.parts.channels:
             advice = "index into another folder with preset default"
             return InputError(f"{needs}, which preset {self.preset} doesn't have", advice=advice)
-        advice = f"add it with: insearch index MEDIA --index DIR --channels {channel}"
-        return InputError(f"{needs}, which the index lacks", advice=advice)
+        return InputError(f"{needs}, which the index lacks", advice=how_to_add(channel))
 
     def sections(self) -> dict[str, Any]:
         """The options dataclass of each common stage and of each channel."""

@@ -57,15 +57,18 @@ class Index:
         self, folder: Path, configuration: Configuration, channels: Sequence[str], device: str, cluster: Cluster | None
     ) -> None:
         """Use `Index.open`."""
-        self.folder, self._configuration, self._cluster = folder, configuration, cluster
+        self.folder, self._cluster = folder, cluster
         self.hosts = ShardPlacement() if cluster is None else cluster.hosts()
         """With a cluster, `hosts.close()` ends the actors that searches have started."""
         self._device = device
         own_device = "auto" if cluster and device == "cuda" else device  # only a cluster's nodes need to have a GPU
-        self._channels = ChannelSet(configuration, channels, own_device, self.hosts)
-        self._sections = self._channels.sections
         self.collection, self.saved = Collection(folder), SavedSearches(folder)
-        self.concepts = self._channels.concepts(folder)
+        self._use(ChannelSet(configuration, channels, own_device, self.hosts))
+
+    def _use(self, channels: ChannelSet) -> None:
+        self._channels, self._configuration, self._sections = channels, channels.configuration, channels.sections
+        self.concepts = channels.concepts(self.folder)
+        vars(self).pop("people", None)
 
     @functools.cached_property
     def people(self) -> "People":
@@ -131,6 +134,23 @@ class Index:
         only_under = None if only_under is None else checked_paths("only_under", only_under)
         request = Request(media, self._device, shots, collection, retrain, transcribe, only_under, shared)
         return add(self.folder, self._channels, self.concepts, request, progress)
+
+    def add_channels(self, channels: str | Sequence[str], *, progress: Progress = silent) -> "Report":
+        """Give these channels to every indexed file that lacks them, and search with them from now on.
+
+        The files are read again where they were indexed. One that is offline or has changed is named in `warnings`.
+        """
+        from insearch.operations.adding import Request, add
+
+        names, ours = checked_strings("channels", channels), self._channels
+        wider = self._configuration.changed(None, names, {})
+        new = ChannelSet(wider, names, ours.device, self.hosts)
+        try:
+            return add(self.folder, new, self.concepts, Request(None, self._device, cluster=self._cluster), progress)
+        finally:  # what was filled before an interruption can be searched too
+            with reading(self.folder) as reader:
+                if set(names) <= set(reader.settings()["channels"]):
+                    self._use(ChannelSet(wider, [*ours.chosen, *names], ours.device, self.hosts))
 
     def remove(self, paths: FilePath | Iterable[FilePath], *, progress: Progress = silent) -> list[str]:
         """Erase these indexed files, or all that are in these folders, from the index for good. Returns their paths.

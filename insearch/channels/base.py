@@ -173,3 +173,8 @@ class Channel(abc.ABC):
 def coverage(channel: str, lacking: int, files: int) -> str:
     """The warning for a channel that some files lack."""
     return f"the {channel} channel covers {files - lacking:,} of the {files:,} files; index them again to complete it"
+
+
+def how_to_add(channel: str) -> str:
+    """The advice for an index that lacks a channel."""
+    return f"add it with: insearch index --index DIR --channels {channel}"

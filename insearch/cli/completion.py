@@ -7,7 +7,7 @@ from click.shell_completion import BashComplete, CompletionItem, FishComplete, Z
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
-PRESETS = ("default", "orange2013", "orange2013-concepts", "pku2018")
+PRESETS = ("default", "full", "orange2013", "orange2013-concepts", "pku2018")
 CHANNELS = ("words", "scene", "faces", "speech", "description", "ocr", "embedding")
 DEVICES = ("auto", "cpu", "cuda")
 SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}

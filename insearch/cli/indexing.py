@@ -29,7 +29,7 @@ from insearch.errors import InputError
     "--preset",
     metavar="NAME",
     shell_complete=completion.one_of(completion.PRESETS),
-    help="For a new index. Default: default.",
+    help="For a new index: default, full (which adds description and ocr), or that of a paper.",
 )
 @option("--retrain", is_flag=True, help="Train the vocabularies afresh.")
 @option("--transcribe", is_flag=True, help="Make the text of videos that have none, with Whisper.")
@@ -40,12 +40,13 @@ from insearch.errors import InputError
 def index(media: Sequence[Path], json: bool, **opening: Any) -> None:
     """Index what is new or changed among folders, photos and videos.
 
-    After an interruption, run it again to resume.
+    After an interruption, run it again to resume. Without MEDIA, --channels gives those channels to every indexed file.
     """
     from insearch.cluster import cluster_for_gpus
 
     adding = {name: opening.pop(name) for name in ("shots", "collection", "retrain", "transcribe")}
-    if not media and not adding["retrain"]:
+    only_channels = not media and not any(adding.values()) and opening["channels"]
+    if not media and not adding["retrain"] and not only_channels:
         raise InputError("name the folders, photos or videos to index")
     if media and not any(map(os.path.lexists, media)):
         raise InputError(f"{media[0]}: no such file or folder")
@@ -53,7 +54,10 @@ def index(media: Sequence[Path], json: bool, **opening: Any) -> None:
         opening["cluster"] = cluster_for_gpus(opening["device"])
     opened = open_index(create=bool(media), **opening)
     with progress_bars() as progress:
-        report = opened.add(media, **adding, progress=progress)
+        if only_channels:
+            report = opened.add_channels(only_channels, progress=progress)
+        else:
+            report = opened.add(media, **adding, progress=progress)
     reports.show_indexed(report, json)
     if media and not (report.files or report.unchanged or report.removed):
         raise InputError(f"nothing in {', '.join(map(str, media))} is a photo or video that could be indexed")

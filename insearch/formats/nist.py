@@ -23,13 +23,15 @@ MOST_FILES = 100_000
 
 _KINDS = {"OBJECT": "object", "PERSON": "person", "CHARACTER": "person", "LOCATION": "place"}
 _IN_PLACE = re.compile(r"(?:find )?(?:shots of )?(.+?) ?(?: in | at |\+) ?(?:th(?:e|is) )?(.+?)\.?", re.IGNORECASE)
+_DOING = re.compile(r"(?:[Ff]ind )?(?:shots of )?(.+?)(?: and | ?\+ ?| (?=[a-z]|\w*(?:ing\b|_)))(.+?)\.?")
+"""A name ends at "and" or a plus, or before a word that is in lower case, ends in -ing or has an underscore."""
 _NAME = re.compile(r"(?:[Ff]ind )?(?!(?:Th(?:e|is|ese|at)|An?)\b)((?:[A-Z][\w.'-]*)(?: [A-Z][\w.'-]*)*)")
 _DTD = "http://www-nlpir.nist.gov/projects/tv2016/dtds/videoSearchResults.dtd"
 """The DTD of a run. Runs have had this form since 2016, when the attribute `condition` was dropped."""
 
 
 def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str | None, dict[str, Any]]]:
-    """For each topic: how messages refer to it, its number, and its examples and keywords."""
+    """For each topic: how messages refer to it, its number, and its fields."""
     if not (elements := list(read_xml(path, text).iter("videoinstancetopic"))):
         raise InputError(f"{path}: it has no <videoInstanceTopic>")
     pictures = _Pictures(folder)
@@ -41,8 +43,7 @@ def parse_topics(path: Path, text: str, folder: Path) -> Iterator[tuple[str, str
 
 def _topic(element: ElementTree.Element, pictures: "_Pictures") -> dict[str, Any]:
     given = {name: " ".join(value.split())[:500] for name, value in element.attrib.items()}
-    if "action" in given:
-        raise InputError(f"it asks for the action {given['action']!r}; only objects, people and places can be found")
+    given, action = _without_action(given)
     sources = [image.get("src", "").strip() for image in element.iter("imageexample")]
     if not sources or not all(sources):
         raise InputError("it needs one or more <imageExample>, each with a src")
@@ -50,9 +51,22 @@ def _topic(element: ElementTree.Element, pictures: "_Pictures") -> dict[str, Any
     topic: dict[str, Any] = {kind: [pictures.example(source, masked=kind != "place") for source in sources]}
     if place:
         topic["place"] = pictures.of_place(place)
+    if action:
+        topic["description"] = [f"a person {action.replace('_', ' ').lower()}"]
     if kind == "person" and (named := _NAME.fullmatch(name)):
         topic["keywords"] = [named[1]]
     return topic
+
+
+def _without_action(given: dict[str, str]) -> tuple[dict[str, str], str | None]:
+    """A topic's attributes as if it asked only for its person, and what that person is doing, if it says so."""
+    if "action" not in given and "ACTION" not in given.get("type", "").upper():
+        return given, None
+    both = _DOING.fullmatch(given.get("text", ""))
+    if not (action := given.get("action") or (both and both[2])):
+        raise InputError("it must name a person and an action, as 'Find Jim holding a glass' does")
+    person = given.get("person") or (both[1] if both else given.get("text", ""))
+    return given | {"type": "PERSON", "text": person, "person": person}, action
 
 
 def _subject(given: Mapping[str, str], pictures: "_Pictures") -> tuple[str, str, str | None]:

@@ -81,7 +81,7 @@ class Plan:
     """By extension, the files in the folders that aren't named as media."""
     skipped: list[Problem] = field(default_factory=list)
     doubts: list[Problem] = field(default_factory=list)
-    """The files that stay out because they may be removed ones. They are reported, and their paths aren't stored."""
+    """Warnings that are reported and not stored, as of a file that stays out because it may be a removed one."""
     _spellings: dict[Path, set[str]] = field(default_factory=dict)
     """By the real path of each file or folder that was given, the paths by which it was given."""
     _roots: dict[Path, list[Found]] = field(default_factory=dict)
@@ -113,6 +113,18 @@ class Plan:
             path, given = absolute(checked_path("media", media)), os.path.abspath(media)  # noqa: PTH100 - keeps links
             self._spellings.setdefault(path, set()).add(given if absolute(given) == path else str(path))
             self._add_path(path)
+
+    def add_lacking(self, channels: Collection[str]) -> None:
+        """Take the indexed files that lack one of these channels. Only those that are unchanged are read."""
+        paths = dict.fromkeys(gap.path for gap in self.writer.lacking() if gap.channel in channels)
+        # The path of decoded media is only a name, which a file might have by chance.
+        files = (self.writer.file_at(path) for path in paths)
+        present = {file.path for file in files if file and file.size is not None and Path(file.path).is_file()}
+        self.add_all(path for path in paths if path in present)
+        self.sources.clear()
+        for path in paths.keys() - self.unchanged.keys():
+            cause = "it has changed since it was indexed" if path in present else "it isn't where it was indexed"
+            self.doubts.append(Problem(path, f"it still lacks a channel: {cause}"))
 
     def add_again(self, files: set[int]) -> None:
         """Read these indexed files again, with the shots that they have, even if they haven't changed."""

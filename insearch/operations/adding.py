@@ -27,7 +27,8 @@ from insearch.store.writer import writing
 class Request(NamedTuple):
     """The arguments of `Index.add`."""
 
-    media: Media | Iterable[Media]
+    media: Media | Iterable[Media] | None
+    """None stands for the indexed files that lack one of the channels."""
     device: str
     shots: FilePath | None = None
     collection: FilePath | None = None
@@ -49,7 +50,10 @@ def add(folder: Path, channels: ChannelSet, concepts: Concepts, request: Request
         own = channels if cluster is None else ChannelSet(channels.configuration, list(channels.chosen), "cpu")
         run = own.begin(writer)
         plan = Plan(writer, table, folders)
-        plan.add_all(request.media)
+        if request.media is None:
+            plan.add_lacking(channels.chosen)
+        else:
+            plan.add_all(request.media)
         if request.retrain:
             _retrain(plan, run)
         with _executor(plan, channels, run, request, progress) as executor:

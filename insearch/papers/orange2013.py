@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from insearch.channels.base import how_to_add
 from insearch.errors import InputError
 from insearch.native.checks import one_of, whole_number
 from insearch.native.device import CPU
@@ -116,8 +117,7 @@ def _shares(channel: str, odds: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def _lacking(option: str, channel: str) -> InputError:
-    advice = f"add it with: insearch index MEDIA --index DIR --channels {channel}"
-    return InputError(f"{option} needs the {channel} channel", advice=advice)
+    return InputError(f"{option} needs the {channel} channel", advice=how_to_add(channel))
 
 
 CHANNELS = {"faces": SimileChannel, "words": LuceneChannel, "cnn": LastMapsChannel}

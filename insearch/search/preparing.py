@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from insearch.channels.base import Channel, Clause, coverage
+from insearch.channels.base import Channel, Clause, coverage, how_to_add
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.named import NamedPerson
 from insearch.channels.faces.people import without_people
@@ -102,7 +102,7 @@ class Preparer:
             if not names or names[0] not in self.lacking:
                 raise self.unanswered(kind)
             self.load(names[0])  # if the model is what is missing, its error says how to get it
-            raise InputError(f"no file has the {names[0]} channel yet; index the media again to add it")
+            raise InputError(f"no file has the {names[0]} channel yet", advice=how_to_add(names[0]))
         for name in names:
             if lacking := self.lacking.get(name, self.files):
                 self._warn(coverage(name, lacking, self.files))

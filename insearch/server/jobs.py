@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 REMEMBERED = 100
 """How many of the jobs that have ended are kept."""
 
-Action = Literal["add", "remove", "appearances", "copies", "people"]
+Action = Literal["add", "remove", "channels", "appearances", "copies", "people"]
 Work = Callable[[Progress], dict[str, Any]]
 """Does a job, and returns its result."""
 

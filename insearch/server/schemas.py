@@ -243,6 +243,10 @@ class JobRequest(Body):
     )
 
 
+class ChannelsRequest(Body):
+    channels: list[Literal["description", "ocr"]] = Field(min_length=1, max_length=2)
+
+
 class Entry(BaseModel):
     path: str
     is_folder: bool

@@ -46,6 +46,9 @@ class Service:
     def add(self, paths: list[str], progress: Progress) -> dict[str, Any]:
         return self.index.add(paths, only_under=self.folders, progress=progress).to_json()
 
+    def add_channels(self, names: Sequence[str], progress: Progress) -> dict[str, Any]:
+        return self.index.add_channels(names, progress=progress).to_json()
+
     def remove(self, paths: list[str], _progress: Progress) -> dict[str, Any]:
         """What isn't an absolute path must be an indexed file's name: the server's working folder is no guide."""
         held = self.index.collection

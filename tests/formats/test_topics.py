@@ -64,6 +64,21 @@ def test_a_person_s_place_is_found_by_its_name(read, attributes, name, places):
 
 
 @pytest.mark.parametrize(
+    ("attributes", "name", "action"),
+    [
+        ('person="Jim" action="laughing"', "Jim", "laughing"),
+        ('text="Jim" action="holding_glass"', "Jim", "holding glass"),
+        ('text="Find Jim Holding a glass" type="PERSON and ACTION"', "Jim", "holding a glass"),
+        ('text="Find Big Mo sitting in a car" type="PERSON+ACTION"', "Big Mo", "sitting in a car"),
+        ('text="Jim and open_door_enter" type="ACTION"', "Jim", "open door enter"),
+    ],
+)
+def test_an_action_becomes_a_description(read, attributes, name, action):
+    wanted = {"person": ["jim.1.src.png@jim.1.mask.png"], "keywords": [name], "description": [f"a person {action}"]}
+    assert read(nist(f'num="9249" {attributes}')) == {"9249": wanted}
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         (nist('num="7" type="ANIMAL"'), "topic 7: its type must be .* not 'ANIMAL'"),
@@ -72,7 +87,7 @@ def test_a_person_s_place_is_found_by_its_name(read, attributes, name, places):
         (nist('num="7" type="PERSON"', '<imageExample src="unmasked.1.src.png"/>'), "topic 7: .* no mask"),
         (nist('num="7" text="Find Jim in the Kitchen"'), "topic 7: there are no pictures of the place 'Kitchen'"),
         (nist('num="7" text="Jim" type="PERSON+LOCATION"'), "topic 7: its text must name a person and a place"),
-        (nist('num="7" person="Jim" action="laughing"'), "topic 7: it asks for the action 'laughing'"),
+        (nist('num="7" text="Jim" type="PERSON+ACTION"'), "topic 7: it must name a person and an action"),
         (nist('num="7" type="PERSON"', copies=2), "topic 7 needs a num of its own"),
         (nist('type="PERSON"'), "topic 1 needs a num"),
         (nist('num="7" type="PERSON"')[:-5], "well-formed XML.* line"),

@@ -1,6 +1,7 @@
 """Models that are missing or different, and channels that are added later."""
 
 import shutil
+from pathlib import Path
 
 import networks
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 import scenes
 from PIL import Image
 
-from insearch import Index, InputError, ModelError
+from insearch import Decoded, Index, InputError, ModelError
+from insearch.channels.description.channel import DescriptionChannel
 from insearch.channels.words.channel import WordsChannel
+from insearch.config import Configuration
 from insearch.media.drawing import street, write_video
 
 EXAMPLE = np.asarray(street(22, scenes.SIZE))
@@ -152,3 +155,48 @@ def test_a_model_may_be_a_link_and_a_relative_path(media, tmp_path, monkeypatch)
     assert opened(tmp_path / "index", "toy.onnx").add(media / "0.jpg").missing == {}
     monkeypatch.chdir(media)
     assert "scene" in Index.open(tmp_path / "index").search(place=EXAMPLE)[0].evidence["place"]
+
+
+def test_a_channel_is_added_to_all_indexed_files_without_naming_them(media, wanted, tmp_path):
+    Index.open(tmp_path / "index", create=True, channels=["words"]).add(media)
+    model = f"scene.model={networks.backbone(tmp_path / 'toy.onnx')}"
+    report = scenes.insearch_json("index", "--index", tmp_path / "index", "--channels", "scene", "--set", model)
+    assert (report["files"], report["filled"], report["warnings"]) == (0, 4, [])
+    assert [hit.shot for hit in Index.open(tmp_path / "index").search(place=EXAMPLE)] == [hit.shot for hit in wanted]
+
+
+def test_adding_a_channel_reads_no_file_that_has_changed_and_names_those_it_lacks(tmp_path, monkeypatch):
+    scenes.photos(tmp_path / "media", [0, 1, 2, 3])
+    model = networks.backbone(tmp_path / "toy.onnx")
+    index = opened(tmp_path / "index", model, ["scene"])
+    index.add([tmp_path / "media", Decoded("secret.jpg", EXAMPLE)])
+    monkeypatch.chdir(tmp_path)
+    street(9).save("secret.jpg")
+    street(8).save("media/0.jpg")
+    for name in ("1.jpg", "2.jpg"):
+        (tmp_path / "media" / name).unlink()
+    (tmp_path / "media/2.jpg").symlink_to(tmp_path / "secret.jpg")
+    report = index.add_channels("words")
+    assert (report.files, report.filled) == (0, 1)
+    assert [Path(one.file).name for one in report.warnings] == ["0.jpg", "1.jpg", "2.jpg", "secret.jpg"]
+    assert index.info()["channels"]["words"]["files_without"] == 4
+    assert "words" in index.search(object=tmp_path / "media/3.jpg")[0].evidence["object"]
+
+
+def test_a_channel_whose_model_is_missing_is_not_added(media, tmp_path, monkeypatch):
+    def missing(_self):
+        raise ModelError("no such model")
+
+    monkeypatch.setattr(DescriptionChannel, "load", missing)
+    index = Index.open(tmp_path, create=True, channels=["words"])
+    index.add(media / "0.jpg")
+    with pytest.raises(ModelError, match="no such model"):
+        index.add_channels("description")
+    with pytest.raises(InputError, match="add it with: insearch index --index DIR --channels description"):
+        index.search(description="a street")
+
+
+def test_the_preset_full_has_six_channels():
+    names = ["words", "scene", "faces", "speech", "description", "ocr"]
+    assert Configuration.new("full", None, {}).channels == names
+    assert Configuration.new(None, None, {}).channels == names[:4]

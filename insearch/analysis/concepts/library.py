@@ -15,7 +15,7 @@ from insearch.analysis.concepts.base import ConceptEvidence, Learner, TooFewErro
 from insearch.analysis.concepts.finding import PartsLearner
 from insearch.analysis.concepts.labels import Box, Labels, checked_name
 from insearch.analysis.concepts.locating import Location, locate
-from insearch.channels.base import Channel, Scope, Warn, coverage
+from insearch.channels.base import Channel, Scope, Warn, coverage, how_to_add
 from insearch.channels.scene.channel import SceneChannel
 from insearch.collection import Collection
 from insearch.common.progress import Progress, silent
@@ -186,14 +186,14 @@ class Concepts:
         settings, files = reader.settings(), reader.count_files()
         if not files:
             raise InputError(f"the index in {self._folder} holds no media yet; index some first")
-        if self._chosen is None and self._preset != "default":
+        if self._chosen is None and self._preset not in ("default", "full"):
             raise InputError(
                 f"preset {self._preset} has no concepts", advice="index with default or orange2013-concepts"
             )
         channel = self._chosen.name if self._chosen else "scene"
         lacking = reader.gaps().get(channel, 0) if channel in settings["channels"] else files
         if lacking == files:
-            way = f"add it with: insearch index MEDIA --index DIR --channels {channel}"
+            way = how_to_add(channel)
             raise InputError(f"concepts need the {channel} channel, which the index lacks", advice=way)
         if self._chosen is None:
             raise InputError(f"concepts need the {channel} channel, which the chosen channels leave out")

@@ -15,7 +15,7 @@ from insearch.analysis.people.database import AMONG, Records, boxes_of, listed, 
 from insearch.analysis.people.names import person_named
 from insearch.analysis.people.portraits import portrait
 from insearch.analysis.people.updating import live_files, update
-from insearch.channels.base import Channel, coverage
+from insearch.channels.base import Channel, coverage, how_to_add
 from insearch.channels.faces.channel import FacesChannel
 from insearch.channels.faces.named import SAME_FACE, NamedPerson
 from insearch.collection import MOST_ROWS, Collection
@@ -187,10 +187,10 @@ class People:
 
     def _checked_channel(self, reader: Reader) -> FacesChannel:
         if self._channel is None:
-            way = "add it with: insearch index MEDIA --index DIR --channels faces"
             is_left_out = "faces" in reader.settings()["channels"]
             reason = "the chosen channels leave out" if is_left_out else "the index lacks"
-            raise InputError(f"people need the faces channel, which {reason}", advice="" if is_left_out else way)
+            advice = "" if is_left_out else how_to_add("faces")
+            raise InputError(f"people need the faces channel, which {reason}", advice=advice)
         if type(self._channel) is not FacesChannel:
             raise InputError(f"preset {reader.settings()['preset']} has no people", advice="index with the default")
         return self._channel

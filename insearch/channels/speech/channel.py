@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 NO_TEXT = (
     "the index has no subtitles, so spoken words find nothing; index the videos again with subtitle files beside "
-    "them, or with the transcribe option. For words that are shown, add a channel with: insearch index MEDIA --index "
-    "DIR --channels ocr"
+    "them, or with the transcribe option. Words that are shown need the ocr channel"
 )
 
 

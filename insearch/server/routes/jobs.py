@@ -49,9 +49,16 @@ async def start_job(request: schemas.JobRequest, service: Serving) -> Response:
     return reply(await service.lookups.run(work), 202)
 
 
+@router.post("/channels", status_code=202, response_model=Job)
+async def add_channels(request: schemas.ChannelsRequest, service: Serving) -> Response:
+    """Start a job that gives channels to the indexed files that lack them. Its `paths` are the channels' names."""
+    work = functools.partial(service.add_channels, request.channels)
+    return reply(service.jobs.submit("channels", [*request.channels], work), 202)
+
+
 @router.get("/jobs", response_model=list[Job])
 async def list_jobs(service: Serving) -> Response:
-    """The jobs that have added or removed media since the server started, the latest first."""
+    """The jobs that have changed the index since the server started, the latest first."""
     return reply(service.jobs.all())
 
 
