@@ -16,9 +16,12 @@ from insearch.models.faces.embedding import Views
 from insearch.native.device import CPU
 from insearch.native.vocabulary import Vocabulary
 
-LEAST_RATIO = 7.0
+LEAST_RATIO = 6.7
 """The log likelihood ratio that joins two groups, however few people there are. On portraits and on profiles, the
 pairwise F was near its best from 6 to 7."""
+SLACK = 1.1
+"""Faces may be this much more alike than their clarities say before they count as copies. With no slack, the groups of
+several people's profiles ran together, and with much more, the keyframes of one shot passed for many views."""
 NEIGHBOURS = 4
 """So many of the nearest groups are weighed, since the nearest may be too blurred to be the likeliest."""
 FULL_ROUNDS, MOST_ROUNDS = 4, 24
@@ -58,7 +61,8 @@ def _blended(faces: Views, labels: np.ndarray) -> Views:
     sums = scipy.sparse.csr_array((weights, (labels, np.arange(len(labels))))) @ faces.vectors
     signals, lengths = np.bincount(labels, weights * clarities), np.sqrt(np.einsum("ij,ij->i", sums, sums)).clip(1e-9)
     sums /= lengths[:, None]
-    return Views(sums, np.minimum(np.sqrt(signals / (1 + signals)), signals / lengths).clip(max=MOST_CLARITY))
+    if_independent, by_length = np.sqrt(signals / (1 + signals)), SLACK * signals / lengths
+    return Views(sums, np.minimum(if_independent, by_length).clip(max=MOST_CLARITY))
 
 
 def _joins(
