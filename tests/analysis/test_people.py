@@ -13,6 +13,7 @@ from cast import SHOTS, groups
 from click.testing import CliRunner
 from PIL import Image
 from toy_faces import BLUE, GREEN, RED
+from worked_examples import DOCS, python_examples
 
 import insearch
 from insearch import Index, InputError, NotFoundError, Search, StoreError
@@ -240,6 +241,12 @@ def test_an_index_of_a_cluster_is_grouped_and_searched_on_it(tmp_path):
         assert found(index, named="Ben") == SHOTS[GREEN]
     finally:
         index.hosts.close()
+
+
+def test_the_example_of_the_docs_runs(index, monkeypatch):
+    monkeypatch.chdir(index.folder.rename(index.folder.with_name("archive")).parent)
+    exec(python_examples(DOCS / "people.md")[0], names := {})
+    assert set(scenes.confident(names["hits"])) == SHOTS[RED]
 
 
 def test_the_commands(index):

@@ -23,12 +23,13 @@ def client(index):
         yield client
 
 
-def test_the_api_has_the_commands_json(client):
+def test_the_api_lists_names_and_searches(client):
     assert ok(client.get("api/people/overview")) == {"grouped": False, "people": []}
     assert ok(client.get("api/people"))["people"][2] == {"id": 3, "name": None, "shots": ["blue.png"]}
-    for person, first in ((3, "blue.png"), (2, "green.png")):  # the server keeps the prepared query
+    for person, wanted in ((3, {"blue.png"}), (2, {"blue.png", *cast.SHOTS[GREEN]})):  # the prepared query is kept
         assert ok(client.patch(f"api/people/{person}", json={"name": "Ben"}))["name"] == "Ben"
-        assert first in [hit["shot"] for hit in ok(client.post("api/search", json={"named": "Ben"}))["hits"][:4]]
+        hits = ok(client.post("api/search", json={"named": "Ben"}))["hits"]
+        assert {hit["shot"] for hit in hits if hit["confident"]} == wanted
     unknown = client.post("api/search", json={"named": "Benn"})
     assert (unknown.status_code, unknown.json()["detail"]) == (404, "nobody is named 'Benn'; did you mean 'Ben'?")
     assert client.post("api/people/1/merge", json={"other": 9}).status_code == 404

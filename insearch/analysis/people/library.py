@@ -41,7 +41,7 @@ class Person:
     id: int
     name: str | None
     shots: list[str]
-    """The ids of the shots that show them."""
+    """The ids of the shots that show them, by file and then by time."""
 
 
 @dataclass(frozen=True)
@@ -255,7 +255,8 @@ class People:
 
     def _people(self, records: Records, people: Sequence[tuple[int, str | None]]) -> list[Person]:
         found = {id: Person(id, name, []) for id, name in people}
-        query = f"SELECT DISTINCT person, file << 32 | shot FROM faces WHERE person {AMONG} ORDER BY person, file, shot"
+        query = f"""SELECT DISTINCT person, file << 32 | shot FROM faces JOIN files ON files.id = file
+                    WHERE person {AMONG} ORDER BY person, name, shot"""
         seen = records.db.execute(query, (listed(found),)).fetchall()
         with reading(self._folder) as reader:
             shots = _shot_ids(reader, {key for _, key in seen})
