@@ -64,7 +64,8 @@ class Preparer:
         if not clauses:
             raise InputError(f"a search needs examples, names or words under one or more of {', '.join(KINDS)}")
         named = tuple(clauses.get(NAMED, ()))
-        if said := [words for name in named for words in _as_words(name)]:
+        said = [words for name in named for words in _as_words(name)]
+        if said and any(map(self._is_built, self._answering("keywords"))):
             clauses = {**clauses, "keywords": [*clauses.get("keywords", ()), *said]}
         if named and (lacking := self.lacking.get("faces")):
             self._warn(coverage("faces", lacking, self.files))
