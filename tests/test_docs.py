@@ -122,7 +122,7 @@ def test_the_backbone_example_runs(dinov2):
 def test_every_command_in_the_manual_is_one_that_the_program_takes(page):
     for arguments in commands_of(page):
         command = app
-        while isinstance(command, click.Group):
+        while isinstance(command, click.Group) and not arguments[0].startswith("--"):
             command = command.commands[arguments.pop(0)]
         assert not command.make_context(command.name, arguments).args
 

@@ -97,6 +97,7 @@ def test_the_shot_where_the_name_is_said_is_raised(index):
         index.people.name(1, name)
         scores[name] = {hit.shot: hit.score for hit in index.search(named=name)}
     assert [shot for shot, score in scores["Anna Berg"].items() if score > scores["Cleo"][shot]] == ["film.mp4#50"]
+    assert next(iter(scores["Anna Berg"])) == "film.mp4#50" != next(iter(scores["Cleo"]))
 
 
 def test_a_prepared_query_follows_the_name(index, corrected):

@@ -13,6 +13,9 @@ from insearch.retrieval.shots import best_rows, shot_keys
 
 SAME_FACE = 0.7
 """The cosine from which two faces of one file are taken for the same one, seen again."""
+BEYOND_DOUBT, SLOPE_BEYOND = 8.0, 0.005
+"""A person's own faces have log odds of up to 40. From 8 on, they only break ties, so that the shots in which the name
+is said or shown come first among the sure ones."""
 
 Match = Callable[[Sequence[Views], np.ndarray], Evidence]
 """Gives the evidence for some examples of one person, among the faces that are allowed."""
@@ -59,7 +62,7 @@ def _either(parts: Sequence[Evidence]) -> Evidence:
         return Findings(confident, boxes, details)
 
     documents, odds = np.concatenate([one.documents for one in parts]), np.concatenate([one.odds for one in parts])
-    return Evidence(documents, odds, explain)
+    return Evidence(documents, np.minimum(odds, BEYOND_DOUBT + SLOPE_BEYOND * (odds - BEYOND_DOUBT)), explain)
 
 
 def _beside(first: Evidence, second: Evidence) -> Evidence:
