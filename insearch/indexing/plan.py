@@ -118,8 +118,8 @@ class Plan:
         """Take the indexed files that lack one of these channels. Only those that are unchanged are read."""
         paths = dict.fromkeys(gap.path for gap in self.writer.lacking() if gap.channel in channels)
         # The path of decoded media is only a name, which a file might have by chance.
-        files = (self.writer.file_at(path) for path in paths)
-        present = {file.path for file in files if file and file.size is not None and Path(file.path).is_file()}
+        on_disk = (path for path in paths if (file := self.writer.file_at(path)) and file.size is not None)
+        present = {path for path in on_disk if Path(path).is_file()}
         self.add_all(path for path in paths if path in present)
         self.sources.clear()
         for path in paths.keys() - self.unchanged.keys():
