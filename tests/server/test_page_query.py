@@ -1,11 +1,16 @@
 """On the page, marks and results belong to the query that they were made for, and a change to it can be undone."""
 
+import functools
 import json
 
 import pytest
 import scenes
+import toy_siglip
 from browsing import downloaded, expect, give, searched, shots
 from sites import SURE, button, judge, search_picture, search_words, visit
+
+from insearch import Index
+from insearch.channels.description.channel import DescriptionChannel, DescriptionOptions
 
 SAID = "film.mp4#25"
 
@@ -100,6 +105,7 @@ def test_results_follow_the_collection(archive, site):
     page.get_by_role("link", name="Collection", exact=True).click()
     page.get_by_label("Remove 5.jpg").click()
     button(page, "Remove").click()
+    expect(page.locator(".job[data-state=done]")).to_be_visible()
     expect(page.locator("#facts")).to_contain_text("4 files")
     page.get_by_role("link", name="Search", exact=True).click()
     expect(page.locator(".tally")).to_be_empty()
@@ -171,3 +177,27 @@ def test_a_masked_example_outlasts_a_restart_and_a_new_token_is_asked_for(archiv
     give(page, archive.picture, "drop")
     expect(page.locator("#results")).to_have_attribute("data-status", "ready")
     assert (shots(page), page.evaluate("JSON.parse(lastSearch)")) == (found, sent)
+
+
+def test_a_description_offers_its_channel_and_is_searched_once_that_is_added(browser, tmp_path):
+    model = toy_siglip.write(tmp_path / "siglip")
+    index = Index.open(tmp_path / "index", create=True, channels=["words"])
+    scenes.photos(tmp_path / "media", [0, 1, 2])
+    index.add(tmp_path / "media")
+    with visit(browser, index) as site, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DescriptionChannel, "Options", functools.partial(DescriptionOptions, model))
+        page = site.page
+        page.get_by_label("Description").fill("a red tractor")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("needs the description channel")).to_be_visible()
+        button(page, "Add search by description…").click()
+        expect(page.get_by_text("reads 3 files again")).to_be_visible()
+        button(page, "Start").click()
+        expect(page.locator("#results")).to_have_attribute("data-status", "ready")
+        assert json.loads(page.evaluate("lastSearch"))["description"] == ["a red tractor"]
+        expect(button(page, "Add search by description…")).to_be_hidden()
+        page.get_by_label("Description").press("Escape")
+        expect(page.get_by_text("Show it what to find")).to_be_visible()
+        assert searched(page, button(page, "Undo").click)["description"] == ["a red tractor"]
+        expect(page.get_by_label("Description")).to_have_value("a red tractor")
+    assert Index.open(index.folder).info()["channels"]["description"].get("files_without", 0) == 0

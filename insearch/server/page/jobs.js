@@ -19,7 +19,7 @@ const isActive = (job) => job.state === "queued" || job.state === "running";
 const dismissed = () => JSON.parse(localStorage.getItem(DISMISSED)) ?? [];
 
 export async function startJob(action, paths) {
-  showJob(await call("POST", "jobs", { action, paths }));
+  showJob(await (action === "channels" ? call("POST", "channels", { channels: paths }) : call("POST", "jobs", { action, paths })));
   await watchJobs();
 }
 
@@ -44,9 +44,9 @@ export async function watchJobs() {
 }
 
 function newRow({ id, action, paths }) {
-  const what = paths.length > 1 ? count(paths.length, "item") : baseName(paths[0]);
+  const what = action === "channels" ? `the ${paths.join(" and ")} channel` : paths.length > 1 ? count(paths.length, "item") : baseName(paths[0]);
   const row = { text: h("span.quiet"), bar: h("progress", { "aria-label": "Read so far" }), read: 0, button: h("button.plain", { onclick: () => call("DELETE", `jobs/${id}`) }, "Stop") };
-  row.element = h(".job", {}, h("b", { title: paths[0] }, `${action === "add" ? "Add" : "Remove"} ${what}`), row.text, row.bar, row.button);
+  row.element = h(".job", {}, h("b", { title: paths[0] }, `${action === "remove" ? "Remove" : "Add"} ${what}`), row.text, row.bar, row.button);
   jobList.append(row.element);
   return row;
 }
@@ -95,13 +95,17 @@ function showInHeader() {
   const doing = ({ job, read }) => (job.action === "remove" ? "Removing" : job.stage === "reading" ? `Indexing: ${Math.floor(100 * read)}%` : "Indexing");
   $("busy").hidden = !running && !failed;
   $("busy").classList.toggle("failed", !running);
-  $("busy").textContent = running ? doing(running) : failed ? `${failed.job.action === "add" ? "Adding" : "Removing"} failed` : "";
+  $("busy").textContent = running ? doing(running) : failed ? `${failed.job.action === "remove" ? "Removing" : "Adding"} failed` : "";
 }
 
 function outcome({ state: phase, action, result, error }) {
-  if (phase === "cancelled") return action === "add" ? "stopped; add it again to go on" : "stopped before it began";
+  if (phase === "cancelled") return action === "remove" ? "stopped before it began" : "stopped; add it again to go on";
   if (phase === "failed") return error;
   if (action === "remove") return `removed ${count(result.removed.length, "file")}`;
+  if (action === "channels") {
+    const lacking = result.warnings.length ? `; ${count(result.warnings.length, "file")} couldn't be read again` : "";
+    return `added to ${count(result.filled, "file")}${lacking}`;
+  }
   const endings = Object.keys(result.untried).map((ending) => ending || "no ending");
   const listed = endings.slice(0, MOST_ENDINGS).join(", ") + (endings.length > MOST_ENDINGS ? " and others" : "");
   const notes = [

@@ -2,6 +2,7 @@
 
 import { pictureUrl } from "./api.js";
 import { $, baseName, boxStyle, choice, count, fill, fitted, h, icon, iconButton, redraw, sentence, toast } from "./dom.js";
+import { channelOffer, mayHave } from "./channels.js";
 import { edit, facesOf } from "./editor.js";
 import { resend, uploadFile } from "./pictures.js";
 import { hasUnsavedChanges, leave, lossOf, refine, rename, saveAs, saving } from "./saving.js";
@@ -18,25 +19,38 @@ const parts = {
 };
 const words = h("input", { id: "words", type: "search", placeholder: "Words that are said", autocomplete: "off", "aria-describedby": "lifting" });
 const lifting = h("small.quiet", { id: "lifting" });
-const spoken = h(".field", {}, h("label", { for: "words" }, "Spoken words"), words, lifting);
+const description = h("input", { id: "description", type: "search", placeholder: "Such as: a red tractor in snow", autocomplete: "off" });
+const offers = { ocr: h(".offer"), description: h(".offer") };
+const spoken = h(".field", {}, h("label", { for: "words" }, "Spoken words"), words, lifting, offers.ocr);
+const described = h(".field", {}, h("label", { for: "description" }, "Description"), description, offers.description);
 const go = h("button.primary.wide", {}, "Search");
 
 export const pickPictures = () => picker.click();
 
 export function setUpQuery() {
   picker.addEventListener("change", () => (addFiles([...picker.files]), (picker.value = "")));
-  words.addEventListener("input", () => (words.value.trim() ? type([words.value.trim()]) : clearWords()));
-  words.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clearWords("Cleared the words")));
+  bindText(words, "words", ({ text }) => text, (text) => ({ text }));
+  bindText(description, "description", ({ others }) => others.description ?? [], withOther("description"));
   const drop = h("button.drop", { type: "button", onclick: pickPictures }, icon("add"), "Add a picture", h("small", {}, "or drop or paste one"));
-  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.people, parts.concepts, spoken, parts.others, parts.within, go, parts.undo);
+  const form = h("form", { onsubmit: submit }, parts.head, parts.notes, parts.examples, drop, picker, parts.people, parts.concepts, described, spoken, parts.others, parts.within, go, parts.undo);
   // The first click of a double click on a bin moves the next example's bin, or another button, under the pointer.
   form.addEventListener("click", (event) => event.detail > 1 && !parts.undo.contains(event.target) && event.stopPropagation(), true);
   fill($("query"), form);
   for (const name of ["search", "results", "info"]) on(name, show);
+  addEventListener("jobended", ({ detail }) => detail.action === "channels" && state.status === "failed" && run());
   on("pictures", () => ((resent += 1), show()));
 }
 
-const clearWords = (label) => state.search.query.text.length > 0 && change({ text: [] }, label);
+/** Typing changes the query without searching. An emptied box searches again, and Esc empties it in a way that can be undone. */
+function bindText(input, name, textIn, changesFor) {
+  const clear = (label) => textIn(state.search.query).length > 0 && change(changesFor([]), label);
+  input.addEventListener("input", () => (input.value.trim() ? type(changesFor([input.value.trim()])) : clear()));
+  input.addEventListener("keydown", (event) => event.key === "Escape" && (event.preventDefault(), clear(`Cleared the ${name}`)));
+  on("search", () => {
+    const text = textIn(state.search.query).join(" ");
+    if (input.value.trim() !== text) input.value = text;
+  });
+}
 
 /** The keys go to the hits at once, so that Y and N aren't typed into the words. Without hits they come back. */
 async function submit(event) {
@@ -44,7 +58,7 @@ async function submit(event) {
   const [from, hits] = [document.activeElement, $("results").querySelector(".content")];
   hits.focus({ preventScroll: true });
   await refine();
-  if (from === words && document.activeElement === hits) words.focus({ preventScroll: true });
+  if ([words, description].includes(from) && document.activeElement === hits) from.focus({ preventScroll: true });
 }
 
 function show() {
@@ -53,8 +67,8 @@ function show() {
   redraw(parts.examples, [query.examples, state.lost, uploading, resent], () =>
     [query.examples.map(card), Array.from({ length: uploading }, () => h(".placeholder"))]);
   showTicks(parts.concepts, "Concepts", state.concepts.map(({ name }) => name), ({ concepts }) => concepts, (concepts) => ({ concepts }));
-  showTicks(parts.people, "People", state.names, ({ others }) => others.named ?? [], withNamed);
-  redraw(parts.others, query.others, () => Object.entries(query.others).filter(([kind]) => kind !== "named").map(otherClause));
+  showTicks(parts.people, "People", state.names, ({ others }) => others.named ?? [], withOther("named"));
+  redraw(parts.others, query.others, () => Object.entries(query.others).filter(([kind]) => !["named", "description"].includes(kind)).map(otherClause));
   redraw(parts.within, query.within, () => query.within && [
     h("span", { title: query.within }, "Only in ", h("b", {}, baseName(query.within))),
     iconButton("wrong", "Search everywhere", searchEverywhere),
@@ -63,8 +77,11 @@ function show() {
   spoken.hidden = !speech && !ocr;
   spoken.firstChild.textContent = ocr ? "Words" : "Spoken words";
   words.placeholder = `Words that are ${[speech && "said", ocr && "shown"].filter(Boolean).join(" or ")}`;
-  if (words.value.trim() !== query.text.join(" ")) words.value = query.text.join(" ");
-  const seen = query.examples.length ? "a picture" : query.others.named ? "a person" : query.concepts.length > 0 && "a concept";
+  described.hidden = !mayHave("description") && !query.others.description;
+  for (const [channel, isWanted] of [["ocr", query.text.length > 0], ["description", "description" in query.others]]) {
+    redraw(offers[channel], [isWanted, state.info.channels[channel]?.files_without, channel in state.info.channels], () => isWanted && channelOffer(channel));
+  }
+  const seen = query.examples.length ? "a picture" : query.others.named ? "a person" : query.others.description ? "a description" : query.concepts.length > 0 && "a concept";
   lifting.textContent = seen ? `Beside ${seen}, words only lift its hits. They find none of their own.` : "";
   go.disabled = !canSearch();
   const step = state.history.at(-1);
@@ -75,9 +92,8 @@ function show() {
 }
 
 function otherClause([kind, given]) {
-  const { [kind]: _, ...others } = state.search.query.others;
   return h(".within", {}, h("span", { title: given.join(", ") }, `${kind}: `, h("b", {}, given.join(", "))),
-    iconButton("wrong", `Remove the ${kind}`, () => change({ others }, `Removed the ${kind}`)));
+    iconButton("wrong", `Remove the ${kind}`, () => change(withOther(kind)([]), `Removed the ${kind}`)));
 }
 
 export const searchEverywhere = () => change({ within: null }, "Widened the search");
@@ -119,10 +135,11 @@ function showTicks(part, legend, known, chosenIn, changesFor) {
   for (const input of part.querySelectorAll("input")) input.checked = chosen.includes(input.value);
 }
 
-function withNamed(named) {
-  const { named: _, ...others } = state.search.query.others;
-  return { others: named.length ? { ...others, named } : others };
-}
+/** For one of the kinds in a query's `others`: the changes that give it these values. */
+const withOther = (kind) => (values) => {
+  const { [kind]: _, ...others } = state.search.query.others;
+  return { others: values.length ? { ...others, [kind]: values } : others };
+};
 
 /** A card outlasts the query that it was drawn for if the next looks the same, so it knows its example by its place. */
 function card(example, at) {

@@ -49,7 +49,7 @@ export function setUpResults() {
     unfolded.clear();
     show();
     // In a narrow window the results lie below the examples.
-    if (state.status !== "idle" && document.activeElement !== $("words")) $("results").scrollIntoView();
+    if (state.status !== "idle" && ![$("words"), $("description")].includes(document.activeElement)) $("results").scrollIntoView();
   });
   on("info", () => (state.status === "idle" && hadFiles !== state.info.files > 0 ? show() : showStanding()));
   on("search", showStanding);

@@ -118,9 +118,9 @@ export function change(changes, label) {
   return show(state.search, { ...state.search.query, ...changes });
 }
 
-/** Changes the words without searching, as they are being typed. */
-export function type(text) {
-  state.search.query = { ...state.search.query, text };
+/** Changes the query without searching, as its words are being typed. */
+export function type(changes) {
+  state.search.query = { ...state.search.query, ...changes };
   announce();
 }
 

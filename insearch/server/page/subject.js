@@ -1,7 +1,7 @@
 // Queries and marks as plain values, and the rule that says which marks count for which query.
 //
 // A query is {examples, concepts, text, others, within}, and is never changed in place. An example is {kind, picture, size,
-// box, mask}. `others` has the clauses that a program saved and the page can't edit, such as keywords, in the API's form.
+// box, mask}. `others` has its other clauses in the API's form: a description, names, and keywords that a program saved.
 // A sheet is {query, marks}: the marks that were made for that query, as [shot, verdict] pairs. A verdict is true for
 // right, false for wrong, or null where the mark was taken off.
 
@@ -43,7 +43,7 @@ export const differsOnlyInScope = (a, b) => isSameQuery({ ...a, within: null }, 
  * adjusting a box, narrowing the scope, or changing words that only lift a picture's hits.
  */
 export function isSameSubject(a, b) {
-  const words = ({ examples, concepts, text }) => (examples.length || concepts.length ? [] : text.map((phrase) => phrase.toLowerCase()));
+  const words = ({ examples, concepts, text, others }) => (examples.length || concepts.length || others.named || others.description ? [] : text.map((phrase) => phrase.toLowerCase()));
   const things = ({ examples }) => [...Map.groupBy(examples, (one) => one.kind).values()];
   const isIn = ({ examples }) => (views) => views.some((one) => examples.some((other) => showSameThing(one, other)));
   return equal(a.concepts.toSorted(), b.concepts.toSorted()) && equal(words(a), words(b)) && equal(a.others, b.others)
