@@ -1,11 +1,12 @@
 """Listing, naming and correcting people."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from insearch.analysis.people.library import Face, Person, Summary
+from insearch.common.progress import Progress
 from insearch.server.jobs import Job
 from insearch.server.replies import reply
 from insearch.server.routes.collection import Limit
@@ -48,10 +49,13 @@ async def list_people(service: Serving, offset: Number = 0, limit: Number | None
 
 @router.post("", status_code=202, response_model=Job)
 async def group_faces(service: Serving) -> Response:
-    """Group any new faces as a job, which suits the first grouping of a large archive."""
-    people = service.index.people
-    job = service.grouping.submit("people", [], lambda tell: {"people": people.all(limit=0, progress=tell)})
-    return reply(job, 202)
+    """Group any new faces as a job, which suits the first grouping of a large archive. Its result is empty."""
+
+    def work(progress: Progress) -> dict[str, Any]:
+        service.index.people.summaries(limit=0, progress=progress)
+        return {}
+
+    return reply(service.grouping.submit("people", [], work), 202)
 
 
 @router.delete("", status_code=204)
