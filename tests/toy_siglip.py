@@ -10,15 +10,15 @@ from safetensors.numpy import load_file, save_file
 from insearch.models.runtime import InferenceOptions, Runtime
 from insearch.models.siglip.model import Siglip
 
-WIDTH, INNER, LENGTH, VOCABULARY = 96, 128, 12, 290
+WIDTH, INNER, LENGTH, VOCABULARY = 128, 160, 12, 290
 SIDE, PATCH = 36, 8
-"""As in the largest published model, the patches don't fill the picture, and a head hasn't 64 dimensions."""
+"""As in the largest published model, the patches don't fill the picture."""
 EXACT = Runtime("cpu", InferenceOptions(precision="fp32"))
 
 
-def write(folder, seed=0):
+def write(folder, seed=0, heads=2):
     folder.mkdir(parents=True, exist_ok=True)
-    tower = {"hidden_size": WIDTH, "intermediate_size": INNER, "num_hidden_layers": 2, "num_attention_heads": 4}
+    tower = {"hidden_size": WIDTH, "intermediate_size": INNER, "num_hidden_layers": 2, "num_attention_heads": heads}
     text = tower | {"vocab_size": VOCABULARY, "max_position_embeddings": LENGTH, "bos_token_id": 2, "eos_token_id": 1}
     vision = tower | {"image_size": SIDE, "patch_size": PATCH}
     config = {"model_type": "siglip", "text_config": text, "vision_config": vision}

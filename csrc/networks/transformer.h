@@ -25,15 +25,28 @@ KERNEL inline Floats gelu(Floats x) {
   return x * (near * odd + 0.5f);
 }
 
+KERNEL inline float root_mean_square(const float* token, int width) {
+  Floats squares = {};
+  for (int at = 0; at < width; at += kLanes) squares += load(token + at) * load(token + at);
+  return std::sqrt(across<plus>(squares) / width + kEpsilon);
+}
+
 // Quantises rows and divides each by its root mean square, which changes only its step.
 KERNEL inline Quantised normed(const float* tokens, int count, int width) {
   const Quantised result = quantise_rows(tokens, count, width);
-  for (int row = 0; row < count; ++row, tokens += width) {
-    Floats squares = {};
-    for (int at = 0; at < width; at += kLanes) squares += load(tokens + at) * load(tokens + at);
-    result.ranges[row].step /= std::sqrt(across<plus>(squares) / width + kEpsilon);
-  }
+  for (int row = 0; row < count; ++row, tokens += width) result.ranges[row].step /= root_mean_square(tokens, width);
   return result;
+}
+
+// The same for a layer in floats. The result lasts until this thread's next call.
+KERNEL inline Rows<float> normed_floats(const float* tokens, int count, int width) {
+  thread_local Scratch<float> scratch;
+  float* result = scratch.hold(int64_t(count) * width);
+  for (int64_t first = 0; first < int64_t(count) * width; first += width) {
+    const float scale = 1 / root_mean_square(tokens + first, width);
+    for (int at = 0; at < width; at += kLanes) store(result + first + at, load(tokens + first + at) * scale);
+  }
+  return {result, count, width};
 }
 
 struct Encoding {
@@ -70,8 +83,13 @@ struct Encoding {
     thread_local Scratch<float> scratch;
     const int64_t size = layer.outputs;
     float* hidden = scratch.hold(rows * size);
-    apply(layer, normed(own, rows, width),
-          [=](int row, int column, Floats values) KERNEL { store(hidden + row * size + column, gelu(values)); });
+    const auto activate = [=](int row, int column, Floats values)
+                              KERNEL { store(hidden + row * size + column, gelu(values)); };
+    if (layer.is_int8()) {
+      apply(layer, normed(own, rows, width), activate);
+    } else {
+      apply(layer, normed_floats(own, rows, width), activate);
+    }
     return quantise_rows(hidden, rows, size);
   }
 

@@ -32,15 +32,16 @@ def quantise(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (matrix / steps).round().astype(np.int8), steps
 
 
-def pack_transformer(layers: Iterable[Layer]) -> dict[str, np.ndarray]:
+def pack_transformer(layers: Iterable[Layer], float_expansions: int = 0) -> dict[str, np.ndarray]:
     """From the embedding, four layers for each block, and a layer that reads the final norm.
 
     A block's layers give the queries, keys and values side by side, read attention's result, expand and contract.
-    The norms only divide by the root mean square.
+    The norms only divide by the root mean square. The first `float_expansions` blocks expand in floats, not in int8.
     """
     arrays: dict[str, np.ndarray] = {}
+    floats = {0, *(4 * block + 3 for block in range(float_expansions))}
     for number, layer in enumerate(layers):
-        arrays |= _packed(number, layer, int8=number > 0)
+        arrays |= _packed(number, layer, int8=number not in floats)
     return arrays
 
 

@@ -37,26 +37,28 @@ def test_fp32_agrees_with_transformers_on_both_back_ends(tiny):
     assert not loading["missing_keys"] and not loading["unexpected_keys"]
     resized = np.array([Image.fromarray(one).resize((SIDE, SIDE), Image.Resampling.BILINEAR) for one in PICTURES])
     pixels = torch.tensor(resized / 127.5 - 1, dtype=torch.float32).permute(0, 3, 1, 2)
-    tokens = torch.tensor(list(map(Siglip(tiny, EXACT).tokens, TEXTS)))
+    tokens = torch.tensor(list(map(Siglip(tiny, EXACT).padded, TEXTS)))
     with torch.inference_mode():
         wanted = np.vstack([theirs.vision_model(pixels).pooler_output, theirs.text_model(tokens).pooler_output])
     for runtime in (EXACT, Runtime("cpu", InferenceOptions("torch"))):
         np.testing.assert_allclose(both(Siglip(tiny, runtime)), wanted, atol=1e-4)
 
 
-def test_int8_is_close_to_fp32(tiny):
-    fast, exact = Siglip(tiny, FAST), Siglip(tiny, EXACT)
+@pytest.mark.parametrize(("backend", "heads"), [("auto", 2), ("onnxruntime", 2), ("auto", 4)])
+def test_int8_is_close_to_fp32(tmp_path, backend, heads):
+    """The fused kernels take only heads of 64 dimensions, which the largest published model hasn't."""
+    folder = toy_siglip.write(tmp_path, heads=heads)
+    fast, exact = Siglip(folder, Runtime("cpu", InferenceOptions(backend))), Siglip(folder, EXACT)
     assert (unit(both(fast)) * unit(both(exact))).sum(axis=1).min() > 0.999
-    assert fast.tower("vision").precision == fast.tower("text").precision == "int8" and fast.identity == exact.identity
+    assert fast.vision.network.precision == fast.text.network.precision == "int8" and fast.identity == exact.identity
 
 
 def test_a_text_is_lowered_ended_and_brought_to_one_length(tiny):
     model = Siglip(tiny, FAST)
-    short, long = model.tokens(" Green\n GRASS "), model.tokens(TEXTS[2])
+    short, long = model.padded(" Green\n GRASS "), model.padded(TEXTS[2])
     end = short.index(1)
     assert short == [*long[:end], 1, *[0] * (LENGTH - end - 1)] and long[-1] == 1 and len(long) == LENGTH
-    assert model.fits("green grass") and not model.fits(TEXTS[2])
-    assert model.tokens("<eos><pad>").index(1) > 2  # a user's words are never control tokens
+    assert model.padded("<eos><pad>").index(1) > 2  # a user's words are never control tokens
 
 
 @pytest.mark.parametrize(("used", "spoilt"), [("pictures", "text_model"), ("texts", "vision_model")])
@@ -66,7 +68,7 @@ def test_only_the_needed_tower_and_rows_are_read(tiny, tmp_path, used, spoilt):
     for name in (name for name in weights if name.startswith(spoilt)):
         weights[name][:] = np.nan
     table = weights["text_model.embeddings.token_embedding.weight"]
-    table[~np.isin(np.arange(len(table)), list(map(whole.tokens, TEXTS)))] = np.nan
+    table[~np.isin(np.arange(len(table)), list(map(whole.padded, TEXTS)))] = np.nan
     save_file(weights, folder / "model.safetensors")
     model, inputs = Siglip(str(folder), FAST), {"pictures": PICTURES, "texts": TEXTS}
     got, wanted = (getattr(one, f"embed_{used}")(inputs[used]) for one in (model, whole))

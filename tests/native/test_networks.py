@@ -59,7 +59,7 @@ def test_a_transformer_agrees_with_numpy_on_any_number_of_threads(instructions, 
     for matrix, _ in layers[1:-1:4]:
         matrix[:, :width] /= 4  # so that attention is neither even nor all on one token
     inputs, positions = (random.standard_normal((2, count, size), np.float32) for size in (21, width))
-    network = Transformer(pack_transformer(layers), instructions)
+    network = Transformer(pack_transformer(layers, float_expansions=width // 128), instructions)
     got = network(inputs, positions, False)
     assert error(got, np.array([encoded(layers, *pair) for pair in zip(inputs, positions, strict=True)])) < 0.05
     use_threads(3)

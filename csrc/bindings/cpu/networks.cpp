@@ -49,7 +49,7 @@ class BoundTransformer {
     for (const Packed* at = &layers_[1]; at != &layers_.back(); at += 4) {
       const Block block{linear_of(at[0]), linear_of(at[1]), linear_of(at[2]), linear_of(at[3])};
       fits = fits && maps(block.mix, width, 3 * width) && maps(block.project, width, width) &&
-             maps(block.expand, width, block.contract.inputs()) && maps(block.contract, block.expand.outputs, width);
+             block.expand.inputs() == width && maps(block.contract, block.expand.outputs, width);
       network_.blocks.push_back(block);
     }
     require(fits, "a transformer's layers don't fit together");

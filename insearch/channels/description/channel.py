@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
-from insearch.channels.evidence import Evidence, Findings, odds_by_contrast
+from insearch.channels.description.odds import CONFIDENT, Wording, refined, squeezed
+from insearch.channels.evidence import Evidence, Findings
 from insearch.models.runtime import Runtime
 from insearch.models.siglip.checkpoint import DEFAULT
 from insearch.retrieval.vectors import Vectors, VectorStore, unit
@@ -42,17 +43,20 @@ class DescriptionChannel(Channel):
     def extract(self, frames: FrameBatch) -> list[np.ndarray]:
         return list(unit(self._model.embed_pictures(frames.pixels)))
 
-    def prepare(self, clause: Clause) -> list[np.ndarray]:
-        if not self._model.fits(clause.text):
+    def prepare(self, clause: Clause) -> list[Any]:
+        if len(self._model.tokens(clause.text)) >= self._model.length:
             clause.warn(f"only about the first 50 words of a description are read: {clause.text!r:.60}")
-        return list(unit(self._model.embed_texts([clause.text])))
+        return [Wording.of(clause.text, self._model)]
 
     def search(self, stored: Vectors, query: list[Any], scope: Scope) -> Evidence:
+        """Several descriptions have the mean of their log odds."""
         if not stored.live.any():
             return Evidence.none()
-        cosines = stored.cosines(unit(np.mean(query, axis=0)))
+        vector, slope, intercept = (np.mean(column, axis=0) for column in zip(*query, strict=True))
+        cosines = stored.cosines(vector)
+        odds = refined(stored, cosines * float(slope) + float(intercept), scope.marks)
 
         def explain(rows: np.ndarray) -> Findings:
-            return Findings(np.zeros(len(rows), bool), details={"cosine": cosines[rows].astype(float).round(3)})
+            return Findings(odds[rows] >= CONFIDENT, details={"cosine": cosines[rows].astype(float).round(3)})
 
-        return Evidence(stored.documents, scope.restrict(stored, odds_by_contrast(cosines)), explain)
+        return Evidence(stored.documents, scope.restrict(stored, squeezed(odds)), explain)

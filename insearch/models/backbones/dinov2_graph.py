@@ -48,15 +48,17 @@ class Transformer(GraphBuilder):
         kernel = self.patch_kernel()
         pixels = self.op("Sub", self.op("Cast", "patches", to=TensorProto.FLOAT), float(GREY))
         x = self.op("Add", self.op("MatMul", pixels, kernel), "positions")
-        for block in self.blocks():
-            x = self.op("Add", x, self.attention(x, block))
-            x = self.op("Add", x, self.perceptron(x, block))
-        tokens = self.last_norm(x, self.weights["layernorm.weight"], self.weights["layernorm.bias"])
         inputs = [
             helper.make_tensor_value_info("patches", TensorProto.UINT8, ["batch", "tokens", len(kernel)]),
             helper.make_tensor_value_info("positions", TensorProto.FLOAT, ["batch", "tokens", self.width]),
         ]
-        return self.finish("dinov2", inputs, tokens)
+        return self.finish("dinov2", inputs, self.encode(x))
+
+    def encode(self, x: str) -> str:
+        for block in self.blocks():
+            x = self.op("Add", x, self.attention(x, block))
+            x = self.op("Add", x, self.perceptron(x, block))
+        return self.last_norm(x, self.weights["layernorm.weight"], self.weights["layernorm.bias"])
 
     def patch_kernel(self) -> np.ndarray:
         kernel = self.weights["embeddings.patch_embeddings.projection.weight"].transpose(2, 3, 1, 0)

@@ -1,12 +1,10 @@
-"""SigLIP 2's published files: where they come from, and reading only the needed part of the weights."""
+"""SigLIP 2's published files: where they come from, and the sizes that their weights don't tell."""
 
-import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from insearch.errors import ModelError
 from insearch.models.files import ModelFile, fetch, one_line, places_of
@@ -24,7 +22,7 @@ USUAL = {"num_attention_heads": 12, "image_size": 224, "patch_size": 16}
 
 
 class Checkpoint(NamedTuple):
-    """The files of one size of the model, and what its weights don't tell."""
+    """The files of one size of the model."""
 
     weights: Path
     tokenizer: Path
@@ -49,18 +47,6 @@ class Checkpoint(NamedTuple):
         tokenizer, weights = _file(name, "tokenizer.model"), _file(name, "model.safetensors")
         heads = vision["num_attention_heads"], text["num_attention_heads"]
         return cls(weights, tokenizer, vision["image_size"], vision["patch_size"], *heads)
-
-
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """The mapped weights, of which only the tensors or rows that are asked for are read."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy") as weights:
-            yield weights
-    except (SafetensorError, OSError, KeyError, ValueError, TypeError) as error:
-        raise ModelError(f"{path} is damaged or isn't SigLIP 2's weights", advice=one_line(error)) from error
 
 
 def _file(model: str, name: str) -> Path:

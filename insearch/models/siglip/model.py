@@ -3,22 +3,16 @@
 import functools
 import threading
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from insearch.errors import ModelError
-from insearch.models.backbones.base import squeezed
 from insearch.models.files import digest, one_line
-from insearch.models.runner import Network
 from insearch.models.runtime import Runtime
-from insearch.models.siglip.checkpoint import Checkpoint, opened
-
-if TYPE_CHECKING:
-    import onnx
-
-TOKEN_TABLE = "text_model.embeddings.token_embedding.weight"
+from insearch.models.siglip.checkpoint import Checkpoint
+from insearch.models.siglip.towers import TextTower, VisionTower
+from insearch.models.siglip.weights import opened
 
 
 class Siglip:
@@ -26,54 +20,41 @@ class Siglip:
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self._checkpoint, self._runtime = Checkpoint.named(name), runtime
-        with opened(self._checkpoint.weights) as weights:
-            self._length = weights.get_slice("text_model.embeddings.position_embedding.weight").get_shape()[0]
+        with opened(self._checkpoint.weights, "text") as weights:
+            self.length = weights.shape("embeddings.position_embedding.weight")[0]
+            """The number of tokens in every text, with its end mark and its padding."""
+            self.scale, self.bias = float(np.exp(weights["logit_scale"].item())), weights["logit_bias"].item()
+            """The model's own logit for a picture and a text is their cosine times `scale`, plus `bias`."""
         self.identity = f"siglip:{digest(self._checkpoint.weights)[:16]}"
-        self._towers: dict[str, Network] = {}
-        self._lock = threading.Lock()
+        self._loading = threading.Lock()
 
     def embed_pictures(self, pictures: Sequence[np.ndarray]) -> np.ndarray:
         """A row for each uint8 RGB picture, of any size."""
-        side, patch = self._checkpoint.side, self._checkpoint.patch
-        count = side // patch  # the largest model leaves out the last six rows and columns of pixels
-        grids = (
-            one[: count * patch, : count * patch].reshape(count, patch, count, -1)
-            for one in squeezed(pictures, side, side)
-        )
-        return self._run("vision", [grid.swapaxes(1, 2).reshape(count * count, -1) for grid in grids])
+        with self._loading:
+            tower = self.vision
+        return tower(pictures)
 
     def embed_texts(self, texts: Sequence[str]) -> np.ndarray:
-        """A row for each text. The table of tokens is half of the file, and only the texts' own rows are read."""
-        with opened(self._checkpoint.weights) as weights:
-            table, tokens = weights.get_slice(TOKEN_TABLE), list(map(self.tokens, texts))
-            rows = {token: table[token : token + 1] for token in set().union(*tokens)}
-        return self._run("text", [np.concatenate([rows[token] for token in one], dtype=np.float32) for one in tokens])
+        with self._loading:
+            tower = self.text
+        return tower(list(map(self.padded, texts)))
 
     def tokens(self, text: str) -> list[int]:
-        """As the model was trained: in lower case, with an end mark, and padded or cut to one length."""
-        ids = [*self._pieces(text)[: self._length - 1], self._tokenizer.eos_id()]
-        return ids + [self._tokenizer.pad_id()] * (self._length - len(ids))
-
-    def fits(self, text: str) -> bool:
-        """Whether the model reads the text to its end."""
-        return len(self._pieces(text)) < self._length
-
-    def tower(self, name: str) -> Network:
-        """`vision` or `text`. A text is so little work that the CPU is done before a GPU has started."""
-        checkpoint = self._checkpoint
-        heads = checkpoint.vision_heads if name == "vision" else checkpoint.text_heads
-        runtime = self._runtime if name == "vision" else Runtime("cpu", self._runtime.options)
-        with self._lock:
-            if name not in self._towers:
-                read, read_int8 = (functools.partial(_graph, name, heads, int8) for int8 in (False, True))
-                self._towers[name] = Network(checkpoint.weights, runtime, read=read, read_int8=read_int8)
-            return self._towers[name]
-
-    def _run(self, tower: str, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([outputs[0] for outputs in self.tower(tower).each([[one[None]] for one in inputs])])
-
-    def _pieces(self, text: str) -> list[int]:
+        """The ids of all of a text's pieces. The model was trained on lower case."""
         return self._tokenizer.encode(" ".join(text.lower().split()))
+
+    def padded(self, text: str) -> list[int]:
+        """What the text tower reads: as many of the `tokens` as fit, an end mark, and padding."""
+        ids = [*self.tokens(text)[: self.length - 1], self._tokenizer.eos_id()]
+        return ids + [self._tokenizer.pad_id()] * (self.length - len(ids))
+
+    @functools.cached_property
+    def vision(self) -> VisionTower:
+        return VisionTower(self._checkpoint, self._runtime)
+
+    @functools.cached_property
+    def text(self) -> TextTower:
+        return TextTower(self._checkpoint, self._runtime)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
@@ -84,11 +65,3 @@ class Siglip:
             return SentencePieceProcessor(model_proto=self._checkpoint.tokenizer.read_bytes())
         except (OSError, RuntimeError) as error:
             raise ModelError(f"{self._checkpoint.tokenizer} is damaged", advice=one_line(error)) from error
-
-
-def _graph(tower: str, heads: int, int8: bool, path: Path) -> "onnx.ModelProto":
-    from insearch.models.siglip.graph import Int8Tower, Tower, TowerWeights
-
-    with opened(path) as file:
-        builder = (Int8Tower if int8 else Tower)(TowerWeights(file, tower), heads)
-        return builder.vision() if tower == "vision" else builder.text()
