@@ -9,6 +9,8 @@
 #include <memory>
 #include <vector>
 
+#include "pictures/resize.h"
+
 namespace insearch::arrays {
 
 struct Bytes {
@@ -34,9 +36,6 @@ struct Picture {
   const uint8_t* pixels;
   int width, height;
 };
-
-// Pillow's BICUBIC, and OpenCV's INTER_AREA (for shrinking) and INTER_LINEAR.
-enum class Filter { bicubic, area, linear };
 
 // `to` is [picture][height][width][3].
 void resize(const std::vector<Picture>& pictures, int width, int height, Filter filter, uint8_t* to);

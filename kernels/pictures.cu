@@ -1,4 +1,4 @@
-// Resampling for the networks. A thread makes one pixel. Each kernel follows the library that the CPU uses for the same
+// Resampling for the networks. A thread makes one pixel. Each kernel follows what the CPU does for the same
 // step, roundings included, so that the two differ by a grey level or so.
 #include <cmath>
 
@@ -19,28 +19,6 @@ struct Pixel {
 
 __device__ float to_level(float value) { return fminf(fmaxf(floorf(value + 0.5f), 0), 255); }
 
-// The source pixels, from `first` to before `end`, that make one pixel along one axis.
-struct Taps {
-  Filter filter;
-  float scale, centre, total = 0;
-  int first, end;
-
-  __device__ Taps(Filter filter, int at, int from, int to)
-      : filter(filter), scale(float(from) / to), centre((at + 0.5f) * scale) {
-    const float reach = filter == Filter::bicubic ? 2 * fmaxf(scale, 1) : filter == Filter::area ? scale / 2 : 1;
-    first = max(int(floorf(centre - reach)), 0), end = min(int(ceilf(centre + reach)), from);
-    for (int i = first; i < end; ++i) total += weight(i);
-  }
-
-  __device__ float weight(int i) const {
-    if (filter == Filter::area) return fminf(i + 1, centre + scale / 2) - fmaxf(i, centre - scale / 2);
-    const float distance = fabsf(i + 0.5f - centre);
-    if (filter == Filter::linear) return fmaxf(1 - distance, 0);
-    const float d = distance / fmaxf(scale, 1);  // Keys' kernel, with a = -0.5
-    return d < 1 ? (1.5f * d - 2.5f) * d * d + 1 : d < 2 ? ((2.5f - 0.5f * d) * d - 4) * d + 2 : 0;
-  }
-};
-
 __global__ void resize_kernel(int64_t count, const Picture* pictures, int width, int height, Filter filter,
                               uint8_t* to) {
   if (item() >= count) return;
@@ -54,10 +32,7 @@ __global__ void resize_kernel(int64_t count, const Picture* pictures, int width,
       const float weight = across.weight(x);
       for (int c = 0; c < 3; ++c) row[c] += weight * from.pixels[(int64_t(y) * from.width + x) * 3 + c];
     }
-    for (int c = 0; c < 3; ++c) {
-      const float mean = row[c] / across.total;  // Pillow keeps its first pass in bytes
-      sums[c] += down.weight(y) * (filter == Filter::bicubic ? to_level(mean) : mean);
-    }
+    for (int c = 0; c < 3; ++c) sums[c] += down.weight(y) * row[c] / across.total;
   }
   for (int c = 0; c < 3; ++c) to[item() * 3 + c] = uint8_t(to_level(sums[c] / down.total));
 }

@@ -1,4 +1,4 @@
-"""From pictures to what a network takes, wherever they are: by Pillow, OpenCV and NumPy, or by kernels/pictures.cu.
+"""From pictures to what a network takes, wherever they are: by csrc/pictures and OpenCV, or by kernels/pictures.cu.
 
 Pictures are uint8 RGB. Several come as a sequence of (height, width, 3), or as one array with a batch axis.
 """
@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image
 
 from insearch.errors import DeviceError
-from insearch.native.device import Device
+from insearch.native.device import CPU, Device
 from insearch.native.device_array import AnyArray, DeviceArray, empty, lend, upload
 
 Pictures: TypeAlias = Any
@@ -31,12 +30,7 @@ def resized(pictures: Pictures, size: Sequence[int], method: str) -> Pictures:
         batch = empty(device, (len(pictures), size[1], size[0], 3), np.uint8)
         device.module.resize(lend(pictures), METHODS.index(method), batch.lend())
         return batch
-    if method == "bicubic":
-        return [np.asarray(Image.fromarray(one).resize(list(size), Image.Resampling.BICUBIC)) for one in pictures]
-    import cv2
-
-    interpolation = cv2.INTER_AREA if method == "area" else cv2.INTER_LINEAR
-    return [cv2.resize(one, size, interpolation=interpolation) for one in pictures]
+    return [CPU.module.resize_picture(one, size[0], size[1], METHODS.index(method)) for one in pictures]
 
 
 def rotated(pixels: AnyArray, quarters: int) -> AnyArray:
@@ -70,7 +64,7 @@ def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np
         right, bottom = np.maximum(corners.max(axis=0) + 2 * factor, 0).astype(int)
         part = pixels[top:bottom, left:right]
         if min(size := (part.shape[1] // factor, part.shape[0] // factor)):
-            pixels = cv2.resize(part[: size[1] * factor, : size[0] * factor], size, interpolation=cv2.INTER_AREA)
+            pixels = resized([part[: size[1] * factor, : size[0] * factor]], size, "area")[0]
             scale, shift = scale / factor, (shift - complex(left, top) - (factor - 1) / 2 * (1 + 1j)) / factor
     matrix = np.array([[scale.real, -scale.imag, shift.real], [scale.imag, scale.real, shift.imag]])
     return cv2.warpAffine(
