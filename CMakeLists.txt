@@ -1,16 +1,13 @@
 # Three extension modules with the same bindings (csrc/bindings/*.cpp) over different implementations:
 #   _cpu    csrc/<kernel>/*.cpp   always
-#   _cuda   kernels/*.cu          where nvcc is found
-#   _shim   kernels/*.cu, compiled as C++ against tests/shim; for the tests, so in editable installs only
+#   _cuda   kernels/*.cu          where nvcc and a GPU's driver are found
+#   _shim   kernels/*.cu, compiled as C++ against tests/shim; with INSEARCH_SHIM, for the tests
 cmake_minimum_required(VERSION 3.24)
 project(insearch LANGUAGES CXX)
 
 set(INSEARCH_CUDA AUTO CACHE STRING "Build the CUDA module: AUTO, ON or OFF")
 set(INSEARCH_SANITIZE "" CACHE STRING "Sanitizers for the C++ code, such as address,undefined")
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT SKBUILD_STATE STREQUAL "wheel" AND EXISTS ${CMAKE_SOURCE_DIR}/tests)
-  set(shim_default ON)
-endif()
-option(INSEARCH_SHIM "Build the CUDA sources for the CPU, for the tests" ${shim_default})
+option(INSEARCH_SHIM "Build the CUDA sources for the CPU, for the tests" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CUDA_STANDARD 17)
@@ -31,14 +28,25 @@ endif()
 
 file(GLOB common_sources CONFIGURE_DEPENDS csrc/common/*.cpp csrc/*/host/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
-file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*.cpp csrc/bindings/cpu/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*.cpp)
+file(GLOB cpu_binding_sources CONFIGURE_DEPENDS csrc/bindings/cpu/*.cpp)
 list(REMOVE_ITEM cpu_sources ${common_sources} ${binding_sources})
 file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/*.cu)
 file(GLOB cuda_binding_sources CONFIGURE_DEPENDS kernels/bindings/*.cpp)
 
-add_library(common OBJECT ${common_sources} ${binding_sources})
+add_library(common OBJECT ${common_sources})
 target_link_libraries(common PUBLIC pybind11::module Threads::Threads)
-set_source_files_properties(${binding_sources} PROPERTIES COMPILE_OPTIONS -O1)
+
+# pybind11 costs each file several seconds, so the bindings of a folder are compiled as one file.
+add_library(bindings OBJECT ${binding_sources})
+add_library(cpu_bindings OBJECT ${cpu_binding_sources})
+foreach(target bindings cpu_bindings)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(${target} PRIVATE pybind11::module)
+endforeach()
+target_compile_options(bindings PRIVATE -O1)
+set_source_files_properties(csrc/module.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
 # A fused multiply-add rounds differently, and a vocabulary must be the same on every processor.
 set_source_files_properties(csrc/vocabulary/search.cpp csrc/vocabulary/update.cpp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
@@ -46,18 +54,22 @@ set_source_files_properties(csrc/vocabulary/search.cpp csrc/vocabulary/update.cp
 function(add_native_module name)
   Python_add_library(${name} MODULE WITH_SOABI csrc/module.cpp ${ARGN})
   target_compile_definitions(${name} PRIVATE INSEARCH_MODULE=${name})
-  target_link_libraries(${name} PRIVATE common)
+  target_link_libraries(${name} PRIVATE common bindings)
   install(TARGETS ${name} DESTINATION insearch/native)
 endfunction()
 
 add_native_module(_cpu ${cpu_sources})
+target_link_libraries(_cpu PRIVATE cpu_bindings)
 
 # AUTO looks afresh at each install, and passes over an nvcc that is too old or that refuses the C++ compiler.
 set(build_cuda ${INSEARCH_CUDA})
 if(INSEARCH_CUDA STREQUAL "AUTO")
   find_program(nvcc NAMES ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX} nvcc NO_CMAKE_SYSTEM_PATH NO_CACHE)
+  find_program(driver NAMES nvidia-smi NO_CACHE)
   set(build_cuda OFF)
-  if(nvcc)
+  if(nvcc AND NOT (driver OR EXISTS /dev/nvidiactl OR DEFINED ENV{CUDACXX}))
+    message(STATUS "Building without CUDA, since this machine has no GPU; -DINSEARCH_CUDA=ON builds it for another")
+  elseif(nvcc)
     file(WRITE ${CMAKE_BINARY_DIR}/probe.cu "")
     execute_process(COMMAND ${nvcc} -arch=sm_90 -E probe.cu WORKING_DIRECTORY ${CMAKE_BINARY_DIR}
                     RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE reason)

@@ -15,7 +15,8 @@ namespace py = pybind11;
 template <class T>
 using Array = py::array_t<T, py::array::c_style>;
 
-// A file declares `const Binding binding([](py::module_& module) { ... });` to add to the module it is linked into.
+// A file declares `const Binding NAME_binding([](py::module_& module) { ... });` to add to the module it is linked
+// into. The files of a folder are compiled as one, so their names must differ.
 class Binding {
  public:
   using Function = void (*)(py::module_&);

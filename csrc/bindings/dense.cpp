@@ -34,7 +34,7 @@ int64_t count_resident(const DenseTable& table) {
   return std::count_if(table.parts.begin(), table.parts.end(), [](const auto& part) { return bool(part.copy); });
 }
 
-const Binding binding([](py::module_& module) {
+const Binding dense_binding([](py::module_& module) {
   py::class_<DenseSegment>(module, "DenseSegment", py::module_local())
       .def(py::init(&segment_of), py::arg().noconvert(), py::arg().noconvert(), py::keep_alive<1, 2>(),
            py::keep_alive<1, 3>());

@@ -59,7 +59,7 @@ py::tuple describe_frames(py::object array, const Array<float>& rows, bool orien
   return as_arrays(without_gil([&] { return describe(picture, frames, orient, options); }), options);
 }
 
-const Binding binding([](py::module_& module) {
+const Binding features_binding([](py::module_& module) {
   using namespace py::literals;
   py::class_<Options>(module, "FeatureOptions", py::module_local())
       .def(py::init<bool, bool, bool, bool, int, float, float, float, int64_t>(), "harris"_a, "affine"_a, "upright"_a,

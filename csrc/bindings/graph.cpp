@@ -39,7 +39,7 @@ Array<double> multiply(const Graph& graph, const Array<double>& in) {
   return out;
 }
 
-const Binding binding([](py::module_& module) {
+const Binding graph_binding([](py::module_& module) {
   py::class_<Graph>(module, "Graph", py::module_local())
       .def(py::init(&build<float>))
       .def(py::init(&build<double>))

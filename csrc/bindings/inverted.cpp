@@ -75,7 +75,7 @@ class Index {
   std::unique_ptr<Scorer> scorer_;
 };
 
-const Binding binding([](py::module_& module) {
+const Binding inverted_binding([](py::module_& module) {
   py::class_<Builder>(module, "InvertedBuilder", py::module_local())
       .def(py::init<int64_t, int>())
       .def("add", add)

@@ -22,7 +22,7 @@ void raise_as(const char* type, const std::exception& error) {
   py::set_error(py::module_::import("insearch.errors").attr(type), error.what());
 }
 
-const Binding binding([](py::module_& module) {
+const Binding runtime_binding([](py::module_& module) {
   set_interrupt_check(raise_pending_signal);
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {

@@ -32,7 +32,7 @@ Array<uint8_t> sign(const Signer& signer, const uint8_t* descriptors, int64_t by
   return signatures;
 }
 
-const Binding binding([](py::module_& module) {
+const Binding sign_binding([](py::module_& module) {
   py::class_<Signer>(module, "Signer", py::module_local())
       .def(py::init(&make_signer), py::arg().noconvert(), py::arg().noconvert(), py::keep_alive<1, 2>(),
            py::keep_alive<1, 3>())

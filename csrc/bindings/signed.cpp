@@ -12,7 +12,7 @@ const Signature* as_signatures(const Array<uint64_t>& array, int64_t count) {
 }
 
 // The segment points into the arrays of `arrays`, which signed/signed.h describes.
-SignedSegment segment_of(const py::dict& arrays) {
+SignedSegment signed_segment_of(const py::dict& arrays) {
   const auto named = [&](const char* name, auto type) {
     using Wanted = Array<decltype(type)>;
     require(arrays.contains(name) && py::isinstance<Wanted>(arrays[name]), kDamagedPostings);
@@ -77,9 +77,9 @@ py::tuple match(const SignedGroup& group, const Array<uint32_t>& words, const Ar
   return py::make_tuple(starts, probe, position, weight);
 }
 
-const Binding binding([](py::module_& module) {
+const Binding signed_binding([](py::module_& module) {
   py::class_<SignedSegment>(module, "SignedSegment", py::module_local())
-      .def(py::init(&segment_of), py::keep_alive<1, 2>());
+      .def(py::init(&signed_segment_of), py::keep_alive<1, 2>());
   py::class_<SignedGroup>(module, "SignedGroup", py::module_local())
       .def(py::init([](const std::vector<SignedSegment*>& segments) {
              py::gil_scoped_release released;

@@ -77,7 +77,7 @@ class BoundForest {
   std::unique_ptr<Searcher> searcher_;
 };
 
-const Binding binding([](py::module_& module) {
+const Binding vocabulary_binding([](py::module_& module) {
   py::class_<BoundForest>(module, "Forest", py::module_local())
       .def(py::init<py::array, Array<float>, Array<int16_t>, float, const std::vector<int>&, Array<int8_t>,
                     Array<uint16_t>, Array<int32_t>>())

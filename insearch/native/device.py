@@ -97,7 +97,8 @@ def gpu(module_name: str = "_cuda") -> Device:
     try:
         module = importlib.import_module(f"insearch.native.{module_name}")
     except ImportError as error:
-        raise DeviceError("this build has no CUDA module", advice="install again with nvcc on the PATH") from error
+        advice = "install again where the GPU is, with nvcc on the PATH, or anywhere with CUDACXX naming nvcc"
+        raise DeviceError("this build has no CUDA module", advice=advice) from error
     device = Device("cuda", module.open_gpu(), module)
     module.set_threads(threads())
     module.set_resident_share(resident_share())

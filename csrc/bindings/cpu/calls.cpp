@@ -14,7 +14,7 @@ py::list side_by_side(const py::list& calls) {
   return results;
 }
 
-const Binding binding([](py::module_& module) { module.def("side_by_side", side_by_side); });
+const Binding calls_binding([](py::module_& module) { module.def("side_by_side", side_by_side); });
 
 }  // namespace
 }  // namespace insearch

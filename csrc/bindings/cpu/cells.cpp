@@ -29,7 +29,7 @@ py::tuple scan(const DenseSegment& segment, const Array<float>& query, const Arr
   return py::make_tuple(rows, products);
 }
 
-const Binding binding([](py::module_& module) { module.def("scan_runs", scan); });
+const Binding cells_binding([](py::module_& module) { module.def("scan_runs", scan); });
 
 }  // namespace
 }  // namespace insearch

@@ -42,7 +42,7 @@ Array<uint8_t> shrink(const py::list& arrays, int bits, int width, int height) {
 }
 
 // The others take microseconds, less than handing the GIL to another thread and back.
-const Binding binding([](py::module_& parent) {
+const Binding frames_binding([](py::module_& parent) {
   using Bytes = const Array<uint8_t>&;
   py::module_ module = parent.def_submodule("frames");
   module.attr("WIDTH") = frames::thumbnail_width;

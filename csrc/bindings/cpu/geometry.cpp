@@ -25,7 +25,7 @@ Array<Verdict> verify_each(const Array<int64_t>& starts, const Array<uint32_t>& 
   return verdicts;
 }
 
-const Binding binding([](py::module_& module) {
+const Binding geometry_binding([](py::module_& module) {
   PYBIND11_NUMPY_DTYPE(Verdict, score, inliers, certainty, spread, centres, zoom, patches, strays, homography);
   module.attr("verdict_dtype") = py::dtype::of<Verdict>();
   module.def("verify", verify_each);

@@ -45,7 +45,7 @@ void limit_arenas([[maybe_unused]] int count) {
 #endif
 }
 
-const Binding binding([](py::module_& module) {
+const Binding memory_binding([](py::module_& module) {
   module.def("map_file", map_file);
   module.def("return_free_memory", return_free_memory);
   module.def("limit_arenas", limit_arenas);

@@ -42,7 +42,7 @@ Array<uint32_t> features(const SignedSegment& segment, const Array<int32_t>& num
   return postings;
 }
 
-const Binding binding([](py::module_& module) {
+const Binding merge_binding([](py::module_& module) {
   module.def("count_kept", kept);
   module.def("copy_documents", documents);
   module.def("copy_signatures", signatures);

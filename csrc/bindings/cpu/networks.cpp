@@ -127,7 +127,7 @@ class BoundConvolutions {
   std::vector<Step> steps_;
 };
 
-const Binding binding([](py::module_& module) {
+const Binding networks_binding([](py::module_& module) {
   module.def("network_instructions", [] {
     std::vector<std::string> names;
     for (const Kernels* kernels : supported_kernels()) names.push_back(kernels->name);

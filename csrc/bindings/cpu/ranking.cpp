@@ -13,7 +13,7 @@ Array<int64_t> best(const Array<int64_t>& keys, const Array<Value>& values, cons
   return rows;
 }
 
-const Binding binding([](py::module_& module) {
+const Binding ranking_binding([](py::module_& module) {
   module.def("best_rows", best<float>);
   module.def("best_rows", best<double>);
 });

@@ -34,7 +34,7 @@ py::tuple match(const Array<float>& vectors, const Array<float>& points, const A
   return py::make_tuple(weights, nearest, support, regions);
 }
 
-const Binding binding([](py::module_& module) { module.def("match_tokens", match); });
+const Binding tokens_binding([](py::module_& module) { module.def("match_tokens", match); });
 
 }  // namespace
 }  // namespace insearch

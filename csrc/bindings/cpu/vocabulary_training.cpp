@@ -52,7 +52,7 @@ void move(const py::array& centroids, Array<float> residuals, Array<int64_t> cou
   move_centroids(from, totals, out, to.bytes);
 }
 
-const Binding binding([](py::module_& module) {
+const Binding vocabulary_training_binding([](py::module_& module) {
   module.def("grow_forest", grow);
   module.def("gather_descriptors", gather_chunk);
   module.def("move_centroids", move);
