@@ -72,6 +72,11 @@ def cut_out(pixels: np.ndarray, scale: complex, shift: complex, side: int) -> np
     )
 
 
+def canvas(sides: Sequence[int], margin: int, step: int) -> tuple[int, ...]:
+    """A picture's sides with a `margin` all round, and more below and to the right up to a multiple of `step`."""
+    return tuple(-(-(side + 2 * margin) // step) * step for side in sides)
+
+
 def planes(
     pictures: Pictures,
     *,
@@ -82,13 +87,12 @@ def planes(
     divisor: float = 1,
     offset: float = 0,
 ) -> AnyArray:
-    """Pictures of one size as float32 (n, 3, height, width), in which a pixel p is p / `divisor` + `offset`.
+    """Pictures as float32 (n, 3, height, width), in which a pixel p is p / `divisor` + `offset`.
 
-    Each gets a black `margin` all round, and more black below and to the right up to a multiple of `step`. On the
-    host, pixels that aren't scaled stay interleaved bytes, of which the result is a view. Every back end takes those.
+    Each lies on a black `canvas`, whose size must come out the same for all. On the host, pixels that aren't scaled
+    stay interleaved bytes, of which the result is a view. Every back end takes those.
     """
-    height, width, _ = pictures[0].shape
-    shape = len(pictures), 3, *(-(-(side + 2 * margin) // step) * step for side in (height, width))
+    shape = len(pictures), 3, *canvas(pictures[0].shape[:2], margin, step)
     if device := gpu_of(pictures):
         on_gpu = empty(device, shape, np.float32)
         device.module.planes(lend(pictures), margin, bgr, mirrored, divisor, offset, on_gpu.lend())
@@ -96,8 +100,8 @@ def planes(
     import cv2
 
     padded = np.zeros((len(pictures), *shape[2:], 3), np.uint8)
-    for its, picture in zip(padded[:, margin : margin + height, margin : margin + width], pictures, strict=True):
-        its[...] = cv2.flip(picture, 1) if mirrored else picture
+    for its, picture in zip(padded[:, margin:, margin:], pictures, strict=True):
+        its[: picture.shape[0], : picture.shape[1]] = cv2.flip(picture, 1) if mirrored else picture
     batch = padded.transpose(0, 3, 1, 2)[:, :: -1 if bgr else 1]
     return batch if (divisor, offset) == (1, 0) else np.ascontiguousarray(batch, np.float32) / divisor + offset
 

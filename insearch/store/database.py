@@ -196,7 +196,10 @@ def require_sound(database: Path) -> bool:
 
 def _digest(descriptor: int) -> bytes:
     """libdeflate's CRC-32 has the same value as zlib's, and is several times as fast."""
-    from imagecodecs import deflate_crc32
+    try:
+        from imagecodecs import deflate_crc32
+    except ImportError:  # bench/gpu.sh runs from the tree, on machines that lack the decoders
+        from zlib import crc32 as deflate_crc32  # type: ignore[assignment]
 
     crc32 = 0
     for block in _blocks(descriptor, _READ_BYTES):

@@ -3,13 +3,13 @@
 import contextlib
 import logging
 
-import footage
 import gpus
 import numpy as np
 import pytest
 import toy_faces
 
 from insearch import Index
+from insearch.bench.pictures import drawn_picture
 from insearch.bench.weights import write_random_dinov2
 from insearch.indexing.batches import Batching, Extractors
 from insearch.indexing.stopwatch import Stopwatch
@@ -53,7 +53,7 @@ def any_gpu(request, options):
 
 def pictures():
     """Two with a face, one of another shape, and one without features."""
-    drawn = [footage.scene(seed, *size) // 3 for seed, size in enumerate([(96, 80), (96, 80), (64, 96)])]
+    drawn = [drawn_picture(seed, size) // 3 for seed, size in enumerate([(96, 80), (96, 80), (64, 96)])]
     drawn[0][12:68, 20:76], drawn[1][20:76, 12:68] = toy_faces.RED, toy_faces.GREEN
     return [*drawn, np.full((80, 96, 3), 40, np.uint8)]
 

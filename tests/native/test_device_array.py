@@ -1,10 +1,10 @@
 """Our arrays on the GPU and the kernels that work on them, against NumPy, Pillow and OpenCV."""
 
-import footage
 import numpy as np
 import pytest
 
 from insearch import DeviceError, InputError
+from insearch.bench.pictures import drawn_picture
 from insearch.channels.scene.codebook import TokenCodebook, as_bytes
 from insearch.channels.words.codebook import Codebook
 from insearch.common.progress import silent
@@ -49,13 +49,13 @@ def test_one_value_that_isnt_finite_is_found(device):
 )
 def test_resizing_is_that_of_the_cpu(device, method, size):
     noise = np.random.default_rng(0).integers(0, 256, (39, 57, 3), np.uint8)
-    given = [footage.scene(1, 64, 48), noise]
+    given = [drawn_picture(1, (64, 48)), noise]
     found = differences(pictures.resized(upload(device, given), size, method), pictures.resized(given, size, method))
     assert found.max() <= 1 and found.mean() < 0.2
 
 
 def test_a_picture_is_turned(device):
-    picture = footage.scene(1, 12, 9)
+    picture = drawn_picture(1, (12, 9))
     for quarters in (1, 2, 3):
         np.testing.assert_array_equal(
             pictures.rotated(*upload(device, [picture]), quarters), np.rot90(picture, quarters)
@@ -63,7 +63,7 @@ def test_a_picture_is_turned(device):
 
 
 def test_cut_outs_are_those_of_the_cpu(device):
-    random, given = np.random.default_rng(0), [footage.scene(2, 160, 120), footage.scene(3, 90, 130)]
+    random, given = np.random.default_rng(0), [drawn_picture(2, (160, 120)), drawn_picture(3, (90, 130))]
     scales = np.exp(random.uniform(-1.5, 2, 60) + 1j * random.uniform(0, 7, 60))
     shifts = random.uniform(-20, 150, (60, 2)).view(complex)[:, 0] - scales * (8 + 8j)
     scales[0], shifts[1] = 1e9, -1e7
@@ -81,6 +81,13 @@ def test_planes_are_those_of_the_cpu(device, ways):
         np.testing.assert_allclose(pictures.planes(batch, **ways), pictures.planes(given, **ways), atol=1e-5)
 
 
+def test_pictures_of_several_sizes_share_a_canvas(device):
+    given = [drawn_picture(0, (20, 17)), drawn_picture(1, (25, 28))]
+    wanted = np.concatenate([pictures.planes([one], margin=2, step=16) for one in given])
+    for batch in (given, upload(device, given)):
+        np.testing.assert_array_equal(pictures.planes(batch, margin=2, step=16), wanted)
+
+
 def test_a_gpu_that_resamples_wrongly_is_refused(device, monkeypatch):
     pictures.self_check(device)
     cut = device.module.cut_out
@@ -90,7 +97,7 @@ def test_a_gpu_that_resamples_wrongly_is_refused(device, monkeypatch):
 
 
 def test_descriptors_stay_and_are_coded_there(device):
-    given = [footage.scene(4, 64, 48), np.zeros((20, 30, 3), np.uint8), footage.scene(5, 50, 60)]
+    given = [drawn_picture(4, (64, 48)), np.zeros((20, 30, 3), np.uint8), drawn_picture(5, (50, 60))]
     extractor = Extractor(FeatureOptions(count=15, enlarge_below=0), device)
     wanted = extractor.extract(given)
     frames, descriptors = extractor.extract_in_place(upload(device, given))

@@ -102,28 +102,25 @@ class Sightings(NamedTuple):
 
     def distinct(self) -> "Sightings":
         """One detection of each face, ordered: greedy non-maximum suppression, in all the pictures at once."""
-        waiting, kept = self.ordered(), []
-        while len(waiting.pictures):
-            firsts, own = waiting._bests()
-            kept.append(waiting.take(firsts))
-            other = ~same_face(waiting.faces.boxes, waiting.faces.boxes[own])
-            other[firsts] = False
-            waiting = waiting.take(other)
-        return Sightings.join(kept).ordered()
+        ordered = self.ordered()
+        waiting, kept = np.arange(len(self.pictures)), np.zeros(len(self.pictures), bool)
+        sides = np.ascontiguousarray(ordered.faces.boxes.T)  # NumPy is several times as fast along the longer axis
+        while len(waiting):
+            pictures = ordered.pictures[waiting]
+            bests = waiting[np.searchsorted(pictures, pictures)]
+            kept[bests] = True
+            waiting = waiting[(waiting != bests) & ~same_face(sides.take(waiting, 1).T, sides.take(bests, 1).T)]
+        return ordered.take(kept)
 
     def consensus(self) -> "Sightings":
         """Each picture's best face, averaged over the anchors that score almost as high. They must be ordered."""
-        (boxes, landmarks, scores), (firsts, own) = self.faces, self._bests()
+        (boxes, landmarks, scores), own = self.faces, np.searchsorted(self.pictures, self.pictures)
+        firsts = np.flatnonzero(own == np.arange(len(own)))
         weights = (same_face(boxes, boxes[own]) & (scores > scores[own] - 0.15)) * scores**4
         totals = np.add.reduceat(weights, firsts)
         boxes = np.add.reduceat(boxes * weights[:, None], firsts) / totals[:, None]
         landmarks = np.add.reduceat(landmarks * weights[:, None, None], firsts) / totals[:, None, None]
         return Sightings(self.pictures[firsts], Faces(boxes, landmarks, scores[firsts]))
-
-    def _bests(self) -> tuple[np.ndarray, np.ndarray]:
-        """In ordered sightings: the first row of each picture, and for every row the first of its picture."""
-        own = np.searchsorted(self.pictures, self.pictures)
-        return np.flatnonzero(own == np.arange(len(own))), own
 
 
 def intersections(boxes: np.ndarray, box: np.ndarray) -> np.ndarray:

@@ -15,7 +15,8 @@ import numpy as np
 
 from insearch.models.faces.alignment import as_complex, as_points, is_profile, similarity
 from insearch.models.faces.detection import Detector, Faces, Sightings
-from insearch.models.pictures import Pictures, cut_outs, gpu_of, resized, rotated
+from insearch.models.pictures import Pictures, canvas, cut_outs, gpu_of, resized, rotated
+from insearch.native.device_array import AnyArray
 
 SMALL_PICTURE = 400
 """A picture of up to this many pixels a side is enlarged for the first pass, which then sees smaller faces."""
@@ -84,16 +85,22 @@ def _proposals(detector: Detector, pictures: Pictures, min_side: float, enlarge:
 
 def _pass(detector: Detector, pictures: Pictures, factors: np.ndarray, margin: int) -> Sightings:
     """What the detector sees in the pictures when they are resized and padded, in their own pixels."""
-    by_shape, found = collections.defaultdict(list), []
+    by_size, found = collections.defaultdict(list), []
+    by_canvas: dict[tuple[int, ...], dict[int, AnyArray]] = collections.defaultdict(dict)
     for number, pixels in enumerate(pictures):
-        by_shape[pixels.shape[1::-1]].append(number)
-    for size, numbers in by_shape.items():
+        by_size[pixels.shape[1::-1]].append(number)
+    scales = np.empty((len(pictures), 1, 2))
+    for size, numbers in by_size.items():
         factor, batch = factors[numbers[0]], [pictures[number] for number in numbers]
         new_size = [max(round(side * factor), 1) for side in size]
         if factor != 1:
             batch = resized(batch, new_size, "area" if factor < 1 else "linear")
-        (places, faces), scales = detector.sightings(batch, FAINTEST, margin), np.divide(size, new_size)
-        found.append(Sightings(np.array(numbers)[places], faces.moved(scales, -margin * scales)))
+        scales[numbers] = np.divide(size, new_size)
+        by_canvas[canvas(new_size, margin, detector.strides[-1])].update(zip(numbers, batch, strict=True))
+    for together in by_canvas.values():
+        places, faces = detector.sightings(list(together.values()), FAINTEST, margin)
+        rows = np.array(list(together))[places]
+        found.append(Sightings(rows, faces.moved(scales[rows], -margin * scales[rows])))
     return Sightings.join(found)
 
 
