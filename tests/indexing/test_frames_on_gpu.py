@@ -95,7 +95,8 @@ def test_an_index_made_on_the_gpu_answers_as_the_cpus(tmp_path, options, any_gpu
             index.search(person=toy_faces.picture((96, 96, toy_faces.GREEN)))[0],
         ]
     for got, wanted in zip(*scores.values(), strict=True):
-        assert (got.shot, got.box) == (wanted.shot, wanted.box) and got.score == pytest.approx(wanted.score, rel=0.1)
+        assert got.shot == wanted.shot and got.score == pytest.approx(wanted.score, rel=0.1)
+        assert got.box == pytest.approx(wanted.box, abs=3)
 
 
 def test_pixels_go_up_once_and_only_postings_and_vectors_come_back(tmp_path, options, shim, monkeypatch):

@@ -1,6 +1,8 @@
 """What makes the torch back end fast: fused operators, and CUDA graphs, which run here on a stand-in."""
 
 import collections
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import gpus
 import networks
@@ -13,6 +15,7 @@ from insearch.models import graphs
 from insearch.models.backbones.dinov2 import Dinov2
 from insearch.models.runner import Network
 from insearch.models.runtime import InferenceOptions, Runtime
+from insearch.native.device_array import upload
 
 torch = pytest.importorskip("torch")
 
@@ -100,3 +103,24 @@ def test_a_capture_that_fails_is_told_and_not_tried_again(caplog):
         replayer = CudaGraphs("a network", True)
         assert [replayer.run(forward, [torch.tensor([run])])[0].item() for run in range(9)] == list(range(0, 18, 2))
     assert len(captured) == 1 and caplog.text.count("a network goes on without CUDA graphs") == 1
+
+
+@pytest.mark.parametrize("device", ["shim", "cuda"], indirect=True)
+def test_threads_share_the_replays_of_dinov2_in_fp16(tmp_path, device):
+    weights = write_random_dinov2(tmp_path / "model.safetensors", 128, layers=2, grid=4)
+    random = np.random.default_rng(0)
+    batches = [random.integers(0, 256, (1 + run % 3, 28, 28 + run % 2 * 14, 3), np.uint8) for run in range(48)]
+    with contextlib.ExitStack() as stack:
+        if is_shim := device.module.__name__.endswith("_shim"):
+            stack.enter_context(gpus.standing_in(device))
+            stack.enter_context(gpus.cuda_graphs())
+        ours = Dinov2(weights, Runtime("cuda", InferenceOptions("torch")))
+        session = ours.network._session
+        if is_shim:
+            session._stream, session._graphs = torch.cuda.Stream(), CudaGraphs("a network", session._capturable)
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda batch: ours.embed_on_gpu(upload(device, [batch])[0])[1], batches))
+    assert session.precision == "fp16" and session._graphs._graphs
+    theirs = Dinov2(weights, CPU)
+    for batch, grids in zip(batches, found, strict=True):
+        np.testing.assert_allclose(np.asarray(grids), [grid for _, grid in theirs.embed(list(batch))], atol=0.05)

@@ -75,8 +75,8 @@ class CudaGraphs:
             return
         graph, fixed = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
         try:
-            # Other threads go on with their own kernels and allocations, which the default mode would forbid.
-            with torch.cuda.graph(graph, pool=self._pool, stream=stream, capture_error_mode="thread_local"):
+            # The stricter modes would forbid other threads' allocations, or a free by this thread's garbage collector.
+            with torch.cuda.graph(graph, pool=self._pool, stream=stream, capture_error_mode="relaxed"):
                 outputs = forward(fixed)
         except RuntimeError as error:
             log.warning("%s goes on without CUDA graphs, which is slower: %s", self._name, one_line(error))

@@ -1,5 +1,6 @@
 """ONNX operators in torch. Each takes the node's attributes, with `opset` and `outputs` added, and then its inputs."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,14 @@ import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Attributes = Mapping[str, Any]
 
 TYPES = {1: torch.float32, 2: torch.uint8, 3: torch.int8, 6: torch.int32, 7: torch.int64, 9: torch.bool}
 TYPES |= {10: torch.float16, 11: torch.float64}
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""All but cuDNN's, which torch prefers on an H100, and which is compiled anew for each shape of batch."""
 
 
 def as_tensor(value: Any) -> Tensor:
@@ -157,7 +161,8 @@ def _gather(a: Attributes, x: Tensor, indices: Tensor) -> Tensor:
 
 def _attention(a: Attributes, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """The keys come transposed, as the graph had them for its product."""
-    return F.scaled_dot_product_attention(queries, keys.mT, values, scale=a.get("scale", 1.0))
+    with sdpa_kernel(ATTENTION_KERNELS) if queries.is_cuda else contextlib.nullcontext():
+        return F.scaled_dot_product_attention(queries, keys.mT, values, scale=a.get("scale", 1.0))
 
 
 def _reduce(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -88,7 +88,8 @@ class TorchSession(GpuSession):
         self._constants = {name: constants[name] for name in constants.keys() & {*self._last_use, *self._outputs}}
 
     def _run(self, batch: Arrays) -> Arrays:
-        with torch.inference_mode(), self._in_own_stream():
+        # Not inference_mode: in some releases of torch, a capture within it makes the program's own captures fail.
+        with torch.no_grad(), self._in_own_stream():
             inputs = [self._tensor(array, value.dtype) for value, array in zip(self.inputs, batch, strict=True)]
             inputs = list(map(self._place, inputs))
             results = self._graphs.run(self._forward, inputs) if self._graphs else self._forward(inputs)
