@@ -6,8 +6,8 @@ are shared out, and the answers of all shards together are that of one which has
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from insearch.store.segments import FILE, Segment
 
 USUAL_LENGTH = 1500
 """The features of a typical keyframe. Scores are normalised relative to this length."""
+
+T = TypeVar("T")
 
 
 class Ranked(NamedTuple):
@@ -72,6 +74,10 @@ class _Shard:
         self._firsts, self._sizes = np.array([one[1:] for one in segments], np.int64).reshape(-1, 2).T
         self._starts = self._sizes.cumsum() - self._sizes
 
+    def each(self, method: Callable[..., T], calls: Sequence[Sequence[Any]]) -> list[T]:
+        """`method(self, *arguments)` for each of `calls`, side by side. On a cluster they share one round trip."""
+        return side_by_side([functools.partial(method, self, *arguments) for arguments in calls])
+
     def _rows(self, own: np.ndarray) -> np.ndarray:
         """Translate this shard's row numbers into those of the whole collection."""
         shifts = self._firsts - self._starts
@@ -95,8 +101,9 @@ class PostingsShard(_Shard):
     def resident(self) -> int:
         return self._group.resident
 
-    def frequencies(self, words: np.ndarray) -> np.ndarray:
-        return self._group.frequencies(words)
+    def frequencies(self, words: int) -> np.ndarray:
+        """The number of documents that hold each word of a vocabulary of this size."""
+        return self._group.frequencies(np.arange(words, dtype=np.uint32))
 
     def scores(self, probes: Probes) -> tuple[list[Placed], np.ndarray]:
         return self._segments, self._group.score(probes)

@@ -34,14 +34,16 @@ class Dealt(ShardPlacement):
 
     def __init__(self, count):
         super().__init__()
-        self.count = count
+        self.count, self.requests = count, []
 
     def spread(self, make, segments, device):
         shards = [make(own, device, SegmentCache()) for at in range(self.count) if (own := segments[at :: self.count])]
+        requests = self.requests
 
         class Shards:
             def ask(self, *call):
                 method, *arguments = pickle.loads(pickle.dumps(call))
+                requests.append(method.__name__)
                 return [pickle.loads(pickle.dumps(method(shard, *arguments))) for shard in reversed(shards)]
 
         return Shards()
@@ -81,6 +83,28 @@ def test_shards_give_the_evidence_of_one_process(scattered, name, files):
             found.append((evidence.documents, evidence.odds, evidence.explain(np.arange(len(evidence.odds))).boxes))
     assert np.isfinite(found[0][1]).any()
     np.testing.assert_equal(found[1:], [found[0]] * 2)
+
+
+def test_more_examples_make_no_more_requests(scattered):
+    (index, query, _), placement, counts = scattered, Dealt(2), []
+    words = index._channels.chosen["words"]
+    channel = type(words)(words._options, Runtime("cpu", placement=placement))
+    with reading(index.folder) as reader:
+        stored = channel.store.read(reader.storage("words"))
+        for examples in (1, 1, 4):
+            placement.requests.clear()
+            assert channel.search(stored, query.features["object", "words"] * examples, Scope("object")).verified.any()
+            counts.append(len(placement.requests))
+    assert counts[0] - 1 == counts[1] == counts[2] <= 4  # only the first search asks for the words' frequencies
+
+
+def test_a_words_frequency_counts_the_documents_of_all_shards(scattered):
+    with reading(scattered[0].folder) as reader:
+        tokens = Postings(reader.storage("scene"), TokenCodebook, Runtime("cpu", placement=Dealt(3)))
+    held = [set(segment.features(document)[0]) for _, segment, document in map(tokens.stored, range(len(tokens)))]
+    ((generation, codebook),) = tokens.codebooks.items()
+    words = np.random.default_rng(0).permutation(len(codebook))
+    assert tokens.frequencies(generation, words).tolist() == [sum(word in own for own in held) for word in words]
 
 
 def test_rows_are_gathered_in_the_order_asked(scattered):

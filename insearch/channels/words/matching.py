@@ -9,7 +9,7 @@ that they can lift a weak row but never outweigh a clear match: each example's b
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ from insearch.native.geometry import UNITS, box_of_object, outline_of, project
 from insearch.retrieval.greatest import greatest
 from insearch.retrieval.postings.raw import Sample
 from insearch.retrieval.postings.reader import Postings
+from insearch.retrieval.shards import Ranked
 from insearch.store.segments import KEYFRAME
 
 VERIFIED = 12
@@ -125,18 +126,24 @@ class _Verified(NamedTuple):
     outlines: np.ndarray
 
 
-class _Answer(NamedTuple):
-    """What one view found."""
+@dataclass
+class _Answer:
+    """What one view has found so far: rows in order of their signature scores, with strengths not yet normalised."""
 
+    query: ViewProbes
+    shape: Shape | None
+    """Where the view has the target. A background has none."""
     rows: np.ndarray
     values: np.ndarray
-    batches: Sequence[_Verified] = ()
+    due: np.ndarray
+    """The places among `rows` that are to be verified next."""
+    batches: list[_Verified] = field(default_factory=list)
 
 
 class Matcher:
     """The state of one search. Each row remembers its most certain verdict.
 
-    Views are searched side by side, and their verdicts are remembered afterwards, in order.
+    All views take each step together, in one request to the shards. Their verdicts are remembered afterwards, in order.
     """
 
     def __init__(self, stored: Postings[Codebook], options: MatchingOptions, scope: Scope) -> None:
@@ -160,13 +167,13 @@ class Matcher:
         self._direct[0][seen], self._direct[1][seen] = self._certainty[seen], self._outlines[seen]
         right, best = self._seeds(totals)
         outlines = [FRAME if is_place and row in right else self._direct[1][row] for row in right + best]
-        expansions = side_by_side([partial(self._expand, *seed) for seed in zip(right + best, outlines, strict=True)])
-        for row, example, (rows, values, batches) in zip(
-            right + best, self._example[right + best], expansions, strict=True
-        ):
-            self._remember(batches, example, expanded=True)
-            totals[rows] += (
-                values / len(right) if row in right else _level_off(values, EXPANSION_LIMIT) / len(best) ** 0.5
+        examples_of = dict(zip(right + best, self._example[right + best], strict=True))
+        for row, answer in self._expansions(right + best, outlines).items():
+            self._remember(answer.batches, examples_of[row], expanded=True)
+            totals[answer.rows] += (
+                answer.values / len(right)
+                if row in right
+                else _level_off(answer.values, EXPANSION_LIMIT) / len(best) ** 0.5
             )
         self._listed = rows = np.flatnonzero((totals > 0) & self._scope.allowed(self._stored))
         odds, verified = odds_of_totals(totals[rows], is_place), self._certainty[rows] >= self._options.certainty
@@ -216,40 +223,40 @@ class Matcher:
             queries |= zip(
                 samples, probes_of(self._stored, [*samples.values()], self._options.probes, effort), strict=True
             )
-        calls = [partial(self._answer, examples[number], name, query) for (number, name), query in queries.items()]
         answers: list[dict[str, _Answer]] = [{} for _ in examples]
-        for (number, name), answer in zip(queries, side_by_side(calls), strict=True):
-            answers[number][name] = answer
+        for ((number, name), query), scored in zip(queries.items(), self._score([*queries.values()]), strict=True):
+            answers[number][name] = self._unverified(examples[number], name, query, *scored)
+        unfinished = [answer for own in answers for answer in own.values()]
+        while unfinished := [answer for answer in unfinished if len(answer.due)]:
+            self._verify(unfinished)
+        for own in answers:
+            if mirrored := own.get("mirrored"):
+                self._keep_certain(mirrored)
         return answers
 
-    def _answer(self, views: Views, name: str, query: ViewProbes) -> _Answer:
-        if name == "background":
-            return self._surroundings(query)
+    def _unverified(self, views: Views, name: str, query: ViewProbes, rows: np.ndarray, scores: np.ndarray) -> _Answer:
+        if name == "background":  # It counts by its signatures alone. Some rows are verified for the `Placements`.
+            good = np.flatnonzero(scores > max(scores.max(initial=0) / 4, SIGNATURE_KNEE))
+            return _Answer(query, None, rows, scores, good[:: len(good) // SURROUNDINGS + 1])
         shape = Shape(outline_of(views.box), views.box[2:] - views.box[:2], views.window)
-        if name != "mirrored":
-            return self._match(query, shape, self._options.shortlist // (1 if name == "target" else 2))
-        # Mirrored footage is rare, so few rows are verified at first, and only those that are certain count.
-        shape = shape._replace(outline=shape.outline[[1, 0, 3, 2]])
-        rows, values, batches = self._match(query, shape, -(-self._options.shortlist // MIRRORED_BATCHES))
-        sure = [_Verified(*(column[one.certainty >= self._options.certainty] for column in one)) for one in batches]
-        kept = np.isin(rows, [row for one in sure for row in one.rows])
-        return _Answer(rows[kept], values[kept], sure)
+        batch = self._options.shortlist // (1 if name == "target" else 2)
+        if name == "mirrored":
+            shape = shape._replace(outline=shape.outline[[1, 0, 3, 2]])
+            batch = -(-self._options.shortlist // MIRRORED_BATCHES)
+        return _Answer(query, shape, rows, _damped(scores), np.arange(min(batch, len(rows))))
 
-    def _surroundings(self, query: ViewProbes) -> _Answer:
-        """The background counts by its signatures alone. Some good rows are verified, only for the `Placements`."""
-        rows, scores = self._score(query)
-        if not len(good := rows[scores > max(scores.max(initial=0) / 4, SIGNATURE_KNEE)]):
-            return _Answer(rows, scores)
-        good = good[:: len(good) // SURROUNDINGS + 1]
-        verdicts = self._stored.verify(query.pairing, good, TOLERANCE * UNITS)
-        outlines = project(verdicts["homography"], FRAME)
-        return _Answer(rows, scores, [_Verified(good, verdicts, verdicts["certainty"], outlines)])
+    def _keep_certain(self, answer: _Answer) -> None:
+        """Mirrored footage is rare, so few rows are verified at first, and only those that are certain count."""
+        needed = self._options.certainty
+        answer.batches = [_Verified(*(column[one.certainty >= needed] for column in one)) for one in answer.batches]
+        kept = np.isin(answer.rows, [row for one in answer.batches for row in one.rows])
+        answer.rows, answer.values = answer.rows[kept], answer.values[kept]
 
     def _strengths(self, number: int, views: Views, answers: Mapping[str, _Answer]) -> Iterator[_Strengths]:
-        norm, (rows, values, batches) = _norm(len(views.target.positions)), answers["target"]
-        self._remember(batches, number)
+        norm, target = _norm(len(views.target.positions)), answers["target"]
+        self._remember(target.batches, number)
         best = np.zeros(len(self._stored), np.float32)
-        best[rows] = values
+        best[target.rows] = target.values
         for name, example in (("negative", -1), ("mirrored", number)):
             if other := answers.get(name):
                 self._remember(other.batches, example)
@@ -272,41 +279,50 @@ class Matcher:
         best = best[~marks.is_wrong(documents[best]) & ~np.isin(best, right)]
         return right.tolist(), best[greatest(totals[best], max(self._options.expansions - len(right), 0))].tolist()
 
-    def _expand(self, row: int, outline: np.ndarray) -> _Answer:
-        """Search with what lies within an outline in a hit."""
-        hidden = self._scope.hidden(int(self._stored.documents[row, KEYFRAME]))
-        query, points = probes_from_row(self._stored, row, outline, hidden * UNITS)
-        if len(points) < LOCATED:
-            return _Answer(np.empty(0, int), np.empty(0))
-        shape = Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1]))
-        rows, values, batches = self._match(query, shape, self._options.shortlist // 2, row)
-        own = values.max(initial=0)  # a hit's match with itself says nothing, but mustn't set it back
-        return _Answer(np.append(rows, row), np.append(values, own) / _norm(len(points)), batches)
+    def _expansions(self, seeds: Sequence[int], outlines: Sequence[np.ndarray]) -> dict[int, _Answer]:
+        """Search with what lies within an outline in each hit. These strengths are normalised."""
+        hidden = [self._scope.hidden(keyframe) * UNITS for keyframe in self._stored.documents[seeds, KEYFRAME].tolist()]
+        calls = [partial(probes_from_row, self._stored, *seed) for seed in zip(seeds, outlines, hidden, strict=True)]
+        views = [
+            (seed, query, Shape(outline, np.ptp(points, axis=0), np.array([0, 0, 1])), len(points))
+            for seed, outline, (query, points) in zip(seeds, outlines, side_by_side(calls), strict=True)
+            if len(points) >= LOCATED
+        ]
+        answers = {}
+        for (seed, query, shape, _), (rows, scores) in zip(views, self._score([one[1] for one in views]), strict=True):
+            rows, scores = rows[rows != seed], scores[rows != seed]
+            values, first = _damped(scores), np.arange(min(self._options.shortlist // 2, len(rows)))
+            known = self._direct[0][rows[first]] >= self._options.certainty
+            values[first[known]] += VERIFIED * USUALLY_VERIFIED * scores[first[known]]
+            answers[seed] = _Answer(query, shape, rows, values, first[~known])
+        self._verify([answer for answer in answers.values() if len(answer.due)])
+        for (seed, *_, features), answer in zip(views, answers.values(), strict=True):
+            own = answer.values.max(initial=0)  # a hit's match with itself says nothing, but mustn't set it back
+            answer.rows, answer.values = np.append(answer.rows, seed), np.append(answer.values, own) / _norm(features)
+        return answers
 
-    def _score(self, query: ViewProbes, seed: int | None = None) -> _Strengths:
-        """The best signature scores, in order."""
-        rows, scores = self._stored.best(query.scoring, max(self._options.shortlist, MOST_ROWS), self._scope.files)
-        return _Strengths(rows, scores) if seed is None else _Strengths(rows[rows != seed], scores[rows != seed])
+    def _score(self, queries: Sequence[ViewProbes]) -> list[Ranked]:
+        """Each view's best signature scores, in order."""
+        count = max(self._options.shortlist, MOST_ROWS)
+        return self._stored.best_of_each([query.scoring for query in queries], count, self._scope.files)
 
-    def _match(self, query: ViewProbes, shape: Shape, batch: int, seed: int | None = None) -> _Answer:
-        """A view's strengths, not yet normalised. `seed` is the hit that the view was taken from."""
-        ranked, scores = self._score(query, seed)
-        strength, done, batches = SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE), 0, []
-        while len(places := np.arange(done, min(done + batch, len(ranked)))):
-            if seed is not None:
-                known = self._direct[0][ranked[places]] >= self._options.certainty
-                strength[places[known]] += VERIFIED * USUALLY_VERIFIED * scores[places[known]]
-                places = places[~known]
-            verdicts = self._stored.verify(query.pairing, rows := ranked[places], TOLERANCE * np.hypot(*shape.sides))
-            done, batch = done + batch, 2 * batch
-            outlines = project(verdicts["homography"], shape.outline)
-            certainty = certainty_of(shape, verdicts, self._options.certainty)
-            most = np.inf if self._scope.kind == "place" else UNCERTAIN_SCORE + SCORE_PER_CERTAINTY * certainty
-            strength[places] += VERIFIED * np.minimum(verdicts["score"], most)
-            batches.append(_Verified(rows, verdicts, certainty, outlines))
-            if seed is not None or np.mean(certainty[len(rows) // 2 :] >= self._options.certainty) < SURE_SHARE:
-                break
-        return _Answer(ranked, strength, batches)
+    def _verify(self, answers: Sequence[_Answer]) -> None:
+        """Verify the rows that are due. Where enough of the later half are confident, twice as many fall due."""
+        asked = [
+            (one.query.pairing, one.rows[one.due], TOLERANCE * (np.hypot(*one.shape.sides) if one.shape else UNITS))
+            for one in answers
+        ]
+        for answer, verdicts in zip(answers, self._stored.verify_each(asked), strict=True):
+            shape, places, certainty, more = answer.shape, answer.due, verdicts["certainty"], 0
+            if shape:
+                certainty = certainty_of(shape, verdicts, self._options.certainty)
+                most = np.inf if self._scope.kind == "place" else UNCERTAIN_SCORE + SCORE_PER_CERTAINTY * certainty
+                answer.values[places] += VERIFIED * np.minimum(verdicts["score"], most)
+                if np.mean(certainty[len(places) // 2 :] >= self._options.certainty) >= SURE_SHARE:
+                    more = 2 * len(places)
+            outlines = project(verdicts["homography"], shape.outline if shape else FRAME)
+            answer.batches.append(_Verified(answer.rows[places], verdicts, certainty, outlines))
+            answer.due = np.arange(places[-1] + 1, min(places[-1] + 1 + more, len(answer.rows)))
 
     def _remember(self, batches: Sequence[_Verified], example: int, expanded: bool = False) -> None:
         if not batches:
@@ -330,6 +346,10 @@ class Matcher:
 def odds_of_totals(totals: np.ndarray, is_place: bool) -> np.ndarray:
     growth = PLACE_GROWTH if is_place else OBJECT_GROWTH
     return odds_of_strengths(np.expm1(growth * np.log1p(totals / TOTAL_KNEE, dtype=float)) / (growth * TOTAL_KNEE))
+
+
+def _damped(scores: np.ndarray) -> np.ndarray:
+    return SIGNATURE_KNEE * np.log1p(scores / SIGNATURE_KNEE)
 
 
 def _norm(features: int) -> float:

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,10 @@ SMALL_COLLECTION = 200_000
 """Scoring has a budget of postings per keyframe. A collection of fewer keyframes than this counts as this many."""
 
 C = TypeVar("C", bound=Coder)
+T = TypeVar("T")
+
+Pairing = Mapping[int, tuple[Probes, np.ndarray]]
+"""By generation, a view's probes for verification, with their positions."""
 
 
 class Generation(NamedTuple):
@@ -54,6 +58,7 @@ class Postings(Generic[C]):
             shards = runtime.placement.spread(PostingsShard, placed, runtime.device)
             rows = sum(one.rows for one in placed)
             self.generations[id] = Generation(shards, placed[0].first_row, rows, sum(features))
+        self._frequencies: dict[int, np.ndarray] = {}
         self.live = storage.is_live(self.documents)
         self._live_files = FileFilter(tuple(np.unique(self.documents[~self.live, FILE]).tolist()), inside=False)
 
@@ -66,10 +71,13 @@ class Postings(Generic[C]):
         return sum(sum(one.shards.ask(PostingsShard.resident)) for one in self.generations.values())
 
     def frequencies(self, generation: int, words: np.ndarray) -> np.ndarray:
-        """The number of the generation's documents that hold each word."""
+        """The number of the generation's documents that hold each word. The shards are asked once, for all words."""
         if generation not in self.generations:
             return np.zeros(len(words), np.int64)
-        return np.sum(self.generations[generation].shards.ask(PostingsShard.frequencies, words), axis=0)
+        if generation not in self._frequencies:
+            tables = self.generations[generation].shards.ask(PostingsShard.frequencies, len(self.codebooks[generation]))
+            self._frequencies[generation] = np.sum(tables, axis=0)
+        return self._frequencies[generation][words]
 
     def scores(self, probes: Mapping[int, Probes]) -> np.ndarray:
         """The selective match kernel of every row."""
@@ -81,21 +89,37 @@ class Postings(Generic[C]):
 
     def best(self, probes: Mapping[int, Probes], count: int, files: np.ndarray | None) -> Ranked:
         """The rows with the highest normalised scores above zero, in order, among `files` or else all live ones."""
-        among = self._live_files if files is None else FileFilter(tuple(files.tolist()), inside=True)
-        answers = [
-            answer
-            for id, own in probes.items()
-            for answer in self.generations[id].shards.ask(PostingsShard.best, own, count, among)
-        ]
-        return best_of(answers or [Ranked(np.empty(0, int), np.empty(0, np.float32))], count)
+        return self.best_of_each([probes], count, files)[0]
 
-    def verify(self, probes: Mapping[int, tuple[Probes, np.ndarray]], rows: np.ndarray, tolerance: float) -> np.ndarray:
-        """The verdict of spatial verification for each of `rows`. Each generation's probes come with positions."""
-        verdicts = np.zeros(len(rows), VERDICT)
-        for id, (own, positions) in probes.items():
-            for at, found in self.generations[id].shards.ask(PostingsShard.verify, own, positions, rows, tolerance):
-                verdicts[at] = found
+    def best_of_each(self, views: Sequence[Mapping[int, Probes]], count: int, files: np.ndarray | None) -> list[Ranked]:
+        """`best` for several views, in one request."""
+        among = self._live_files if files is None else FileFilter(tuple(files.tolist()), inside=True)
+        calls = [{id: (own, count, among) for id, own in probes.items()} for probes in views]
+        nothing = Ranked(np.empty(0, int), np.empty(0, np.float32))
+        return [best_of(answers or [nothing], count) for answers in self._ask_each(PostingsShard.best, calls)]
+
+    def verify(self, probes: Pairing, rows: np.ndarray, tolerance: float) -> np.ndarray:
+        """The verdict of spatial verification for each of `rows`."""
+        return self.verify_each([(probes, rows, tolerance)])[0]
+
+    def verify_each(self, views: Sequence[tuple[Pairing, np.ndarray, float]]) -> list[np.ndarray]:
+        """`verify` for several views, in one request."""
+        calls = [{id: (*own, rows, tolerance) for id, own in probes.items()} for probes, rows, tolerance in views]
+        verdicts = [np.zeros(len(rows), VERDICT) for _, rows, _ in views]
+        for own, answers in zip(verdicts, self._ask_each(PostingsShard.verify, calls), strict=True):
+            for at, found in answers:
+                own[at] = found
         return verdicts
+
+    def _ask_each(self, method: Callable[..., T], calls: Sequence[Mapping[int, Sequence[Any]]]) -> list[list[T]]:
+        """For each call, the answers of all shards. A call has arguments for each generation that it concerns."""
+        answers: list[list[T]] = [[] for _ in calls]
+        for id, generation in self.generations.items():
+            if asking := [number for number, call in enumerate(calls) if id in call]:
+                for found in generation.shards.ask(PostingsShard.each, method, [calls[at][id] for at in asking]):
+                    for number, answer in zip(asking, found, strict=True):
+                        answers[number].append(answer)
+        return answers
 
     def by_generation(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Each generation that has some of `rows`, with a mask of which they are."""
