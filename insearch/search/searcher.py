@@ -23,7 +23,7 @@ from insearch.retrieval.shots import file_and_number
 from insearch.search.feedback import read_marks
 from insearch.search.fusion import Fusion, Part
 from insearch.search.preparing import PreparedQuery
-from insearch.search.query import CONCEPT, EXAMPLE_KINDS, Query
+from insearch.search.query import CONCEPT, EXAMPLE_KINDS, KINDS, WORDS, Query
 from insearch.search.ranking import Hits, best_hits
 from insearch.search.static_parts import static_parts
 from insearch.store.reader import Reader
@@ -133,7 +133,7 @@ class Searcher:
         return channel.store.open(self._reader.storage(name), self._commit)
 
     def _scope(self, kind: str) -> Scope:
-        sought = len({its for its, _ in self._query.features if its in EXAMPLE_KINDS}) + len(self._query.concepts)
+        sought = len({its for its, _ in self._query.features if KINDS[its].takes != WORDS}) + len(self._query.concepts)
         # Where several things are sought, a wrong shot may well show this one.
         scope = Scope(kind, self._files, self._marks if sought == 1 else Marks(self._marks.right), warn=self._warn)
         overlay = self._overlays[kind]

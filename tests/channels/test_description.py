@@ -83,6 +83,15 @@ def test_marks_pull_up_and_push_down_the_shots_that_are_like_them(described):
         assert found[0] == right and wrong not in found and all(shot.startswith(colour) for shot in photos[:4])
 
 
+def test_a_wrong_mark_lowers_its_look_alikes_unless_another_kind_may_be_what_is_wrong(described):
+    def score(**query):
+        hits = described.index.search(description=RED, **query)
+        return next(hit for hit in hits if hit.shot == "red0.png").evidence["description"]["description"]["score"]
+
+    wrong = sorted(REDS - {"red0.png"})
+    assert score(wrong=wrong) < 0.99 < score() == score(object=EMBLEM, wrong=wrong)
+
+
 def test_a_probability_does_not_depend_on_the_rest_of_the_index(described, tmp_path):
     alone = Index.open(tmp_path / "index", create=True, channels=["description"], options=described.options)
     alone.add(described.media / "green2.png")
