@@ -5,6 +5,8 @@ CAPTIONS is a set with media/, qrels.txt, and a `description` for each topic in 
     accuracy  the mAP, and how often a hit is confident, with the described photo in the index and without it
     indexing  CPU seconds for a picture on one thread, and the vectors' cosines, beside `transformers` in fp32
     scale     one description in 200,000 made-up keyframes, warm and from the command line
+
+`--avx2` keeps the networks of both sides to AVX2, on a processor that has more.
 """
 
 import argparse
@@ -31,11 +33,13 @@ from insearch.formats.trec import read_judgements
 from insearch.models.runtime import Runtime
 from insearch.models.siglip.checkpoint import DEFAULT
 from insearch.models.siglip.model import Siglip
+from insearch.native import networks
 from insearch.retrieval.vectors import VectorStore, unit
 from insearch.store.writer import NewKeyframe, writing
 
 KEYFRAMES, FILE_KEYFRAMES = 200_000, 2000
 BATCH, ROUNDS = 8, 3
+TORCH_ON_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def indexed(captions: Path, work: Path) -> Index:
@@ -78,10 +82,9 @@ def indexing(captions: Path, work: Path) -> None:
             ("pictures", ours.embed_pictures(pictures), peer(BATCH)),
             ("texts", ours.embed_texts(texts), theirs.text_model(tokens.input_ids).pooler_output.numpy()),
         ):
-            print(
-                f"the mean cosine of the {what}' vectors to the peer's is {(unit(got) * unit(wanted)).sum(1).mean():.4f}"
-            )
+            print(f"{what}: a mean cosine of {(unit(got) * unit(wanted)).sum(1).mean():.4f} to the peer's vectors")
         rounds = [[time_of(method, time.process_time) for method in methods.values()] for _ in range(ROUNDS)]
+    print(f"{ours.vision.network.description}; torch on {torch.backends.cpu.get_cpu_capability()}")
     for name, seconds in zip(methods, least := np.min(rounds, axis=0) / BATCH, strict=True):
         print(f"{name}: {1000 * seconds:.0f} ms of CPU a picture, {seconds / least[0]:.1f} times ours")
 
@@ -135,7 +138,11 @@ def main() -> None:
     parser.add_argument("captions", type=Path)
     parser.add_argument("parts", nargs="*", help="by default, all")
     parser.add_argument("--work", type=Path, help="keeps the indexes for the next run")
+    parser.add_argument("--avx2", action="store_true")
     arguments = parser.parse_args()
+    if arguments.avx2:
+        os.environ.update(TORCH_ON_AVX2)
+        networks.instruction_sets = lambda: ["avx2"]
     with tempfile.TemporaryDirectory() as scratch:
         for part in arguments.parts or PARTS:
             PARTS[part](arguments.captions, arguments.work or Path(scratch))

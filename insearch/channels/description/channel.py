@@ -45,7 +45,7 @@ class DescriptionChannel(Channel):
 
     def prepare(self, clause: Clause) -> list[Any]:
         if len(self._model.tokens(clause.text)) >= self._model.length:
-            clause.warn(f"only about the first 50 words of a description are read: {clause.text!r:.60}")
+            clause.warn(f"only the beginning of a description is read, about 50 words: {clause.text!r:.60}")
         return [Wording.of(clause.text, self._model)]
 
     def search(self, stored: Vectors, query: list[Any], scope: Scope) -> Evidence:

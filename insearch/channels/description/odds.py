@@ -11,7 +11,7 @@ from insearch.retrieval.vectors import Vectors, unit
 if TYPE_CHECKING:
     from insearch.models.siglip.model import Siglip
 
-PER_LOGIT, PER_LOG_TOKEN, BIAS = 0.83, -1.45, 3.08
+PER_LOGIT, PER_LOG_TOKEN, BIAS = 0.8, -1.42, 2.92
 """A logistic regression on the model's own logit and the description's length, since a longer one has a higher logit
 with pictures that fit only part of it. `bench/description_odds.py` fits it."""
 FAINT = -12.0
