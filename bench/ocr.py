@@ -96,35 +96,43 @@ def made_up_word(chance: random.Random, syllables: int) -> str:
     return "".join(chance.choice("bcdfghklmnprstvwz") + chance.choice("aeiou") for _ in range(syllables))
 
 
-def with_straps(video: Path, names: dict[str, float], chance: random.Random) -> Iterator[Image.Image]:
-    """A name from each fourth second to the sixth, on a bar or bare, which takes 0.2 s to fade in and out."""
+def footage(video: Path, still: bool) -> Iterator[Image.Image]:
+    """The video's frames or, if `still`, one long shot of its 25th frame, with a camera's noise."""
     with av.open(str(video)) as container:
-        for number, frame in enumerate(container.decode(video=0)):
-            picture, since = frame.to_image(), (number - 20) % 100
-            if since == 0:
-                names[name := f"{made_up_word(chance, 2)} {made_up_word(chance, 4)}".title()] = number / 25
-                font = ImageFont.load_default(max(picture.height * chance.uniform(0.03, 0.05), 12))
-                corner, on_bar = (
-                    (picture.width * 0.08, picture.height * chance.uniform(0.6, 0.7)),
-                    chance.random() < 0.5,
-                )
-            if names and since < 50:
-                draw = ImageDraw.Draw(strapped := picture.copy())
-                if on_bar:
-                    draw.rectangle(np.add(draw.textbbox(corner, name, font), (-6, -4, 6, 4)).tolist(), (20, 30, 110))
-                draw.text(corner, name, "white", font, stroke_width=not on_bar, stroke_fill="black")
-                picture = Image.blend(picture, strapped, min((since + 1) / 5, (50 - since) / 5, 1))
-            yield picture
+        frames = (frame.to_image() for frame in container.decode(video=0))
+        if not still:
+            yield from frames
+            return
+        pixels = np.asarray(next(itertools.islice(frames, 25, None)))
+    noise = np.random.default_rng(0).normal(0, 2, (7, *pixels.shape[:2], 1))
+    noisy = [Image.fromarray(one) for one in (pixels + noise).clip(0, 255).astype(np.uint8)]
+    yield from itertools.islice(itertools.cycle(noisy), 320)
+
+
+def with_straps(frames: Iterator[Image.Image], names: dict[str, float], chance: random.Random) -> Iterator[Image.Image]:
+    """A name for two seconds in every four, on a bar or bare, which takes 0.2 s to fade in and out."""
+    for number, picture in enumerate(frames):
+        if (since := (number - 20) % 100) == 0:
+            names[name := f"{made_up_word(chance, 2)} {made_up_word(chance, 4)}".title()] = number / 25
+            font = ImageFont.load_default(max(picture.height * chance.uniform(0.03, 0.05), 12))
+            corner, on_bar = (picture.width * 0.08, picture.height * chance.uniform(0.6, 0.7)), chance.random() < 0.5
+        if names and since < 50:
+            draw = ImageDraw.Draw(strapped := picture.copy())
+            if on_bar:
+                draw.rectangle(np.add(draw.textbbox(corner, name, font), (-6, -4, 6, 4)).tolist(), (20, 30, 110))
+            draw.text(corner, name, "white", font, stroke_width=not on_bar, stroke_fill="black")
+            picture = Image.blend(picture, strapped, min((since + 1) / 5, (50 - since) / 5, 1))
+        yield picture
     if since < 50:  # the video ended too soon for the last one
         del names[name]
 
 
 def straps(data: Path, scratch: Path, arguments: argparse.Namespace) -> None:
-    chance, names = random.Random(arguments.seed), {}
-    videos = [*sorted(data.glob("cuts/*.mp4")), *sorted(data.glob("appearances/media/*.mp4"))[arguments.seed :: 2]]
+    chance, names = random.Random(0), {}
     (scratch / "media").mkdir()
-    for video in videos:
-        write_video(scratch / "media" / video.name, with_straps(video, names.setdefault(video.name, {}), chance))
+    for video in sorted([*data.glob("cuts/*.mp4"), *data.glob("appearances/media/*.mp4")]):
+        frames = with_straps(footage(video, arguments.still), names.setdefault(video.name, {}), chance)
+        write_video(scratch / "media" / video.name, frames)
     (index := new_index(scratch)).add(scratch / "media")
     found = in_keyframes = 0
     for video, own in names.items():
@@ -177,7 +185,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--every", type=int, default=1, help="for speed: RapidOCR reads only one keyframe in so many")
-    parser.add_argument("--seed", type=int, default=0, choices=(0, 1), help="for straps: which names, on which videos")
+    parser.add_argument("--still", action="store_true", help="for straps: hold one frame of each video")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, single_threaded():
         parts[arguments.part](arguments.data, Path(scratch), arguments)
