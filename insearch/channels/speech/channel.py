@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from insearch.channels.base import Channel, Clause, FileBatch, Scope
+from insearch.channels.base import Channel, Clause, FileBatch, Scope, how_to_add
 from insearch.channels.evidence import Evidence, Findings
 from insearch.errors import Problem
 from insearch.models.runtime import Runtime
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 NO_TEXT = (
     "the index has no subtitles, so spoken words find nothing; index the videos again with subtitle files beside "
-    "them, or with the transcribe option. Words that are shown need the ocr channel"
+    f"them, or with the transcribe option. Words that are shown need the ocr channel; {how_to_add('ocr')}"
 )
 
 

@@ -14,7 +14,7 @@ from insearch.models.ocr.recognition import Reading, straightened
 LEAST_PROBABILITY = 0.5
 """A line whose characters have a lower mean probability is dropped, as RapidOCR drops it."""
 SURE = 0.8
-"""A reading is reused only if each character has this probability. A doubtful line gets a chance in every picture."""
+"""A reading is reused only if each letter has this probability. A doubtful line gets a chance in every picture."""
 LINES_AT_ONCE = 16
 """How many lines are recognised in one call. The output for a long one takes 30 MB."""
 REMEMBERED_LINES = 256

@@ -19,7 +19,7 @@ class Reading(NamedTuple):
     text: str
     mean: float
     least: float
-    """The mean and the least of its characters' probabilities; 0 if it has none."""
+    """The mean of its characters' probabilities, and the least among the letters and digits, by which it is found."""
 
 
 class Recogniser:
@@ -39,10 +39,11 @@ class Recogniser:
             )
         best = probabilities.argmax(axis=1)
         steps = np.flatnonzero((best > 0) & (np.diff(best, prepend=0) != 0))
-        if not (text := "".join(self._characters[index] for index in best[steps]).strip()):
+        characters = [self._characters[index] for index in best[steps]]
+        if not (text := "".join(characters).strip()):
             return Reading("", 0, 0)
         own = probabilities[steps, best[steps]]
-        return Reading(text, float(own.mean()), float(own.min()))
+        return Reading(text, float(own.mean()), float(own.min(initial=1, where=list(map(str.isalnum, characters)))))
 
 
 def straightened(pixels: np.ndarray, corners: np.ndarray) -> np.ndarray:
