@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -15,12 +14,6 @@ namespace {
 using namespace tokens;
 
 constexpr float kFullSum = 255 - kNibbles / 2;  // so that a sum of rounded entries fits a byte
-
-constexpr auto kBits = [] {
-  std::array<uint32_t, 32> bits{};
-  for (int bit = 0; bit < 32; ++bit) bits[bit] = 1u << bit;
-  return bits;
-}();
 
 std::vector<Tables> tabulate(const QueryTokens& query) {
   float signs[4][16];
@@ -146,23 +139,6 @@ void weigh_support(const QueryTokens& query, const std::vector<Step>& steps, con
   }
 }
 
-void add_region(const Signature* signatures, const std::vector<float>& weights, float* region) {
-  for (int first = 0; first < kSignatureBits; first += 64) {
-    float sums[64] = {};
-    for (size_t token = 0; token < weights.size(); ++token) {
-      const uint64_t bits = first ? signatures[token].high : signatures[token].low;
-      const uint32_t low = bits, high = bits >> 32;
-      const float weight = weights[token];
-#pragma GCC unroll 1
-      for (int bit = 0; bit < 32; ++bit) {
-        sums[bit] += low & kBits[bit] ? weight : -weight;
-        sums[32 + bit] += high & kBits[bit] ? weight : -weight;
-      }
-    }
-    std::copy_n(sums, 64, region + first);
-  }
-}
-
 template <class Lanes>
 void match_picture(const QueryTokens& query, const Prepared& prepared, const StoredTokens& stored, int64_t picture,
                    const TokenMatches& out) {
@@ -185,7 +161,9 @@ void match_picture(const QueryTokens& query, const Prepared& prepared, const Sto
     }
   }
   weigh_support(query, prepared.steps, out.weights + row, out.nearest + row, out.support + row);
-  add_region(stored.signatures + first, taken, out.regions + picture * kSignatureBits);
+  float* region = out.regions + picture * kSignatureBits;
+  std::fill_n(region, kSignatureBits, 0.f);
+  add_signs(stored.signatures + first, taken.data(), count, region);
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 // (Andre, Kermarrec and Le Scouarnec 2015). Rounding the tables to bytes moves a cosine by about 0.015.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "signed/signed.h"
@@ -43,5 +45,33 @@ struct TokenMatches {
 };
 
 void match_tokens(const QueryTokens& query, const StoredTokens& stored, const TokenMatches& out);
+
+// For each picture, from the unit direction of its tokens that `matched` an object: the object's box (4), in fractions
+// of the longer side, and the mean of the signatures within it as +-1 (kSignatureBits). extent.cpp has the method.
+void find_extents(const StoredTokens& stored, const float* matched, double* boxes, float* contents);
+
+// Adds `count` signatures as +-1, each by its weight, to a vector of kSignatureBits.
+inline void add_signs(const Signature* signatures, const float* weights, int64_t count, float* vector) {
+  static constexpr auto kBits = [] {
+    std::array<uint32_t, 32> bits{};
+    for (int bit = 0; bit < 32; ++bit) bits[bit] = 1u << bit;
+    return bits;
+  }();
+  for (int first = 0; first < kSignatureBits; first += 64) {
+    float sums[64];
+    std::copy_n(vector + first, 64, sums);
+    for (int64_t token = 0; token < count; ++token) {
+      const uint64_t bits = first ? signatures[token].high : signatures[token].low;
+      const uint32_t low = bits, high = bits >> 32;
+      const float weight = weights[token];
+#pragma GCC unroll 1
+      for (int bit = 0; bit < 32; ++bit) {
+        sums[bit] += low & kBits[bit] ? weight : -weight;
+        sums[32 + bit] += high & kBits[bit] ? weight : -weight;
+      }
+    }
+    std::copy_n(sums, 64, vector + first);
+  }
+}
 
 }  // namespace insearch

@@ -35,6 +35,20 @@ def match_tokens(query: QueryTokens, starts: np.ndarray, signatures: np.ndarray,
     return TokenMatches(*CPU.module.match_tokens(*query, signatures, positions, starts))
 
 
+class Extents(NamedTuple):
+    """How far an object extends in each of some pictures."""
+
+    boxes: np.ndarray
+    """In fractions of the picture's longer side."""
+    contents: np.ndarray
+    """The mean of the tokens within each box."""
+
+
+def find_extents(matched: np.ndarray, starts: np.ndarray, signatures: np.ndarray, positions: np.ndarray) -> Extents:
+    """From all of each picture's tokens, and the direction of those that `matched`. See csrc/tokens/extent.cpp."""
+    return Extents(*CPU.module.find_extents(matched, signatures, positions, starts))
+
+
 def centres(rows: int, columns: int) -> np.ndarray:
     """The (x, y) of a grid's tokens, row by row, in tokens from its corner."""
     return np.indices((rows, columns), np.float32)[::-1].reshape(2, -1).T + 0.5

@@ -5,6 +5,7 @@ as far as it parts the hits: it weighs nothing where all of them match, as on a 
 example's background. Hits that look the same share their results, which evens out hands, glare and poor alignment.
 """
 
+import functools
 import io
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,10 +14,12 @@ import numpy as np
 from PIL import Image
 
 from insearch.channels.evidence import Alignment
+from insearch.native.device import side_by_side
+from insearch.native.warp import SAMPLES, nearest_colours, warp_outline
 
 BLACK_LEVEL = 100
 """Added to each level before its logarithm is taken, so that noise in the shadows doesn't pass for colour."""
-OPPONENT = np.array([[0.1, 1, 0.5], [0.1, -1, 0.5], [0.1, 0, -1]], np.float32)
+OPPONENT = np.array([[0.1, 0.1, 0.1], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 """From log RGB to brightness, which counts for little, red against green, and yellow against blue."""
 FLAT = 0.02
 """A pixel of the example that differs from its neighbours by less than this is backdrop or blank, and is left out."""
@@ -54,83 +57,89 @@ class Likeness(NamedTuple):
 
 
 def look_again(alignment: Alignment, thumbnails: Sequence[bytes | None], labels: np.ndarray) -> Likeness:
-    """Compare hits with the example that located them. `labels` is 1 and -1 for those marked right and wrong."""
-    result, height, width = Likeness.unknown(len(labels)), *alignment.template.shape[:2]
-    warped = np.array([_warped(*hit, width, height) for hit in zip(thumbnails, alignment.outlines, strict=True)])
-    example, hits = (np.log(one[..., :3] + np.float32(BLACK_LEVEL)) for one in (alignment.template, warped))
-    steps = [np.abs(np.diff(example, axis=axis, append=example.take([-1], axis))).sum(axis=2) for axis in (0, 1)]
-    target = (alignment.template[..., 3] > 127) & (steps[0] + steps[1] > FLAT)
-    seen = (warped[..., 3] > 250) & target
-    example, hits = example @ OPPONENT, hits @ OPPONENT
+    """Compare hits with the example that located them. `labels` is 1 and -1 for those marked right and wrong.
+
+    Pictures are held as planes, (hit, colour, y, x), on which NumPy is several times faster than on pixels.
+    """
+    result, template = Likeness.unknown(len(labels)), alignment.template.transpose(2, 0, 1)
+    logs = np.log(template[:3] + np.float32(BLACK_LEVEL))
+    steps = [np.abs(np.diff(logs, axis=axis, append=logs.take([-1], axis))).sum(axis=0) for axis in (1, 2)]
+    example, target = _opponent(template[None])[0], (template[3] > 127) & (steps[0] + steps[1] > FLAT)
+    if (colourfulness := _colourfulness(example[None], target[None])[0]) <= COLOURLESS:
+        return result
+    located = zip(thumbnails, alignment.outlines, strict=True)
+    warped = np.array(side_by_side([functools.partial(_warped, *hit, *target.shape) for hit in located]))
+    hits, seen = _opponent(warped), (warped[:, 3] == SAMPLES) & target
     usable = (seen.sum(axis=(1, 2)) > LEAST_SEEN * target.sum()) & (_colourfulness(hits, seen) > COLOURLESS)
-    if not usable.any() or (colourfulness := _colourfulness(example[None], target[None])[0]) <= COLOURLESS:
+    if not usable.any():
         return result
     hits, seen, labels = hits[usable], seen[usable], labels[usable]
-    hits -= np.array([np.median((hit - example)[where], axis=0) for hit, where in zip(hits, seen, strict=True)])[
-        :, None, None
-    ]
-    differences = _differences(example, hits)
-    best = np.quantile(np.where(seen, differences, MOST_DIFFERENCE), BEST_SHARE, axis=0)
-    usual = (differences * seen).sum(axis=0) / seen.sum(axis=0).clip(1)
-    weights = target * np.square((usual - best).clip(0) + 1e-3)
-    mismatch = (differences * seen * weights).sum(axis=(1, 2)) / (seen * weights).sum(axis=(1, 2))
-    figures = np.column_stack([mismatch, _pattern(example[..., 0], hits[..., 0], seen, weights)])
-    looks = (hits - example) * (seen * np.sqrt(weights))[..., None]
-    distances, to_example = _distances(looks)
+    hits -= _medians(hits - example, seen)[..., None, None]
+    differences = nearest_colours(example, hits, MOST_DIFFERENCE)
+    parting = _parting(differences, seen)
+    weights = seen * parting
+    mismatch = (differences * weights).sum(axis=(1, 2)) / weights.sum(axis=(1, 2))
+    figures = np.column_stack([mismatch, _pattern(example[0], hits[:, 0], seen, target * parting)]).astype(float)
+    distances, to_example = _distances((hits - example) * np.sqrt(weights)[:, None])
     result.corroboration[usable] = 1 - (distances.min(axis=1) / to_example.clip(1e-12)).clip(0, 1) ** 0.5
     mismatch, result.pattern[usable] = _shared(figures, distances, labels).T
     result.mismatch[usable], result.colourfulness[usable] = mismatch - mismatch.min(), colourfulness
     return result
 
 
-def _warped(jpeg: bytes | None, outline: np.ndarray, width: int, height: int) -> np.ndarray:
-    """What lies within `outline` as RGBA of this size. It is transparent beyond the picture's edges."""
+def _warped(jpeg: bytes | None, outline: np.ndarray, height: int, width: int) -> np.ndarray:
+    """What lies within `outline` as planes of this size: red, green, blue, and the samples within the picture."""
     if jpeg is None:
-        return np.zeros((height, width, 4), np.uint8)
-    picture = Image.open(io.BytesIO(jpeg)).convert("RGBA")
-    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (2 * width, 2 * height)
-    equations = []
-    for (x, y), (u, v) in zip(corners, outline * max(picture.size), strict=True):
-        equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y, u], [0, 0, 0, x, y, 1, -v * x, -v * y, v]]
-    homography = np.linalg.lstsq(np.array(equations)[:, :8], np.array(equations)[:, 8])[0].tolist()
-    size = (2 * width, 2 * height)
-    return np.asarray(
-        picture.transform(size, Image.Transform.PERSPECTIVE, homography, Image.Resampling.NEAREST).reduce(2)
-    )
+        return np.zeros((4, height, width), np.uint8)
+    picture = Image.open(io.BytesIO(jpeg))
+    pixels = np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    return warp_outline(pixels, outline * max(picture.size), width, height)
+
+
+def _opponent(pictures: np.ndarray) -> np.ndarray:
+    logs = np.add(pictures[:, :3], BLACK_LEVEL, dtype=np.float32, order="C")
+    return (OPPONENT @ np.log(logs, out=logs).reshape(len(logs), 3, -1)).reshape(logs.shape)
 
 
 def _colourfulness(pictures: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """The standard deviation of each picture's colours, over the pixels that are `seen`."""
-    shares = (seen / seen.sum(axis=(1, 2), keepdims=True).clip(1)).astype(np.float32).reshape(len(seen), 1, -1)
-    colours = pictures[..., 1:].reshape(len(seen), -1, 2)
-    return np.sqrt((shares @ np.square(colours - shares @ colours)).sum(axis=(1, 2)))
+    shares = seen.reshape(len(seen), -1, 1).astype(np.float32)
+    shares /= shares.sum(axis=1, keepdims=True).clip(1)
+    colours = pictures[:, 1:].reshape(len(seen), 2, -1)
+    return np.sqrt((np.square(colours - colours @ shares) @ shares).sum(axis=(1, 2)))
 
 
-def _differences(example: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """The distance from each pixel of the example to the nearest colour in each hit, within one pixel of its place."""
-    height, width, _ = example.shape
-    planes = np.pad(hits.transpose(3, 0, 1, 2), ((0, 0), (0, 0), (1, 1), (1, 1)), "edge")
-    wanted, least = example.transpose(2, 0, 1)[:, None], np.float32(MOST_DIFFERENCE**2)
-    for down, right in np.ndindex(3, 3):
-        errors = planes[..., down : down + height, right : right + width] - wanted
-        least = np.minimum(least, np.einsum("c...,c...->...", errors, errors))
-    return np.sqrt(least)
+def _medians(pictures: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The median of each plane over the pixels that are `seen`. The others are sorted to the end."""
+    rising = (pictures + ~seen[:, None] * np.float32(1e9)).reshape(len(seen), 3, -1)
+    rising.sort()
+    counts, hits = seen.sum(axis=(1, 2)), np.arange(len(seen))
+    return (rising[hits, :, (counts - 1) // 2] + rising[hits, :, counts // 2]) / 2
+
+
+def _parting(differences: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The weight of each pixel: how far its usual difference among the hits exceeds that of the best of them."""
+    rising = np.sort(np.maximum(differences, ~seen * np.float32(MOST_DIFFERENCE)), axis=0)
+    below, share = divmod(BEST_SHARE * (len(seen) - 1), 1)
+    best = (1 - share) * rising[int(below)] + share * rising[int(below) + (share > 0)]
+    usual = (differences * seen).sum(axis=0) / seen.sum(axis=0, dtype=np.float32).clip(1)
+    return np.square((usual - best).clip(0) + 1e-3)
 
 
 def _pattern(example: np.ndarray, hits: np.ndarray, seen: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted correlation of the brightness gradients. They span two pixels, to forgive some misalignment."""
-    both = (seen[:, 2:, 2:] & seen[:, :-2, 2:] & seen[:, 2:, :-2]) * np.sqrt(weights[1:-1, 1:-1], dtype=np.float32)
+    both = (seen[:, 2:, 2:] & seen[:, :-2, 2:] & seen[:, 2:, :-2]) * np.sqrt(weights[1:-1, 1:-1])
     ours, theirs = (
         np.stack([one[:, 2:, 2:] - one[:, :-2, 2:], one[:, 2:, 2:] - one[:, 2:, :-2]]) * both
         for one in (example[None], hits)
     )
-    product, *squares = ((a * b).sum(axis=(0, 2, 3)) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs)))
+    product, *squares = (np.einsum("ahyx,ahyx->h", a, b) for a, b in ((ours, theirs), (ours, ours), (theirs, theirs)))
     return product / np.sqrt(squares[0] * squares[1] + 1e-12)
 
 
 def _distances(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From the hits' differences to the example: their squared distances to each other, and to the example."""
-    coarse = (looks[:, :-1:2, :-1:2] + looks[:, 1::2, 1::2]).reshape(len(looks), -1)
+    coarse = (looks[..., :-1:2, :-1:2] + looks[..., 1::2, 1::2]).reshape(len(looks), -1).astype(float)
     squares = (products := coarse @ coarse.T).diagonal()
     return squares[:, None] + squares - 2 * products + np.diag(np.full(len(looks), np.inf)), squares
 

@@ -13,14 +13,13 @@ from insearch.channels.base import Scope
 from insearch.channels.evidence import Evidence, Findings, Pairs, odds_of_strengths
 from insearch.channels.marks import NO_MARKS
 from insearch.channels.scene.codebook import TokenCodebook
-from insearch.channels.scene.extent import Extent, extent_of
 from insearch.channels.scene.stored import StoredScene
 from insearch.channels.scene.views import View, locate
 from insearch.errors import InputError
 from insearch.native.checks import whole_number
 from insearch.native.geometry import UNITS, points_of
 from insearch.native.signed import BITS, Probes
-from insearch.native.tokens import QueryTokens, TokenMatches, match_tokens
+from insearch.native.tokens import Extents, QueryTokens, TokenMatches, find_extents, match_tokens
 from insearch.retrieval.greatest import distinct, greatest
 from insearch.retrieval.postings.reader import SMALL_COLLECTION
 from insearch.retrieval.vectors import unit
@@ -95,7 +94,7 @@ def search_regions(stored: StoredScene, options: RegionOptions, views: Sequence[
     def search_with(rows: np.ndarray) -> RegionMatcher | None:
         if not len(rows):
             return None
-        boxes = [None] * len(rows) if is_place else [extent.box for extent in first.extents(rows)]
+        boxes = [None] * len(rows) if is_place else list(first.extents(rows).boxes)
         hidden = map(scope.hidden, stored.documents[rows, KEYFRAME].tolist())
         marked = [view for view in map(stored.view, rows.tolist(), boxes, hidden) if len(view.tokens)]
         return RegionMatcher(stored, options, marked, allowed, scope._replace(marks=NO_MARKS)) if marked else None
@@ -142,7 +141,7 @@ class RegionMatcher:
         rows = distinct(np.concatenate([rows, scope.marks.right_rows(stored.documents, rough, stored.live)]))
         self.slots = np.full(len(rough), -1)
         self.slots[rows] = np.arange(len(rows))
-        self._known_extents: dict[int, Extent] = {}
+        self._extents = Extents(np.full((len(rows), 4), np.nan), np.zeros((len(rows), BITS), np.float32))
         self._matches = self._match(rows)
         self._by_view = self._view_scores(self._matches)
         if len(rows):
@@ -218,14 +217,13 @@ class RegionMatcher:
         best = np.sort(self._by_view, axis=0)[-SCALE_ROWS:].mean(axis=0) + LEAST_SCORE
         return (self._by_view * (best.mean() / best) ** SCALE_POWER).mean(axis=1)
 
-    def extents(self, rows: np.ndarray) -> list[Extent]:
+    def extents(self, rows: np.ndarray) -> Extents:
         """The object's extent in some rows of the shortlist. Each is worked out once."""
-        new = [row for row in distinct(rows).tolist() if row not in self._known_extents]
-        starts, signatures, positions = self._stored.tokens.gather(np.array(new, int))
-        parts = map(slice, starts[:-1].tolist(), starts[1:].tolist())
-        for row, own, matched in zip(new, parts, self.regions(np.array(new, int)), strict=True):
-            self._known_extents[row] = extent_of(signatures[own], positions[own], matched)
-        return [self._known_extents[row] for row in rows.tolist()]
+        boxes, contents = self._extents
+        new = distinct(rows[np.isnan(boxes[self.slots[rows], 0])])
+        found = find_extents(self.regions(new), *self._stored.tokens.gather(new))
+        boxes[self.slots[new]], contents[self.slots[new]] = found
+        return Extents(boxes[self.slots[rows]], contents[self.slots[rows]])
 
     def regions(self, rows: np.ndarray) -> np.ndarray:
         """The mean direction of the tokens that matched in each row; zero beyond the shortlist."""
@@ -238,7 +236,7 @@ class RegionMatcher:
         parts = [self.regions(rows), self._stored.whitened_frames(rows)]
         if not self._is_place:
             matched, contents = self.slots[rows] >= 0, np.zeros((len(rows), BITS), np.float32)
-            contents[matched] = unit(np.reshape([one.vector for one in self.extents(rows[matched])], (-1, BITS)))
+            contents[matched] = unit(self.extents(rows[matched]).contents)
             parts.append(contents)
         shares = PLACE_SHARES if self._is_place else OBJECT_SHARES
         return np.hstack([part * share**0.5 for part, share in zip(parts, shares, strict=True)])
@@ -262,7 +260,7 @@ class RegionMatcher:
             boxes[own], aligned[own] = locate(self._views[number], nearest, support + weights / 10 + 1e-9)
         if not self._is_place:
             best = np.flatnonzero(np.isin(rows, greatest(self.scores * (self.slots >= 0), MOST_EXTENTS)))
-            boxes[best] = np.reshape([one.box for one in self.extents(rows[best])], (-1, 4))
+            boxes[best] = self.extents(rows[best]).boxes
         return boxes, similarity, aligned
 
     def nearest(self, row: int) -> tuple[View, np.ndarray, np.ndarray]:
