@@ -137,7 +137,7 @@ def _packed(path: Path) -> Arrays:
 
 def _started(arrays: Arrays, instructions: str) -> Run:
     encode = networks.Transformer(arrays, instructions)
-    return lambda inputs, on_all_cores: [encode(*inputs, on_all_cores=on_all_cores)]
+    return lambda inputs, on_all_cores: [encode(inputs[0], inputs[1], on_all_cores)]
 
 
 def _tensors(file: Any) -> dict[str, np.ndarray]:

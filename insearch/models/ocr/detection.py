@@ -12,7 +12,7 @@ from insearch.models.runner import Network
 
 STRIDE = 32
 """The network's input has sides that are multiples of this."""
-MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 """Of blue, green and red, in that order, as the makers' `inference.yml` has them."""
 IN_CORE, LEAST_SCORE, GROWTH = 0.2, 0.45, 1.4
 """From the same file: the probability from which a pixel is in a core, the least mean of a core's, and the margin as a
