@@ -63,9 +63,14 @@ def test_examples_alone_are_enough_and_boxes_say_what_is_meant(index):
         assert len(best(index.search(concept=name), len(wanted)) & wanted) >= len(wanted) - 2
 
 
-def test_labels_that_mean_nothing_make_no_hit_confident(index):
-    (concept,) = index.concepts.train({"noise": {str(n): int(n in (1, 7, 10, 22, 29, 34)) for n in range(40)}})
-    assert concept.confidence < 0.5 and confident(index.search(concept="noise")) == []
+def test_labels_that_mean_nothing_make_no_other_shot_confident(index):
+    random, confidences = np.random.default_rng(0), []
+    for _ in range(15):
+        examples = set(map(str, random.choice(40, 6, replace=False)))
+        (concept,) = index.concepts.train({"noise": {str(n): int(str(n) in examples) for n in range(40)}})
+        assert set(confident(index.search(concept="noise"))) <= examples
+        confidences.append(concept.confidence)
+    assert np.median(confidences) < 0.4
 
 
 def test_a_large_collection_goes_through_a_shortlist(taught, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from insearch.cli import completion
 from insearch.cli.commands import app
 from insearch.common import extras
-from insearch.config import DEFAULT, PAPERS
+from insearch.config import BUILT_IN, DEFAULT, PAPERS
 
 
 def offered(line):
@@ -44,7 +44,7 @@ def test_paths_are_left_to_the_shell(line):
 
 
 def test_the_names_are_those_of_the_presets():
-    assert set(completion.PRESETS) == {"default", *PAPERS}
+    assert set(completion.PRESETS) == {*BUILT_IN, *PAPERS}
     assert set(completion.CHANNELS) == set(DEFAULT.channels)
 
 

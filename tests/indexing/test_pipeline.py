@@ -35,6 +35,8 @@ WAIT = 20
 class Means:
     """A channel on a GPU that holds `room` pictures, whichever threads bring them."""
 
+    takes_glimpses = False
+
     def __init__(self, room=1000):
         self.room, self.batches, self.on_gpu = room, [], []
         self.entered, self.go = threading.Event(), threading.Event()
@@ -101,7 +103,7 @@ def test_batches_are_sized_from_the_free_memory(shim, use_threads):
 def test_the_extractor_gives_the_same_on_a_nearly_full_gpu(shim, use_threads):
     use_threads(1)
 
-    class Local:
+    class Local(Means):
         def extract(self, frames):
             return [found.descriptors.tobytes() for found in extractor.extract(frames.pixels)]
 

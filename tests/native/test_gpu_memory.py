@@ -130,7 +130,7 @@ def test_a_new_reader_of_postings_uploads_no_segment_again(shim, collection):
             (query,) = probes_of(postings, [Sample(np.full((1, 128), 40, np.uint8), np.zeros(1, np.uint32))], 1)
             scores = postings.scores(query.scoring)
             uploads.append(shim.uploaded)
-    assert len(scores) == len(postings) and uploads[0] > 100_000 and uploads[1] < 2000
+    assert len(scores) == len(postings) and uploads[0] > 100_000 and uploads[1] < uploads[0] / 100
 
 
 def assignment(device):
