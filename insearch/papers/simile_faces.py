@@ -213,10 +213,7 @@ def svm_outputs(table: Vectors, positives: np.ndarray, negatives: np.ndarray) ->
 
 
 def _describe(pixels: np.ndarray, faces: Faces) -> np.ndarray:
-    import cv2
-
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    return np.array([low_level(components(grey, one)) for one in faces.landmarks], np.uint8).reshape(-1, BLOCKS, BINS)
+    return np.array([low_level(components(pixels, one)) for one in faces.landmarks], np.uint8).reshape(-1, BLOCKS, BINS)
 
 
 def _stored(storage: SegmentStorage) -> Similes:

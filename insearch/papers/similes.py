@@ -37,13 +37,15 @@ NEGATIVES = 50
 """How many reference faces are the negatives of each query's SVM."""
 
 
-def components(grey: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    """A face's components as uint8 (12, SIDE, SIDE). Each has the face's size and lean, around its own landmarks."""
+def components(pixels: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """A face's grey components as uint8 (12, SIDE, SIDE). Each has the face's size and lean, around its landmarks."""
+    import cv2
+
     scale, points, parts = complex(similarity(landmarks)[0]), as_complex(landmarks), []
     for anchors, below, side in COMPONENTS.values():
         centre, step = points[list(anchors)].mean() + 1j * below * scale, scale * side / SIDE
-        parts.append(cut_out(grey, step, centre - step * (SIDE - 1) / 2 * (1 + 1j), SIDE))
-    return np.array(parts)
+        parts.append(cut_out(pixels, step, centre - step * (SIDE - 1) / 2 * (1 + 1j), SIDE))
+    return np.array([cv2.cvtColor(part, cv2.COLOR_RGB2GRAY) for part in parts])
 
 
 def low_level(parts: np.ndarray) -> np.ndarray:

@@ -89,13 +89,13 @@ def test_the_three_lbp_histograms_count_what_scikit_image_counts():
 
 
 def test_twelve_components_follow_their_own_landmarks():
-    grey = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (200, 200), np.uint8), (0, 0), 1.5)
+    pixels = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8), (0, 0), 1.5)
     landmarks = as_points(TEMPLATE) + 40
-    parts = similes.components(grey, landmarks).astype(int)
-    turned = similes.components(np.rot90(grey).copy(), landmarks[:, ::-1] * [1, -1] + [0, 199])
+    parts = similes.components(pixels, landmarks).astype(int)
+    turned = similes.components(np.rot90(pixels).copy(), landmarks[:, ::-1] * [1, -1] + [0, 199])
     assert len(parts) == 12 and abs(parts - turned).max() <= 1
     landmarks[similes.NOSE] += (4, 0)
-    moved = dict(zip(similes.COMPONENTS, abs(parts - similes.components(grey, landmarks)).mean((1, 2)), strict=True))
+    moved = dict(zip(similes.COMPONENTS, abs(parts - similes.components(pixels, landmarks)).mean((1, 2)), strict=True))
     assert moved["nose"] > 5 * moved["left eye"]
 
 
