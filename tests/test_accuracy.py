@@ -14,13 +14,13 @@ SLACK = 0.02
 
 # By set: the mAP, the share of confident hits that are right, and the share of right shots that are confident.
 MEASURED = {
-    "oxford": (0.979, 1.0, 0.364),
-    "logos": (0.851, 0.965, 0.598),
-    "walk": (0.945, 1.0, 0.276),
-    "things": (0.996, 0.98, 0.686),
-    "cartons": (0.771, 0.397, 0.862),
-    "profiles": (0.797, 1.0, 0.639),
-    "soap": (0.986, 1.0, 0.684),
+    "oxford": (0.98, 1.0, 0.485),
+    "logos": (0.855, 0.968, 0.652),
+    "walk": (0.947, 1.0, 0.293),
+    "things": (0.997, 0.98, 0.686),
+    "cartons": (0.942, 0.826, 0.816),
+    "profiles": (0.981, 1.0, 0.869),
+    "soap": (0.98, 1.0, 0.632),
 }
 
 

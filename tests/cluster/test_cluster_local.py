@@ -107,6 +107,7 @@ def test_a_script_needs_no_main_guard_and_no_ray(alone, tmp_path):
 def test_the_workers_end_with_an_interrupted_or_killed_driver_which_resumes(alone, tmp_path):
     folder = new(tmp_path / "index").folder
     command = [sys.executable, "-m", "insearch", "index", alone.media, "--index", folder, "--cluster=local", "--json"]
+    command = ["env", "--default-signal=INT", *command]  # a shell's background jobs ignore it
     for ending in (signal.SIGINT, signal.SIGKILL):
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
             started = until(lambda driver=driver: workers(driver.pid))

@@ -42,7 +42,8 @@ def some_probes(count):
 
 
 @pytest.mark.parametrize(("room", "resident"), [(10**6, 4), (170_000, 2), (25_000, 0)])
-def test_postings_stay_as_far_as_they_fit(shim, room, resident):
+def test_postings_stay_as_far_as_they_fit(shim, use_threads, room, resident):
+    use_threads(1)  # two segments that are streamed at once may not fit
     probes, documents = some_probes(90), np.arange(0, 120, 7)
     wanted, group = SignedGroup(signed_segments(CPU)), SignedGroup(signed_segments(shim.device))
     shim.leave(room)

@@ -149,12 +149,13 @@ def test_the_viewer_judges_only_its_hit_and_back_closes_it(page):
 
 def test_a_hit_shows_its_thumbnail_until_its_video_has_reached_it(page):
     search_words(page, "kettle")
-    page.route("**/api/video?*", lambda _route: None)  # held until the route is taken off
+    held = []
+    page.route("**/api/video?*", lambda route: held.append(route), times=1)
     with page.expect_request("**/api/video?*"):
         page.keyboard.press("Enter")
     expect(page.locator(".viewer .watch .fitted img")).to_be_visible()
     expect(page.locator("video")).to_have_css("opacity", "0")
-    page.unroute("**/api/video?*")
+    held.pop().continue_()  # a route that is never answered breaks Playwright when another thread collects it
     expect(page.locator("video")).to_have_css("opacity", "1")
 
 
