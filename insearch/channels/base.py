@@ -13,7 +13,7 @@ from insearch.channels.evidence import Evidence, Pairs
 from insearch.channels.marks import NO_MARKS, Marks
 from insearch.channels.target import Target
 from insearch.common.progress import Progress, silent
-from insearch.errors import Problem
+from insearch.errors import NoFeaturesError, Problem
 from insearch.media.picture import Picture
 from insearch.models.runtime import Runtime
 from insearch.native.device_array import DeviceArray
@@ -70,6 +70,12 @@ class Clause(NamedTuple):
     text: str = ""
     warn: Warn = log.warning
 
+    def crops(self) -> list[np.ndarray]:
+        """What a network is shown of an example: each target with its margin. It raises if all are too plain."""
+        if not (crops := [(target.crop or target.whole).pixels for target in self.targets if target.has_detail()]):
+            raise NoFeaturesError(self.targets[0].plain())
+        return crops
+
 
 class Table(Protocol):
     """What the readers of postings and of vectors both have: each row's document, and whether its file is current."""
@@ -112,6 +118,8 @@ class Channel(abc.ABC):
 
     kinds: ClassVar[tuple[str, ...]]
     """The kinds of a query that it answers, such as "object"."""
+    supports: tuple[str, ...] = ()
+    """The kinds to which it only adds evidence, where another channel answers them. Its options may decide."""
     Options: ClassVar[Any] = NoOptions
     """A frozen dataclass, whose fields users set as `CHANNEL.FIELD`."""
     pinned: ClassVar[tuple[str, ...]] = ()
@@ -121,7 +129,7 @@ class Channel(abc.ABC):
     takes_glimpses: ClassVar[bool] = False
     """If true, a video's keyframes have `glimpses` of the lettering that comes and goes between them."""
     searches_with_models: ClassVar[bool] = True
-    """If false, only indexing calls `load`."""
+    """If false, a search for one of its `kinds` doesn't call `load`."""
     store: Store
     """Keeps what `extract` gives, and does all the training, merging, erasing and sharding."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.evidence import Evidence, Findings, odds_by_contrast
-from insearch.errors import InputError, NoFeaturesError
+from insearch.errors import InputError
 from insearch.models.backbone import Backbone, load_backbone
 from insearch.models.backbones.pixels import NORMALISATIONS
 from insearch.models.runtime import Runtime
@@ -64,7 +64,7 @@ class EmbeddingChannel(Channel):
         return list(self.embed(frames.pixels))
 
     def prepare(self, clause: Clause) -> list[Any]:
-        return list(self.embed(crops_of(clause)))
+        return list(self.embed(clause.crops()))
 
     def search(self, stored: Vectors, query: list[Any], scope: Scope) -> Evidence:
         if not stored.live.any():
@@ -92,13 +92,6 @@ class EmbeddingChannel(Channel):
 
     def odds(self, cosines: np.ndarray) -> np.ndarray:
         return odds_by_contrast(cosines)
-
-
-def crops_of(clause: Clause) -> list[np.ndarray]:
-    """What a network is shown of an example: each target with its margin."""
-    if not (crops := [(target.crop or target.whole).pixels for target in clause.targets if target.has_detail()]):
-        raise NoFeaturesError(clause.targets[0].plain())
-    return crops
 
 
 def _pooled(grid: np.ndarray, cells: int) -> np.ndarray:

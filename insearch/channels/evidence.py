@@ -73,6 +73,8 @@ class Evidence:
     """Says for some rows where each example lies in them, so that they can get a second look."""
     placements: Sequence[Placements] = ()
     """The search looks at these keyframes to tell whether an example has an overlay or a fixed background."""
+    only_ranks: bool = False
+    """If true, it changes the order of the hits and not their probability, whose model wasn't fitted with it."""
 
     @classmethod
     def none(cls) -> Self:

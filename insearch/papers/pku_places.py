@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from insearch.channels.base import Clause, Scope
-from insearch.channels.embedding import EmbeddingOptions, crops_of
+from insearch.channels.embedding import EmbeddingOptions
 from insearch.models.runtime import Runtime
 from insearch.native.checks import whole_number
 from insearch.papers import check_installed
@@ -55,7 +55,7 @@ class PlaceChannel(CnnChannel):
             check_installed("sklearn", "fine-tuning for places")
 
     def prepare(self, clause: Clause) -> list[Any]:
-        return [self._examples(functools.partial(self._with_copies, one), [one]) for one in crops_of(clause)]
+        return [self._examples(functools.partial(self._with_copies, one), [one]) for one in clause.crops()]
 
     def _with_copies(self, picture: np.ndarray) -> np.ndarray:
         count = self._options.copies if self._options.fine_tune else 0

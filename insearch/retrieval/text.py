@@ -150,6 +150,10 @@ class ShownCues(Cues):
         corners = np.reshape([line.box for line in lines], (-1, 2))
         return Line(" ".join(line.text for line in lines), [*corners.min(axis=0), *corners.max(axis=0)], lines[0].time)
 
+    def count_keyframes(self) -> int:
+        """About how many the index has, with or without text."""
+        return self._db.execute("SELECT max(id) FROM keyframes").fetchone()[0] or 0
+
     def text_of(self, mention: Mention) -> str:
         return self.line_of(mention).text
 

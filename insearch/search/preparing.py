@@ -92,7 +92,7 @@ class Preparer:
         return self.lacking.get(name, self.files) < self.files
 
     def _serving(self, kind: str, has_others: bool) -> list[str]:
-        """The channels that answer a kind, with their models loaded."""
+        """The channels that answer or support a kind, with their models loaded."""
         names = self._answering(kind)
         if not names and (names := self._answering(KINDS[kind].stand_in)):
             self._warn(f"with no faces to go by, a {kind} is found only where they look just as in an example")
@@ -104,13 +104,14 @@ class Preparer:
                 raise self.unanswered(kind)
             self.load(names[0])  # if the model is what is missing, its error says how to get it
             raise InputError(f"no file has the {names[0]} channel yet", advice=how_to_add(names[0]))
-        for name in names:
+        supporting = [name for name, one in self.channels.items() if kind in one.supports and self._is_built(name)]
+        for name in names + supporting:
             if lacking := self.lacking.get(name, self.files):
                 self._warn(coverage(name, lacking, self.files))
-        for name in built:
-            if self.channels[name].searches_with_models:
+        for name in built + supporting:
+            if name in supporting or self.channels[name].searches_with_models:
                 self.load(name)
-        return built
+        return built + supporting
 
     def _clause(self, kind: str, value: Any) -> Clause:
         if KINDS[kind].takes != EXAMPLES:

@@ -20,6 +20,7 @@ from insearch.channels.target import Target
 from insearch.errors import InputError, NoFeaturesError
 from insearch.native.device import side_by_side
 from insearch.retrieval.shots import file_and_number
+from insearch.retrieval.text import TextStore
 from insearch.search.feedback import read_marks
 from insearch.search.fusion import Fusion, Part
 from insearch.search.preparing import PreparedQuery
@@ -100,7 +101,7 @@ class Searcher:
         return features
 
     def _answers(self, channels: Mapping[str, Channel], query: Mapping[Part, list[Any]]) -> dict[Part, Evidence]:
-        """Examples are searched side by side. Words stay on this thread, since their store is in the catalogue."""
+        """Examples are searched side by side. A store of text stays on this thread, since it is in the catalogue."""
         calls: dict[Part, Callable[[], Evidence]] = {}
         for (kind, name), features in query.items():
             if name not in channels:
@@ -108,7 +109,7 @@ class Searcher:
             stored = self._open(name, channels[name])
             search = functools.partial(channels[name].search, stored, features, self._scope(kind))
             calls[kind, name] = search if features or query is self._query.features else Evidence.none
-        parallel = [part for part in calls if part[0] in EXAMPLE_KINDS]
+        parallel = [part for part in calls if part[0] in EXAMPLE_KINDS and not _is_text(channels[part[1]])]
         answers = dict(zip(parallel, side_by_side([calls[part] for part in parallel]), strict=True))
         answers |= {part: call() for part, call in calls.items() if part not in answers}
         for kind, name in answers:
@@ -146,3 +147,7 @@ class Searcher:
         if message not in self._warnings:
             self._warnings.append(message)
             log.warning("%s", message)
+
+
+def _is_text(channel: Channel) -> bool:
+    return isinstance(channel.store, TextStore)

@@ -67,7 +67,7 @@ def design_inputs(judged: Judged, chosen: np.ndarray, measures: Measures, is_pla
         return [Inputs("matches", matches)]
     odds, similarity = judged.odds[chosen], {"similarity": np.log(measures["similarity"] + 0.01)}
     if not is_place:
-        cues = {"odds": odds.clip(-MOST_ODDS, MOST_ODDS)} | similarity | matches
+        cues = {"odds": (judged.odds - judged.unproven)[chosen].clip(-MOST_ODDS, MOST_ODDS)} | similarity | matches
         return [Inputs("odds and matches" if matches else "odds and similarity", cues)]
     layout, best = {"layout": np.log(measures["layout"] + 0.002)}, odds >= judged.odds.max(initial=-np.inf) - LEVEL
     inputs = [Inputs("best place", layout, best), Inputs("other place", layout | similarity, ~best)]

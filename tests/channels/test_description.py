@@ -75,6 +75,27 @@ def test_a_description_must_hold_together_with_an_example(described):
     assert not confident(described.index.search(object=EMBLEM, description=BLUE))
 
 
+def test_among_equal_matches_of_an_object_those_that_look_like_the_example_lead(described):
+    def evidence(colour, **options):
+        index = Index.open(described.index.folder, options=options)
+        hits = index.search(object=f"{described.media / f'{colour}0.png'}@100,50,300,250")
+        return {hit.shot: hit.evidence["object"] for hit in hits}
+
+    for colour, other in (("red", "green"), ("green", "red")):
+        found = evidence(colour)
+        looks = {shot: one["description"] for shot, one in found.items()}
+        assert list(found)[:2] == [f"{colour}0.png", f"{colour}1.png"]
+        assert looks[f"{colour}3.png"]["cosine"] > 0 > looks[f"{other}3.png"]["cosine"]
+        assert not any(one["confident"] for one in looks.values())
+    assert not any("description" in one for one in evidence("red", **{"description.examples": 0}).values())
+
+
+def test_the_channel_answers_neither_a_place_nor_an_object_alone(described):
+    assert all(list(hit.evidence["place"]) == ["words"] for hit in described.index.search(place=EMBLEM))
+    with pytest.raises(InputError, match="words"):
+        Index.open(described.index.folder, channels=["description"]).search(object=EMBLEM)
+
+
 def test_marks_pull_up_and_push_down_the_shots_that_are_like_them(described):
     query = described.index.prepare(description=BLUE)
     for right, wrong, colour in (("red2.png", "green2.png", "red"), ("green2.png", "red2.png", "green")):

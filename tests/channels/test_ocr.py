@@ -15,7 +15,7 @@ from lettered import SIZE, strapped
 from PIL import Image
 from serving import ok, running
 
-from insearch import Index, Search, check
+from insearch import Decoded, Example, Index, InputError, Search, check
 from insearch.cli.commands import app
 from insearch.media.drawing import street, write_video
 from insearch.models.ocr.loading import load_ocr_models
@@ -136,6 +136,23 @@ def test_a_line_that_stays_is_read_once_and_a_changed_digit_is_read_again(monkey
         noisy = (np.asarray(picture) + random.normal(0, 2, (*SIZE[::-1], 1))).clip(0, 255).astype(np.uint8)
         assert [line.text for line in reader.read([noisy], [1])[0]] == [f"Leeds {score} Hull 7"]
     assert counts == [1, 1]
+
+
+def test_the_words_within_an_example_raise_shots_that_show_them_but_prove_nothing(tmp_path):
+    options = {"ocr.model": lettered.models(), "ocr.least_side": 320}
+    index = Index.open(tmp_path, create=True, channels=["words", "ocr"], options=options, device="cpu")
+    texts = {"same": "XYLOPHONE", "beside": "HARBOUR", "other": "KETTLE"}
+    index.add([Decoded(name, np.asarray(strapped(seed, text))) for seed, (name, text) in enumerate(texts.items())])
+    lettered.write(example := street(9, SIZE), "harbour", (20, 100), height=30)
+    left, top, right, bottom = lettered.write(example, "xylophone", (20, 30), height=30)
+    boxed = Example(np.asarray(example), box=(left - 8, top - 6, right + 8, bottom + 6))
+    hits = index.search(object=boxed)
+    read = {hit.shot: one["text"] for hit in hits if (one := hit.evidence["object"].get("ocr"))}
+    assert read == {"same": "XYLOPHONE"} and hits[0].shot == "same"
+    without = {hit.shot: hit for hit in Index.open(tmp_path, options={"ocr.labels": 0}).search(object=boxed)}
+    assert hits[0].score > without["same"].score and hits[0].probability == without["same"].probability
+    with pytest.raises(InputError, match="too plain"):
+        index.search(object=np.full((99, 99, 3), 128, np.uint8))
 
 
 def test_an_index_without_any_text_says_how_to_add_the_channel(collection):

@@ -165,6 +165,18 @@ def chances(odds, is_place, **measures):
     return verdict.probabilities(fusion.Judged(np.array(odds, float)), np.arange(len(odds)), measures, is_place)
 
 
+def test_evidence_that_only_ranks_changes_the_order_and_not_the_probability():
+    answers = looks("object", [0, 0, 0], [0.2, 0.18, 0])
+    extra = dataclasses.replace(evidence(odds_of_strengths(np.array([0, 3, 9]))), only_ranks=True)
+    supported = answers | {("object", "extra"): extra}
+    assert ranking(answers)[:2] == [0, 1] and ranking(supported) == [2, 1, 0]
+    before, after = (
+        verdict.probabilities(PLAIN.fuse(one, 10).kinds["object"], np.arange(2), {"similarity": np.ones(2)}, False)
+        for one in (answers, supported)
+    )
+    np.testing.assert_allclose(after, before, rtol=1e-5)
+
+
 def test_a_place_alone_must_be_in_view_or_the_nearest():
     seen = {"matches": [30, 30, 30], "similarity": [0.1, 0.3, 0.1], "layout": [0.005, 0.15, 0.005]}
     assert (chances([4, 3, 2], True, **seen) >= verdict.CONFIDENT).tolist() == [True, True, False]

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
-from insearch.channels.evidence import Evidence, Findings
+from insearch.channels.evidence import Evidence, Findings, odds_of_strengths
+from insearch.channels.ocr import labels
+from insearch.errors import NoFeaturesError
 from insearch.models.runtime import Runtime
-from insearch.native.checks import whole_number
+from insearch.native.checks import real_number, whole_number
 from insearch.retrieval.text import SHOWN, Line, ShownCues, TextStore, documents_of
 
 if TYPE_CHECKING:
@@ -27,9 +29,12 @@ class OcrOptions:
     """A folder with another PP-OCR detector and recogniser as ONNX; empty for PP-OCRv6's small ones."""
     least_side: int = 640
     """A keyframe with a shorter longer side, in pixels, is enlarged to find small print, though at most twofold."""
+    labels: float = 1.0
+    """How much the words on an example of an object count for the shots that show them too; 0 for not at all."""
 
     def __post_init__(self) -> None:
         whole_number("ocr.least_side", self.least_side, 32, 4096)
+        real_number("ocr.labels", self.labels, 0, 100)
 
 
 class OcrChannel(Channel):
@@ -41,6 +46,7 @@ class OcrChannel(Channel):
 
     def __init__(self, options: OcrOptions, runtime: Runtime) -> None:
         self._options, self._runtime, self.store = options, runtime, TextStore(shown=True)
+        self.supports = ("object",) if options.labels else ()
 
     @cached_property
     def _reader(self) -> "TextReader":
@@ -68,20 +74,30 @@ class OcrChannel(Channel):
         return min(max(self._options.least_side / max(keyframe.picture.pixels.shape[:2]), 1), MOST_ZOOM)
 
     def prepare(self, clause: Clause) -> list[str]:
-        return [clause.text]
+        if clause.kind != "object":
+            return [clause.text]
+        if not (words := [word for target in clause.targets for word in labels.words_on(target, self._reader)]):
+            raise NoFeaturesError(clause.targets[0].plain())
+        return words
 
     def search(self, stored: ShownCues, query: list[str], scope: Scope) -> Evidence:
-        """One row for each shot that shows all of the `text`, or any of the `keywords`."""
-        mentions = stored.find(query, scope.files, any_of=scope.kind == "keywords")
-        odds = np.array([mention.odds for mention in mentions])
+        """One row for each shot that shows all of the `text`, or any of the `keywords` or of an object's words."""
+        if is_object := scope.kind == "object":
+            mentions, shares = labels.shares(stored, query, scope.files)
+            odds = odds_of_strengths(self._options.labels * shares)
+        else:
+            mentions = stored.find(query, scope.files, any_of=scope.kind == "keywords")
+            odds = np.array([mention.odds for mention in mentions])
 
         def explain(rows: np.ndarray) -> Findings:
             lines = [stored.line_of(mentions[row]) for row in rows.tolist()]
-            boxes, times = np.reshape([line.box for line in lines], (-1, 4)), [line.time for line in lines]
             details = {"text": np.array([line.text for line in lines], object), "how": np.full(len(rows), SHOWN)}
+            if is_object:  # the words alone don't prove that the object is there, or say how far it reaches
+                return Findings(np.zeros(len(rows), bool), details=details)
+            boxes, times = np.reshape([line.box for line in lines], (-1, 4)), [line.time for line in lines]
             return Findings(odds[rows] >= 0, boxes, details, np.array(times, float))
 
-        return Evidence(documents_of(mentions), odds, explain)
+        return Evidence(documents_of(mentions), odds, explain, only_ranks=is_object)
 
 
 def _line(found: "FoundLine", keyframe: "Keyframe", top: int = 0) -> Line:

@@ -13,12 +13,13 @@ const [WIDTH, HEIGHT, GAP] = [300, 240, 16]; // a pane's size and the gap betwee
  * cartons, most right hits have less than this mismatch, and nine in ten look-alikes have more, with a pattern under 0.4.
  */
 const [SAME_COLOURS, SAME_PATTERN] = [0.03, 0.5];
-const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words", ocr: "Shown words" };
+const CHANNELS = { words: "Fine details", scene: "Overall look", faces: "Face", speech: "Spoken words", ocr: "Shown words", description: "What is seen" };
 
 const REASONS = {
   words: ({ inliers, expanded }) => (inliers ? `${count(inliers, "point")} in the same layout${expanded ? ", by way of another hit" : ""}` : "no layout in common"),
   scene: ({ similarity }) => `similarity ${similarity.toFixed(2)}`,
   faces: ({ cosine }) => `similarity ${cosine.toFixed(2)}`,
+  description: ({ cosine }) => `similarity ${cosine.toFixed(2)}`,
   speech: ({ text }) => `“${text}”`,
   ocr: ({ text }) => `read as “${text}”`,
 };
