@@ -166,7 +166,7 @@ def chances(odds, is_place, **measures):
 
 
 def test_evidence_that_only_ranks_changes_the_order_and_not_the_probability():
-    answers = looks("object", [0, 0, 0], [0.2, 0.18, 0])
+    answers = looks("object", [0.1, 0.1, 0.1], [0.2, 0.18, 0])
     extra = dataclasses.replace(evidence(odds_of_strengths(np.array([0, 3, 9]))), only_ranks=True)
     supported = answers | {("object", "extra"): extra}
     assert ranking(answers)[:2] == [0, 1] and ranking(supported) == [2, 1, 0]
