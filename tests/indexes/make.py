@@ -1,7 +1,7 @@
 """Makes the kept index of this program's format, once, at a release: python tests/indexes/make.py SCRATCH
 
-It has every channel, with toy models beside it, a file that lacks some of them, a removed one, and a saved search. Its
-paths lie under SCRATCH, a new folder.
+It has the default channels, with toy models beside it, a file that lacks some of them, a removed one, compressed
+descriptors, a saved search and a named person. Its paths lie under SCRATCH, a new folder.
 """
 
 import shutil
@@ -20,6 +20,7 @@ from insearch.media.drawing import write_video
 from insearch.store.catalogue import FORMAT
 
 OPTIONS = {"words.features.count": 200, "words.vocabulary.size": 24, "scene.tokens": 48, "scene.vocabulary.size": 8}
+OPTIONS |= {"words.vocabulary.exact": 1, "scene.vocabulary.exact": 1}
 
 if (target := Path(__file__).parent / str(FORMAT)).exists():
     sys.exit(f"{target} exists, and is never made again")
@@ -36,5 +37,6 @@ index.remove(media / "1.jpg")
 scenes.photos(media, [3])
 Index.open(index.folder, channels=["words"]).add(media / "3.jpg")
 index.saved.save(Search("The face", person=[media / "face.png"], right=["face.png"]))
+index.people.name(next(iter(index.people.all())).id, "Red")
 shutil.copytree(root, target, ignore=shutil.ignore_patterns("writer.lock"))
 shutil.rmtree(scratch)

@@ -171,6 +171,16 @@ def test_a_kept_index_answers_in_every_channel(tmp_path, name):
     assert index.add(Decoded("added", EMBLEM)).files == 1 and "added" in confident(index.search(object=EMBLEM))
 
 
+def test_the_kept_index_of_format_4_keeps_its_people_and_retrains_from_compressed_descriptors(tmp_path):
+    saved = shutil.copytree(INDEXES / "4", tmp_path / "4")
+    models = {"scene.model": str(saved / "backbone.onnx"), "faces.model": str(saved / "pack")}
+    index = Index.open(saved / "index", options=models)
+    assert any("blocks" in load_arrays(path) for path in (index.folder / "segments").glob("words-raw-*"))
+    index.add(Decoded("added", EMBLEM), retrain=True)
+    assert "face.png" in confident(index.search(named="Red"))
+    assert {"added", "film.mp4#25"} <= set(confident(index.search(object=EMBLEM)))
+
+
 def test_a_mapping_holds_no_descriptor(tmp_path):
     save_arrays(tmp_path / "file", {"a": np.arange(3)})
     before = len(os.listdir("/dev/fd"))
