@@ -2,8 +2,8 @@
 
 DATA has the labelled sets, with `drawn` from `covers.py --drawn`.
 DISTRACTORS has a media/ folder with thousands of photos that show none of their targets.
-Each set's topics are put to its own index, to the distractors, and to an index of ten distractors. Each set's figures
-come from a fit that left out all of its topics. `cartons` is the only set with look-alikes and `walk` the only one
+Each set's topics are put to its own index, to the distractors, to an index of ten distractors and to another set's
+index. Each set's figures come from a fit that left out all of its topics. `cartons` is the only set with look-alikes and `walk` the only one
 with places, so each half of their topics is judged by a fit that left out that half. `--write` stores the fit to
 everything. It needs scikit-learn.
 """
@@ -30,6 +30,8 @@ from insearch.search.fusion import Judged
 from insearch.search.second_look import Likeness
 
 SOUGHT_AS = {"object": ("oxford", "logos", "things", "cartons", "drawn"), "place": ("walk",)}
+ABSENT_FROM = {"oxford": "things", "logos": "cartons", "things": "oxford", "cartons": "things", "drawn": "logos"}
+"""For each set, another that has none of its targets, but has things of the same kind or in the same style."""
 LOOK_ALIKES = "cartons"
 HALVED = {"cartons": 2, "walk": 4}
 """Their sorted topics are cut into so many runs, which go to the two halves in turn. `walk` has day, then night."""
@@ -157,7 +159,9 @@ def main() -> None:
     for kind, names in SOUGHT_AS.items():
         for name in names:
             if not (kept := cache / name / f"{kind} answers.pickle").exists():
-                kept.write_bytes(pickle.dumps(list(answers_of(arguments.data / name, kind, cache / name, absent_from))))
+                others = [ABSENT_FROM[name]] if name in ABSENT_FROM else []
+                indexes = absent_from | {one: indexed(arguments.data / one, cache / one, "default", {}) for one in others}
+                kept.write_bytes(pickle.dumps(list(answers_of(arguments.data / name, kind, cache / name, indexes))))
             answers += pickle.loads(kept.read_bytes())
     report(answers)
     print(text := json.dumps(fit(answers), indent=2))
