@@ -160,7 +160,9 @@ def main() -> None:
         for name in names:
             if not (kept := cache / name / f"{kind} answers.pickle").exists():
                 others = [ABSENT_FROM[name]] if name in ABSENT_FROM else []
-                indexes = absent_from | {one: indexed(arguments.data / one, cache / one, "default", {}) for one in others}
+                indexes = absent_from | {
+                    one: indexed(arguments.data / one, cache / one, "default", {}) for one in others
+                }
                 kept.write_bytes(pickle.dumps(list(answers_of(arguments.data / name, kind, cache / name, indexes))))
             answers += pickle.loads(kept.read_bytes())
     report(answers)

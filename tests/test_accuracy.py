@@ -59,3 +59,16 @@ def test_accuracy_has_not_fallen(name, shared_data, dinov2, tmp_path, monkeypatc
     mean_ap, precision, recall = MEASURED[name]
     assert figures[0] >= mean_ap - SLACK
     assert figures[1] >= precision - 3 * SLACK and figures[2] >= recall - 3 * SLACK
+
+
+def test_a_chance_match_with_lettering_is_not_proven_by_its_copies(shared_data, tmp_path):
+    """Some letters of a logo fit a word on a carton, which is in many of the photos."""
+    index = Index.open(tmp_path, create=True, channels=["words"])
+    index.add(shared_data / "cartons/media")
+    topic = read_topics(shared_data / "logos/topics.json")["Intel_1"]
+    expanded, direct = (
+        [hit.evidence["object"]["words"] for hit in one.search(**topic)]
+        for one in (index, Index.open(tmp_path, options={"words.expansions": 0}))
+    )
+    assert any(one["expanded"] for one in expanded)
+    assert max(one["certainty"] for one in expanded) == max(one["certainty"] for one in direct)

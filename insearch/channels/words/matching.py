@@ -169,7 +169,7 @@ class Matcher:
         outlines = [FRAME if is_place and row in right else self._direct[1][row] for row in right + best]
         examples_of = dict(zip(right + best, self._example[right + best], strict=True))
         for row, answer in self._expansions(right + best, outlines).items():
-            self._remember(answer.batches, examples_of[row], expanded=True)
+            self._remember(answer.batches, examples_of[row], seed=np.inf if row in right else self._direct[0][row])
             totals[answer.rows] += (
                 answer.values / len(right)
                 if row in right
@@ -324,12 +324,13 @@ class Matcher:
             answer.batches.append(_Verified(answer.rows[places], verdicts, certainty, outlines))
             answer.due = np.arange(places[-1] + 1, min(places[-1] + 1 + more, len(answer.rows)))
 
-    def _remember(self, batches: Sequence[_Verified], example: int, expanded: bool = False) -> None:
+    def _remember(self, batches: Sequence[_Verified], example: int, seed: float | None = None) -> None:
+        """For an expansion, `seed` is the certainty of the hit that was searched with."""
         if not batches:
             return
         rows, verdicts, certainty, outlines = map(np.concatenate, zip(*batches, strict=True))
         known, inliers = self._certainty[rows], verdicts["inliers"]
-        if not expanded:
+        if seed is None:
             better = (certainty > known) | ((known == 0) & (inliers > self._inliers[rows]))
         else:
             # What a hit shows within the outline may be a passer-by or a caption. So a match with a hit gives a box,
@@ -337,10 +338,11 @@ class Matcher:
             found = (certainty >= self._options.certainty) & (known < self._options.certainty)
             seconded = (self._direct[0][rows] > 0) & _same_place(outlines, self._direct[1][rows])
             better = found & (seconded | (known < self._options.certainty * SEED_SHARE) & ~self._expanded[rows])
-            certainty = np.where(seconded, certainty, known)
+            # It is no surer than that hit, or a chance match with some lettering would prove all its copies.
+            certainty = np.where(seconded, np.maximum(np.minimum(certainty, seed), known), known)
         rows = rows[better]
         self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
-        self._outlines[rows], self._expanded[rows], self._example[rows] = outlines[better], expanded, example
+        self._outlines[rows], self._expanded[rows], self._example[rows] = outlines[better], seed is not None, example
 
 
 def odds_of_totals(totals: np.ndarray, is_place: bool) -> np.ndarray:
