@@ -3,9 +3,9 @@
 DATA has the labelled sets, with `drawn` from `covers.py --drawn`.
 DISTRACTORS has a media/ folder with thousands of photos that show none of their targets.
 Each set's topics are put to its own index, to the distractors, to an index of ten distractors and to another set's
-index. Each set's figures come from a fit that left out all of its topics. `cartons` is the only set with look-alikes and `walk` the only one
-with places, so each half of their topics is judged by a fit that left out that half. `--write` stores the fit to
-everything. It needs scikit-learn.
+index. Each set's figures come from a fit that left out all of its topics. `cartons` is the only set with look-alikes
+and `walk` the only one with places, so each half of their topics is judged by a fit that left out that half. `--write`
+stores the fit to everything. It needs scikit-learn. Use a new cache after changing the search.
 """
 
 import argparse

@@ -74,6 +74,16 @@ class Target:
         outside = ~self.contains(points)
         return outside if self.hidden is None else outside & ~within_boxes(points, self.hidden)
 
+    def blanked(self) -> "Target":
+        """With what is `hidden` painted grey in its crop, for a network that gives one vector for all of it."""
+        if self.hidden is None:
+            return self
+        pixels, window = (self.crop or self.whole).pixels.copy(), np.array(self.crop_box or (0, 0, *self.whole.size))
+        corners = (self.hidden.reshape(-1, 2, 2) - window[:2]) / (window[2:] - window[:2]) * pixels.shape[1::-1]
+        for (left, top), (right, bottom) in corners.round().clip(0).astype(int):
+            pixels[top:bottom, left:right] = 128
+        return replace(self, crop=Picture(pixels, pixels.shape[1::-1]), crop_box=tuple(window.tolist()))
+
     def without(self, boxes: np.ndarray) -> "Target":
         return replace(self, hidden=boxes if self.hidden is None else np.concatenate([self.hidden, boxes]))
 

@@ -44,6 +44,7 @@ def compare(
     found = {
         name: channels[name].compare(channels[name].store.open(reader.storage(name), commit), query, kind, ids)
         for (kind, name), query in features.items()
+        if kind not in channels[name].supports
     }
     return [
         _comparison(name, pairs, bounds, reader.shots(np.array([(pairs.keyframe, file, number)]))[0])

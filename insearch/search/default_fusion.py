@@ -83,6 +83,13 @@ class DefaultFusion(Fusion):
 
     def _judge(self, kind: str, candidates: Candidates) -> Judged:
         parts = [part for part in candidates.answers if part[0] == kind]
+        judged = self._combine(kind, parts, candidates)
+        proving = [part for part in parts if not candidates.answers[part].only_ranks]
+        if 0 < len(proving) < len(parts):
+            return judged._replace(for_verdict=self._combine(kind, proving, candidates))
+        return judged
+
+    def _combine(self, kind: str, parts: Sequence[Part], candidates: Candidates) -> Judged:
         strengths = {part: np.exp(candidates.odds[part] / SLOPE) for part in parts}
         # Verified walls may be those of the next place along, so a place has neither witnesses nor a floor.
         proofs = {
@@ -93,8 +100,6 @@ class DefaultFusion(Fusion):
             part: 1 if witnesses is None or part in proofs else _trust(strengths[part], witnesses) for part in parts
         }
         total = np.sum([trust[part] * strengths[part] for part in parts], axis=0)
-        ranking = np.sum([trust[part] * strengths[part] for part in parts if candidates.answers[part].only_ranks], 0)
-        unproven = -odds_of_strengths((1 - ranking / np.maximum(total, 1e-30)).clip(0))
         total = _from_usual(total) if kind == "place" else total
         odds, labels = odds_of_strengths(total), _labels(candidates)
         graph = self._graph(candidates, total, trust, labels)
@@ -106,7 +111,7 @@ class DefaultFusion(Fusion):
             verified = np.any([candidates.per_shot(part, rows, False) for part, rows in proofs.items()], axis=0)
             odds[verified] = SLOPE / 2 * np.logaddexp(odds[verified] * 2 / SLOPE, 0)
         likeness = self._look_again(candidates, list(proofs), odds, labels)
-        return Judged(odds + neighbours, graph, neighbours, likeness, unproven)
+        return Judged(odds + neighbours, graph, neighbours, likeness)
 
     def _look_again(
         self, candidates: Candidates, parts: Sequence[Part], odds: np.ndarray, labels: np.ndarray

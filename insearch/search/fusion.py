@@ -38,8 +38,8 @@ class Judged(NamedTuple):
     neighbours: np.ndarray | None = None
     likeness: Likeness | None = None
     """What the second look found, if there was one."""
-    unproven: np.ndarray | float = 0.0
-    """The part of `odds` that comes from evidence which `only_ranks`."""
+    for_verdict: "Judged | None" = None
+    """The same without the evidence that `only_ranks`, if there is any."""
 
 
 class Fused(NamedTuple):

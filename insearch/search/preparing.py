@@ -132,18 +132,20 @@ class Preparer:
         return True
 
     def _features(self, kind: str, names: Sequence[str], clauses: Sequence[Clause]) -> dict[tuple[str, str], list[Any]]:
-        """An example is too plain only if it is so for every channel."""
+        """An example is too plain only if it is so for every channel that answers the kind."""
         features: dict[tuple[str, str], list[Any]] = {}
-        plain = []
+        answering, plain = [name for name in names if kind not in self.channels[name].supports], []
         for clause in clauses:
-            errors = []
+            errors: list[NoFeaturesError] = []
             for name in names:
+                if len(errors) == len(answering):  # the supporting channels come last
+                    break
                 try:
                     found = self.channels[name].prepare(clause)
                     features.setdefault((kind, name), []).extend(found)
                 except NoFeaturesError as error:
-                    errors.append(error)
-            plain += errors[:1] if len(errors) == len(names) else []
+                    errors += [error] if name in answering else []
+            plain += errors[:1] if len(errors) == len(answering) else []
         if plain and not (self.lenient and features):
             raise plain[0]
         for one in plain:

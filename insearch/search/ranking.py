@@ -108,7 +108,8 @@ def best_hits(reader: Reader, answers: Mapping[Part, Evidence], fused: Fused, to
     for unseen in np.flatnonzero(documents[:, FILE] == 0).tolist():  # marked right, though no channel has it
         file, shot = file_and_number(int(fused.shots[chosen[unseen]]))
         documents[unseen] = reader.first_keyframe(file, shot), file, shot
-    by_kind = {kind: _probabilities(kind, told, fused, chosen) for kind in fused.kinds}
+    proving = {part: one for part, one in told.items() if not answers[part].only_ranks}
+    by_kind = {kind: _probabilities(kind, proving, fused, chosen) for kind in fused.kinds}
     probabilities = np.where(fused.right[chosen], 1, np.min(list(by_kind.values()), axis=0))
     records = reader.shots(documents)
     sizes = np.array([(record.width, record.height) for record in records], int).reshape(-1, 2)
@@ -140,7 +141,7 @@ def _probabilities(kind: str, told: Mapping[Part, _Told], fused: Fused, chosen: 
         if not one.findings.measures:
             own.append(one.spread(verdict.from_own_verdict(one.odds, one.findings.confident), count))
     if not measures:
-        return np.min(own, axis=0) if kind == CONCEPT else np.max(own, axis=0)
+        return np.min(own, axis=0) if kind == CONCEPT else np.max([np.zeros(count), *own], axis=0)
     probabilities = verdict.probabilities(fused.kinds[kind], chosen, measures, list(fused.kinds) == ["place"])
     # The fused odds already hold what the other channels think, so only their own confident verdicts add to it.
     return np.max([probabilities, *(one * (one >= verdict.CONFIDENT) for one in own)], axis=0)

@@ -47,6 +47,7 @@ def probabilities(
     judged: Judged, chosen: np.ndarray, measures: Measures, is_place: bool, weights: Weights = WEIGHTS
 ) -> np.ndarray:
     """That each of the `chosen` shots shows the target. `is_place` says that a place is sought on its own."""
+    judged = judged.for_verdict or judged
     result = np.max(
         [one.predict(weights) * one.applies for one in design_inputs(judged, chosen, measures, is_place)], 0
     )
@@ -67,7 +68,7 @@ def design_inputs(judged: Judged, chosen: np.ndarray, measures: Measures, is_pla
         return [Inputs("matches", matches)]
     odds, similarity = judged.odds[chosen], {"similarity": np.log(measures["similarity"] + 0.01)}
     if not is_place:
-        cues = {"odds": (judged.odds - judged.unproven)[chosen].clip(-MOST_ODDS, MOST_ODDS)} | similarity | matches
+        cues = {"odds": odds.clip(-MOST_ODDS, MOST_ODDS)} | similarity | matches
         return [Inputs("odds and matches" if matches else "odds and similarity", cues)]
     layout, best = {"layout": np.log(measures["layout"] + 0.002)}, odds >= judged.odds.max(initial=-np.inf) - LEVEL
     inputs = [Inputs("best place", layout, best), Inputs("other place", layout | similarity, ~best)]

@@ -16,8 +16,10 @@ from serving import ok, running
 
 from insearch import Index, InputError, ModelError, Search
 from insearch.channels.description.odds import FAINT, squeezed
+from insearch.channels.target import Target
 from insearch.formats.topics import read_topics
 from insearch.media.drawing import emblem, place, street, write_video
+from insearch.media.picture import Picture
 from insearch.server import create_app
 
 COLOURS = {"a red tractor": (230, 20, 20), "green grass": (20, 200, 20), "the blue sky": (20, 40, 240)}
@@ -94,6 +96,22 @@ def test_the_channel_answers_neither_a_place_nor_an_object_alone(described):
     assert all(list(hit.evidence["place"]) == ["words"] for hit in described.index.search(place=EMBLEM))
     with pytest.raises(InputError, match="words"):
         Index.open(described.index.folder, channels=["description"]).search(object=EMBLEM)
+    with pytest.raises(InputError, match="too plain"):
+        described.index.search(object=np.tile(np.arange(200, dtype=np.uint8)[:, None], (200, 1, 3)))
+
+
+def test_the_network_is_not_shown_what_is_left_out_of_an_example():
+    pixels = np.random.default_rng(0).integers(0, 100, (40, 60, 3), np.uint8)
+    whole, crop = Picture(pixels, (120, 80)), Picture(pixels[10:, 20:], (80, 60))
+    hidden = np.array([[0, 60, 100, 80]])
+    for target, rows, columns in (
+        (Target("whole", whole), np.s_[30:], np.s_[:50]),
+        (Target("boxed", whole, (50, 30, 110, 70), crop, (40, 20, 120, 80)), np.s_[20:], np.s_[:30]),
+    ):
+        wanted = (target.crop or whole).pixels.copy()
+        wanted[rows, columns] = 128
+        np.testing.assert_array_equal(target.without(hidden).blanked().crop.pixels, wanted)
+    assert pixels.max() < 100
 
 
 def test_marks_pull_up_and_push_down_the_shots_that_are_like_them(described):

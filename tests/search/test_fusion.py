@@ -166,15 +166,18 @@ def chances(odds, is_place, **measures):
 
 
 def test_evidence_that_only_ranks_changes_the_order_and_not_the_probability():
-    answers = looks("object", [0.1, 0.1, 0.1], [0.2, 0.18, 0])
-    extra = dataclasses.replace(evidence(odds_of_strengths(np.array([0, 3, 9]))), only_ranks=True)
-    supported = answers | {("object", "extra"): extra}
-    assert ranking(answers)[:2] == [0, 1] and ranking(supported) == [2, 1, 0]
+    random = np.random.default_rng(0)
+    answers = looks("object", random.exponential(1, 9), random.exponential(0.1, 9), random.random((9, 4)), sure=[0, 1])
+    last = ranking(answers)[-1]
+    extra = evidence(odds_of_strengths(0.5 + 99 * (np.arange(9) == last) + 50 * (np.arange(9) < 2)))
+    supported = answers | {("object", "extra"): dataclasses.replace(extra, only_ranks=True)}
+    assert last in ranking(supported)[:3]
+    measures = {"similarity": np.full(9, 0.1), "matches": np.ones(9)}
     before, after = (
-        verdict.probabilities(PLAIN.fuse(one, 10).kinds["object"], np.arange(2), {"similarity": np.ones(2)}, False)
+        verdict.probabilities(DefaultFusion().fuse(one, 10).kinds["object"], np.arange(9), measures, False)
         for one in (answers, supported)
     )
-    np.testing.assert_allclose(after, before, rtol=1e-5)
+    np.testing.assert_array_equal(after, before)
 
 
 def test_a_place_alone_must_be_in_view_or_the_nearest():

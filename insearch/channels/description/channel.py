@@ -9,7 +9,7 @@ import numpy as np
 from insearch.channels.base import Channel, Clause, FrameBatch, Scope
 from insearch.channels.description.likeness import likeness
 from insearch.channels.description.odds import CONFIDENT, Wording, refined, squeezed
-from insearch.channels.evidence import SLOPE, Evidence, Findings, odds_by_contrast
+from insearch.channels.evidence import Evidence, Findings, odds_by_contrast, odds_of_strengths
 from insearch.models.runtime import Runtime
 from insearch.models.siglip.checkpoint import DEFAULT
 from insearch.native.checks import real_number
@@ -53,7 +53,8 @@ class DescriptionChannel(Channel):
 
     def prepare(self, clause: Clause) -> list[Any]:
         if clause.kind == "object":
-            return list(unit(self._model.embed_pictures(clause.crops())))
+            crops = clause._replace(targets=[target.blanked() for target in clause.targets]).crops()
+            return list(unit(self._model.embed_pictures(crops)))
         if len(self._model.tokens(clause.text)) >= self._model.length:
             clause.warn(f"only the beginning of a description is read, about 50 words: {clause.text!r:.60}")
         return [Wording.of(clause.text, self._model)]
@@ -76,7 +77,7 @@ class DescriptionChannel(Channel):
     def _like_examples(self, stored: Vectors, examples: list[np.ndarray], scope: Scope) -> Evidence:
         """A frame's vector can't tell a thing from another of its kind, so this is never confident."""
         cosines = likeness(stored, examples, scope.marks)
-        odds = odds_by_contrast(cosines) + SLOPE * np.log(self._options.examples)
+        odds = odds_by_contrast(cosines) + odds_of_strengths(np.array(self._options.examples))
 
         def explain(rows: np.ndarray) -> Findings:
             return Findings(np.zeros(len(rows), bool), details={"cosine": cosines[rows].astype(float).round(3)})
