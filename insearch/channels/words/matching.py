@@ -338,8 +338,8 @@ class Matcher:
             found = (certainty >= self._options.certainty) & (known < self._options.certainty)
             seconded = (self._direct[0][rows] > 0) & _same_place(outlines, self._direct[1][rows])
             better = found & (seconded | (known < self._options.certainty * SEED_SHARE) & ~self._expanded[rows])
-            # It is no surer than that hit, or a chance match with some lettering would prove all its copies.
-            certainty = np.where(seconded, np.maximum(np.minimum(certainty, seed), known), known)
+            # It has at most the example's certainty with both, or one chance match would make all its copies sure.
+            certainty = np.where(seconded, np.minimum(certainty, seed + known), known)
         rows = rows[better]
         self._certainty[rows], self._inliers[rows] = certainty[better], inliers[better]
         self._outlines[rows], self._expanded[rows], self._example[rows] = outlines[better], seed is not None, example
