@@ -31,7 +31,6 @@ file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*.cpp)
 file(GLOB cpu_binding_sources CONFIGURE_DEPENDS csrc/bindings/cpu/*.cpp)
 list(REMOVE_ITEM cpu_sources ${common_sources} ${binding_sources})
-list(REVERSE cpu_sources)  # the slowest to compile come late in the alphabet, and would leave cores idle at the end
 file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/*.cu)
 file(GLOB cuda_binding_sources CONFIGURE_DEPENDS kernels/bindings/*.cpp)
 
